@@ -1,0 +1,3 @@
+from ensdiv.cli import main
+
+main()

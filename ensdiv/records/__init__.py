@@ -1,0 +1,19 @@
+"""What a sweep stores and `compare` reads. Nothing here imports torch, ONNX or CUDA."""
+
+from ensdiv.records.info import Corruptions, Execution, Member, RunInfo, ensemble_name
+from ensdiv.records.scores import Scores, score
+from ensdiv.records.store import Images, Logits, Records, Run
+
+__all__ = [
+    "Corruptions",
+    "Execution",
+    "Images",
+    "Logits",
+    "Member",
+    "Records",
+    "Run",
+    "RunInfo",
+    "Scores",
+    "ensemble_name",
+    "score",
+]

@@ -1,0 +1,242 @@
+"""A run on disk: one Parquet file for each unit of work, a (variant, condition, shard).
+
+Each file carries a fingerprint of everything that decided its contents. A file whose fingerprint
+is not the one that `run.json` implies is stale, and counts as absent.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ensdiv.conditions import CLEAN, Condition
+from ensdiv.errors import UserError
+from ensdiv.records.info import RunInfo
+from ensdiv.records.scores import Scores
+from ensdiv.storage import atomic, digest, read_json, write_json
+
+_SCORES = [field.name for field in fields(Scores)]
+
+
+@dataclass(frozen=True)
+class Images:
+    """The source images of a run, in its order."""
+
+    ids: list[str]
+    """`<class folder>/<file name without extension>`: the same on every machine."""
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def digest(self, span: slice = slice(None)) -> str:
+        return digest(self.ids[span], self.labels[span].tolist())
+
+
+@dataclass(frozen=True)
+class Records:
+    """One variant in one condition."""
+
+    image: np.ndarray
+    """int32[N]: rows of `Run.images`, ascending. An unfinished run lacks some."""
+    checksum: np.ndarray
+    """uint32[N]: CRC-32 of the file that each image was read or derived from; 0 if unknown."""
+    scores: Scores
+    """In the order of `RunInfo.subjects`."""
+
+
+@dataclass(frozen=True)
+class Logits:
+    image: np.ndarray
+    """int32[K]: rows of `Run.images`, ascending."""
+    values: np.ndarray
+    """float32[member, K, class]."""
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    info: RunInfo
+    images: Images
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Run":
+        folder = Path(folder)
+        if not (folder / "run.json").is_file():
+            raise UserError(
+                f"{folder} is not a run: it has no run.json. Give the --out folder of a sweep."
+            )
+        info = read_json(folder / "run.json", RunInfo)
+        try:
+            table = pq.ParquetFile(folder / "images.parquet").read()
+        except (OSError, pa.ArrowException) as error:
+            raise _damaged(folder / "images.parquet") from error
+        images = Images(table["id"].to_pylist(), table["label"].to_numpy())
+        if images.digest() != info.image_list:
+            raise _damaged(folder / "images.parquet")
+        return cls(folder, info, images)
+
+    def save(self) -> None:
+        """Write the description. Units that are on disk and still fit it become part of it."""
+        table = pa.table({"id": self.images.ids, "label": self.images.labels.astype("i8")})
+        with atomic(self.folder / "images.parquet") as scratch:
+            pq.write_table(table, scratch)
+        write_json(self.folder / "run.json", self.info)
+
+    @cached_property
+    def shards(self) -> list[slice]:
+        size, total = self.info.shard_size, len(self.images)
+        return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+    def kept(self, shard: int) -> int:
+        """How many of a shard's images, from its first, keep their logits."""
+        span = self.shards[shard]
+        return max(0, min(span.stop, self.info.keep_logits) - span.start)
+
+    def records(self, variant: str, condition: Condition) -> Records | None:
+        """Everything finished for this variant and condition, or None if nothing is."""
+        subjects = len(self.info.subjects)
+        tables = list(self._tables("records", variant, condition, ["image", "checksum", *_SCORES]))
+        if not tables:
+            return None
+
+        def column(name: str) -> np.ndarray:
+            return np.hstack([table[name].to_numpy().reshape(subjects, -1) for table in tables])
+
+        scores = Scores(*map(column, _SCORES))
+        return Records(column("image")[0].copy(), column("checksum")[0].copy(), scores)
+
+    def logits(self, variant: str, condition: Condition) -> Logits | None:
+        """The members' full logits on the images that keep them, or None if none do."""
+        members = len(self.info.members)
+        images, values = [], []
+        for table in self._tables("logits", variant, condition, ["image", "logits"]):
+            count = len(table) // members
+            images.append(table["image"].to_numpy()[:count])
+            flat = table["logits"].combine_chunks().flatten().to_numpy()
+            values.append(flat.reshape(members, count, -1))
+        return Logits(np.concatenate(images), np.concatenate(values, axis=1)) if images else None
+
+    def write(
+        self,
+        variant: str,
+        condition: Condition,
+        shard: int,
+        scores: Scores,
+        checksum: np.ndarray,
+        logits: np.ndarray,
+        stamp: str = "",
+    ) -> None:
+        """Store a unit. `logits` is float32[member, at least `kept(shard)`, class].
+
+        `stamp` describes the input files as they are now, so that `is_done` notices a change.
+        """
+        start = self.shards[shard].start
+        if kept := self.kept(shard):
+            flat = np.ascontiguousarray(logits[:, :kept], "f4").reshape(-1)
+            columns = _rows(list(self.info.members), start, kept)
+            columns["logits"] = pa.FixedSizeListArray.from_arrays(flat, logits.shape[2])
+            self._write("logits", variant, condition, shard, columns, stamp)
+        subjects = list(self.info.subjects)
+        columns = _rows(subjects, start, len(checksum))
+        columns["checksum"] = np.tile(checksum.astype("u4"), len(subjects))
+        columns |= {name: getattr(scores, name).reshape(-1) for name in _SCORES}
+        self._write("records", variant, condition, shard, columns, stamp)
+
+    def is_done(self, variant: str, condition: Condition, shard: int, stamp: str = "") -> bool:
+        """Whether a unit is stored whole, undamaged and up to date."""
+        for kind in ("records", "logits") if self.kept(shard) else ("records",):
+            expected = self._metadata(kind, variant, condition, shard, stamp)
+            try:
+                with _open(self._path(kind, variant, condition, shard)) as file:
+                    if not expected.items() <= (file.metadata.metadata or {}).items():
+                        return False
+                    file.read(use_threads=False)  # verifies the pages' checksums
+            except (OSError, pa.ArrowException):
+                return False
+        return True
+
+    def _tables(
+        self, kind: str, variant: str, condition: Condition, columns: list[str]
+    ) -> Iterator[pa.Table]:
+        if variant not in self.info.variants or condition not in self.info.conditions:
+            return
+        for shard in range(len(self.shards)):
+            path = self._path(kind, variant, condition, shard)
+            if not path.exists():
+                continue
+            expected = self._metadata(kind, variant, condition, shard)[b"fingerprint"]
+            try:
+                with _open(path) as file:
+                    if (file.metadata.metadata or {}).get(b"fingerprint") == expected:
+                        yield file.read(columns, use_threads=False)
+            except (OSError, pa.ArrowException) as error:
+                raise _damaged(path) from error
+
+    def _write(
+        self, kind: str, variant: str, condition: Condition, shard: int, columns: dict, stamp: str
+    ) -> None:
+        table = pa.table(columns, metadata=self._metadata(kind, variant, condition, shard, stamp))
+        with atomic(self._path(kind, variant, condition, shard)) as scratch:
+            pq.write_table(
+                table,
+                scratch,
+                use_dictionary=["subject"],
+                compression="none" if kind == "logits" else "snappy",  # floats do not compress
+                write_statistics=False,
+                write_page_checksum=True,
+            )
+
+    def _path(self, kind: str, variant: str, condition: Condition, shard: int) -> Path:
+        return self.folder / kind / variant / condition.slug / f"{shard:05}.parquet"
+
+    def _metadata(
+        self, kind: str, variant: str, condition: Condition, shard: int, stamp: str = ""
+    ) -> dict[bytes, bytes]:
+        # Stored runs depend on these exact terms: changing them needs a new format version.
+        fingerprint = digest(
+            self._variant_digests[variant],
+            str(condition),
+            None if condition == CLEAN else asdict(self.info.corruptions),
+            self.shards[shard].start,
+            self._shard_digests[shard],
+            self.kept(shard) if kind == "logits" else None,
+        )
+        return {b"fingerprint": fingerprint.encode(), b"stamp": stamp.encode()}
+
+    @cached_property
+    def _variant_digests(self) -> dict[str, str]:
+        info = self.info
+        return {
+            variant: digest(
+                info.subjects,
+                info.preprocessing,
+                {name: (e.artefact, e.precision, e.backend, e.device) for name, e in ran.items()},
+            )
+            for variant, ran in info.variants.items()
+        }
+
+    @cached_property
+    def _shard_digests(self) -> list[str]:
+        return [self.images.digest(span) for span in self.shards]
+
+
+def _rows(subjects: list[str], start: int, count: int) -> dict:
+    """The key columns of a table with a row for each subject and image, subject by subject."""
+    codes = np.arange(len(subjects), dtype="i4").repeat(count)
+    return {
+        "subject": pa.DictionaryArray.from_arrays(codes, subjects),
+        "image": np.tile(np.arange(start, start + count, dtype="i4"), len(subjects)),
+    }
+
+
+def _open(path: Path) -> pq.ParquetFile:
+    return pq.ParquetFile(path, page_checksum_verification=True)
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(f"{path} is damaged. Repeat the sweep: it redoes only what is not whole.")

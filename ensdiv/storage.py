@@ -1,0 +1,89 @@
+"""Files that are whole or absent, and hashes that say what made them."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from ensdiv.errors import UserError
+
+FORMAT = 1
+"""The version of `manifest.json`, `run.json` and the files that they describe."""
+
+T = TypeVar("T")
+
+
+def digest(*parts: object) -> str:
+    """SHA-256 of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    sha = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            sha.update(block)
+    return sha.hexdigest()
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.part")
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Be the only command that writes to `folder`. The lock dies with its process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(
+            f"Another ensdiv command is writing to {folder}. Wait for it, or use another folder."
+        ) from None
+    with held:
+        yield
+
+
+def write_json(path: Path, value: object) -> None:
+    """Store a dataclass."""
+    with atomic(path) as scratch:
+        scratch.write_bytes(TypeAdapter(type(value)).dump_json(value, indent=2) + b"\n")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    """Load a dataclass that has a `format` field."""
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT:
+            raise UserError(
+                f"{path} is in format {fields['format']}, and this ensdiv reads up to format "
+                f"{FORMAT}. Upgrade ensdiv."
+            )
+        return TypeAdapter(kind).validate_python(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        cause = first_problem(error) if isinstance(error, ValidationError) else error
+        raise UserError(
+            f"{path} is damaged ({cause}). Restore it, or delete it and repeat the command that "
+            "made it."
+        ) from error
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
