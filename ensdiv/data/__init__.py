@@ -1,0 +1,1 @@
+"""From files to uint8 batches. Nothing here imports torch."""

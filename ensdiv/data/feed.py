@@ -1,0 +1,75 @@
+"""Decode shards of images on all cores, straight into reused buffers, ahead of the members.
+
+Threads are enough, as reading, checksumming and decoding all release the GIL. Unlike processes,
+they can write into pinned memory, and no pixel is pickled or copied on its way.
+"""
+
+import os
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+Decoder = Callable[[bytes, np.ndarray, str], None]
+
+CHUNK = 16
+"""Images a task: few enough that all cores share one batch, enough to hide a task's cost."""
+
+
+class Files(Protocol):
+    @property
+    def paths(self) -> Sequence[str]: ...
+    @property
+    def decoder(self) -> Decoder: ...
+
+
+F = TypeVar("F", bound=Files)
+
+
+@dataclass(frozen=True)
+class Shard(Generic[F]):
+    """Images that are being decoded, in order. `pixels` is valid until the next shard is taken."""
+
+    files: F
+    pixels: np.ndarray
+    """uint8[N, 224, 224, 3]"""
+    checksum: np.ndarray
+    """uint32[N]: each file's CRC-32."""
+    chunks: list[Future[None]]
+
+    def wait_for(self, rows: slice) -> None:
+        for chunk in self.chunks[rows.start // CHUNK : -(-rows.stop // CHUNK)]:
+            chunk.result()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def feed(work: Iterable[F], buffers: Sequence[np.ndarray], workers: int) -> Iterator[Shard[F]]:
+    """Yield each item's images while those of the next are decoded into the other buffers."""
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="decode")
+    ahead: deque[Shard[F]] = deque()
+    try:
+        for turn, files in enumerate(work):
+            if len(ahead) == len(buffers):
+                yield ahead.popleft()
+            count = len(files.paths)
+            shard = Shard(files, buffers[turn % len(buffers)][:count], np.empty(count, "u4"), [])
+            shard.chunks.extend(pool.submit(_decode, shard, i) for i in range(0, count, CHUNK))
+            ahead.append(shard)
+        yield from ahead
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _decode(shard: Shard[F], start: int) -> None:
+    for row, path in enumerate(shard.files.paths[start : start + CHUNK], start):
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (no Path objects in the hot loop)
+            data = file.read()
+        shard.checksum[row] = zlib.crc32(data)
+        shard.files.decoder(data, shard.pixels[row], path)
