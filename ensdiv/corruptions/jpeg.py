@@ -21,9 +21,10 @@ IMAGENET_C_QUALITY = 85
 
 def encode(pixels: np.ndarray, quality: int) -> bytes:
     """uint8 [H, W, 3] -> a JPEG file."""
-    return simplejpeg.encode_jpeg(
-        np.ascontiguousarray(pixels), quality, colorsubsampling="420", fastdct=False
-    )
+    # Not simplejpeg: its encoder gives other pixels, whatever `fastdct` says.
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality)
+    return file.getvalue()
 
 
 def round_trip(images: Tensor, quality: int) -> Tensor:
