@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from ensdiv.corruptions.constants import on_device
+from ensdiv.corruptions.pixels import look_up
 
 LEVELS = 1 << 16
 
@@ -25,7 +26,11 @@ def initial_states(keys: Tensor, seed: int, name: str, severity: int) -> Tensor:
 
 
 class Draws:
-    """One stream of draws for each of N images. Each method returns [N, *shape] fresh ones."""
+    """One stream of draws for each of N images. Each method returns [N, *shape] fresh ones.
+
+    A stream does not depend on how it is cut into calls. Every corruption reads it in the order
+    in which the original reads NumPy's, so the original can be fed the same draws.
+    """
 
     def __init__(self, states: Tensor) -> None:
         self._states = states[:, None]
@@ -33,10 +38,11 @@ class Draws:
 
     def levels(self, *shape: int) -> Tensor:
         """int32, uniform on [0, LEVELS)."""
-        count = math.prod(shape)
-        start, self._used = self._used, self._used + math.ceil(count / 4)
-        words = mix_(self._states ^ _counters(self._states.device, start, self._used))
-        return words.view(torch.int16)[:, :count].int().add_(LEVELS // 2).view(-1, *shape)
+        start, count = self._used, math.prod(shape)
+        self._used += count
+        counters = _counters(self._states.device, start // 4, math.ceil(self._used / 4))
+        draws = mix_(self._states ^ counters).view(torch.int16)[:, start % 4 :][:, :count]
+        return draws.int().add_(LEVELS // 2).view(-1, *shape)
 
     def integers(self, stop: int | Tensor, *shape: int) -> Tensor:
         """int32, uniform on [0, stop), for a `stop` far below LEVELS."""
@@ -49,11 +55,6 @@ class Draws:
     def normal(self, *shape: int) -> Tensor:
         """float32, standard normal. It is a table because `erfinv` differs between devices."""
         return look_up(_normal_quantiles(self._states.device), self.levels(*shape))
-
-
-def look_up(table: Tensor, indices: Tensor) -> Tensor:
-    """`table.flatten()[indices]`, by a kernel that is several times faster on a CPU."""
-    return table.flatten().index_select(0, indices.flatten()).view(indices.shape)
 
 
 def mix_(words: Tensor) -> Tensor:

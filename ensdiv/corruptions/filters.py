@@ -1,10 +1,12 @@
-"""Linear filters on float32 planes [N, C, H, W].
+"""Linear filters on planes [N, C, H, W] of any dtype and strides. They return float32.
 
 None of them is a `matmul` or a `conv2d`, whose precision follows PyTorch's global TF32 settings.
 """
 
+import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import torch
@@ -16,62 +18,99 @@ from torch import Tensor
 Border = Literal["edge", "symmetric"]
 
 
-def to_planes(images: Tensor) -> Tensor:
-    """uint8 [N, H, W, 3] -> a new float32 [N, 3, H, W], still from 0 to 255."""
-    return images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+def line_filter(build: Callable[..., csr_array]) -> Callable[..., Tensor]:
+    """Turn `build(size, *args)`, a matrix [new size, size], into `apply(planes, dim, *args)`.
 
-
-def to_images(planes: Tensor) -> Tensor:
-    """float32 [N, 3, H, W], which is consumed -> uint8 [N, H, W, 3]."""
-    return torch.stack(truncate_(planes).unbind(1), dim=-1)
-
-
-def truncate_(levels: Tensor) -> Tensor:
-    """Clip and round down to uint8, as the original does.
-
-    A flat area often comes out as a whole number, give or take float32's error. The nudge keeps
-    it from falling to the level below on one device and not on another.
+    `embedding_bag` is a sparse matrix product in one kernel, with a fixed order of summation.
     """
-    return levels.add_(2**-10).clamp_(0, 255).to(torch.uint8)
 
+    @lru_cache(maxsize=128)
+    def matrix_on(device: torch.device, *args: object) -> list[Tensor]:
+        matrix = build(*args)
+        parts = matrix.indices, matrix.indptr[:-1], matrix.data
+        dtypes = torch.int32, torch.int32, torch.float32
+        return [torch.from_numpy(p).to(device, t) for p, t in zip(parts, dtypes, strict=True)]
 
-class RowFilter(NamedTuple):
-    """A sparse matrix in CSR form that makes each output row a weighted sum of input rows."""
-
-    rows: Tensor
-    starts: Tensor
-    weights: Tensor
-
-    @classmethod
-    def of(cls, matrix: csr_array, device: torch.device) -> "RowFilter":
-        rows, starts = matrix.indices.astype(np.int32), matrix.indptr[:-1].astype(np.int32)
-        arrays = rows, starts, matrix.data.astype(np.float32)
-        return cls(*(torch.from_numpy(array).to(device) for array in arrays))
-
-    def __call__(self, table: Tensor) -> Tensor:
-        """[rows in, M] -> [rows out, M], in one kernel that always sums in the same order."""
-        return F.embedding_bag(
-            self.rows, table, self.starts, mode="sum", per_sample_weights=self.weights
+    def apply(planes: Tensor, dim: int, *args: object) -> Tensor:
+        sources, starts, weights = matrix_on(planes.device, planes.shape[dim], *args)
+        lines = planes.movedim(dim, 0).contiguous().float()
+        sums = F.embedding_bag(
+            sources, lines.flatten(1), starts, mode="sum", per_sample_weights=weights
         )
+        return sums.view(-1, *lines.shape[1:]).movedim(0, dim)
+
+    return apply
 
 
-def gaussian(planes: Tensor, sigma: float, border: Border = "edge", reach: float = 4) -> Tensor:
-    """SciPy's Gaussian filter, cut off at `reach` standard deviations."""
-    n, c, h, w = planes.shape
-    down = _gaussian_filter(planes.device, h, sigma, border, reach)
-    across = _gaussian_filter(planes.device, w, sigma, border, reach)
-    columns = across(planes.reshape(-1, w).T.contiguous())
-    rows = down(columns.view(-1, h).T.contiguous())
-    return rows.view(h, w, n, c).permute(2, 3, 0, 1)
+def _matrix(sources: np.ndarray, weights: np.ndarray) -> csr_array:
+    """Output `i` is the sum over `k` of `weights[i, k]` times input `sources[i, k]`."""
+    targets, sources, weights = np.broadcast_arrays(
+        np.arange(len(sources))[:, None], sources, weights
+    )
+    return csr_array((weights.ravel(), (targets.ravel(), sources.ravel())))
 
 
-@lru_cache(maxsize=64)
-def _gaussian_filter(
-    device: torch.device, size: int, sigma: float, border: Border, reach: float
-) -> RowFilter:
-    radius = int(reach * sigma + 0.5)
+def gaussian(planes: Tensor, sigma: float, border: Border = "edge", cutoff: float = 4) -> Tensor:
+    """SciPy's Gaussian filter, which ends at `cutoff` standard deviations."""
+    return _gaussian(_gaussian(planes, 3, sigma, border, cutoff), 2, sigma, border, cutoff)
+
+
+@line_filter
+def _gaussian(size: int, sigma: float, border: Border, cutoff: float) -> csr_array:
+    radius = int(cutoff * sigma + 0.5)
     bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     sources = sliding_window_view(np.pad(np.arange(size), radius, border), len(bell))
-    targets = np.arange(size).repeat(len(bell))
-    weights = np.tile(bell / bell.sum(), size)
-    return RowFilter.of(csr_array((weights, (targets, sources.ravel()))), device)
+    return _matrix(sources, bell / bell.sum())
+
+
+def zoom(planes: Tensor, factor: float) -> Tensor:
+    """Enlarge the centre until it fills the frame: bilinear, corner to corner, as SciPy does."""
+    return _zoom(_zoom(planes, 3, factor), 2, factor)
+
+
+@line_filter
+def _zoom(size: int, factor: float) -> csr_array:
+    crop = math.ceil(size / factor)
+    enlarged = round(crop * factor)
+    positions = np.linspace(0, crop - 1, enlarged)[(enlarged - size) // 2 :][:size]
+    fraction, left = np.modf(positions)
+    sources = np.stack([left, np.ceil(positions)], axis=1).astype(int) + (size - crop) // 2
+    return _matrix(sources, np.stack([1 - fraction, fraction], axis=1))
+
+
+@line_filter
+def box_resize(size: int, new_size: int) -> csr_array:
+    """Pillow's BOX filter: the mean of the inputs whose centres lie under an output."""
+    scale = size / new_size
+    width = max(scale, 1)
+    centers = (np.arange(new_size)[:, None] + 0.5) * scale
+    sources = (centers - width / 2 + 0.5).astype(int) + np.arange(math.ceil(width) + 1)
+    offsets = (sources - centers + 0.5) * (1 / width)
+    inside = (offsets > -0.5) & (offsets <= 0.5) & (sources < (centers + width / 2 + 0.5) // 1)
+    return _matrix(sources.clip(max=size - 1), inside / inside.sum(axis=1, keepdims=True))
+
+
+def motion(planes: Tensor, degrees: Tensor, radius: int, sigma: float) -> Tensor:
+    """ImageMagick's motion blur at float64 angles [N]: half a Gaussian along a ray of pixels."""
+    n, c, h, w = planes.shape
+    steps = np.arange(2 * radius + 1)
+    weights = np.exp(-0.5 * (steps / sigma) ** 2)
+    weights = weights[weights > 1e-5]  # The rest would add under 0.002 of a level.
+    reach = len(weights) - 1
+
+    padded = F.pad(planes.contiguous().float(), (reach,) * 4, "replicate")
+    pitch = padded.shape[3]
+    along = torch.arange(len(weights), device=planes.device)[:, None]
+    dy, dx = (
+        (along * trig(degrees.deg2rad()) - 0.5).ceil().long() + reach
+        for trig in (torch.sin, torch.cos)
+    )
+    # Each image has its own shifts, so every shifted row is gathered, as one run of memory.
+    runs = padded.view(-1).unfold(0, w, 1)
+    rows = torch.arange(0, padded.numel(), pitch, device=planes.device).view(n, c, -1)[..., :h]
+    starts = (rows + (dy * pitch + dx)[..., None, None]).flatten(1)
+    total, shifted = padded.new_zeros(n * c * h, w), padded.new_empty(n * c * h, w)
+    for start, weight in zip(starts, weights / weights.sum(), strict=True):
+        total.add_(torch.index_select(runs, 0, start, out=shifted), alpha=weight)
+    # ImageMagick rounds to 16 bits, and truncates those to 8.
+    return total.add_(0.5 / 257).floor_().view(n, c, h, w)

@@ -18,9 +18,7 @@ GENERATOR_VERSION = 1
 
 MIN_SIDE, MAX_SIDE = 32, 4096
 
-# Pixels a step: on a CPU, what stays in its cache; on a GPU, enough to hide the kernel launches.
-_CPU_PIXELS = 4 * 224 * 224
-_GPU_PIXELS = 256 * 224 * 224
+_GPU_PIXELS = 256 * 224 * 224  # A step: enough to hide the kernel launches, and bounded in memory.
 
 Keys = Sequence[int] | np.ndarray | Tensor
 
@@ -39,7 +37,8 @@ def corrupt(
     count, height, width, _ = images.shape
     states = initial_states(_upload_keys(keys, count, images.device), seed, name, severity)
     recipe = RECIPES[name][severity - 1]
-    step = max(1, (_CPU_PIXELS if images.is_cpu else _GPU_PIXELS) // (height * width))
+    # One image fills a core's cache, and taken alone it cannot be rounded differently by batch.
+    step = 1 if images.is_cpu else max(1, _GPU_PIXELS // (height * width))
 
     corrupted = images.new_empty(images.shape)
     for start in range(0, count, step):

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from ensdiv.corruptions.constants import on_device
-from ensdiv.corruptions.filters import to_images, to_planes
+from ensdiv.corruptions.pixels import to_images, to_planes
 
 IMAGENET_C_QUALITY = 85
 

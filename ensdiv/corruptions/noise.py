@@ -6,8 +6,8 @@ from scipy.special import pdtr
 from torch import Tensor
 
 from ensdiv.corruptions.constants import on_device
-from ensdiv.corruptions.draws import LEVELS, Draws, look_up
-from ensdiv.corruptions.filters import truncate_
+from ensdiv.corruptions.draws import LEVELS, Draws
+from ensdiv.corruptions.pixels import look_up, truncate_
 
 SHOT_QUANTILES = 4096  # With 256 levels the table is 1 MB, and stays in a CPU's cache.
 
