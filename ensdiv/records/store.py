@@ -4,8 +4,8 @@ Each file carries a fingerprint of everything that decided its contents. A file 
 is not the one that `run.json` implies is stale, and counts as absent.
 """
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -46,7 +46,7 @@ class Records:
     checksum: np.ndarray
     """uint32[N]: CRC-32 of the file that each image was read or derived from; 0 if unknown."""
     scores: Scores
-    """In the order of `RunInfo.subjects`."""
+    """In the order of `Run.info_of(variant).subjects`."""
 
 
 @dataclass(frozen=True)
@@ -97,28 +97,49 @@ class Run:
         span = self.shards[shard]
         return max(0, min(span.stop, self.info.keep_logits) - span.start)
 
+    def info_of(self, variant: str) -> RunInfo:
+        """`info` without the members that a variant lacks, as an imported one may."""
+        ran = self.info.variants[variant]
+        return replace(
+            self.info,
+            members={name: member for name, member in self.info.members.items() if name in ran},
+            ensembles=tuple(e for e in self.info.ensembles if all(name in ran for name in e)),
+        )
+
+    def finished(self, variant: str, condition: Condition) -> np.ndarray:
+        """The rows of `images` that have records, found without reading any."""
+        done = np.zeros(len(self.images), bool)
+        for shard, _ in self._tables("records", variant, condition, []):
+            done[self.shards[shard]] = True
+        return np.flatnonzero(done)
+
     def records(self, variant: str, condition: Condition) -> Records | None:
         """Everything finished for this variant and condition, or None if nothing is."""
-        subjects = len(self.info.subjects)
-        tables = list(self._tables("records", variant, condition, ["image", "checksum", *_SCORES]))
+        tables = dict(self._tables("records", variant, condition, ["checksum", *_SCORES]))
         if not tables:
             return None
+        subjects = len(self.info_of(variant).subjects)
 
-        def column(name: str) -> np.ndarray:
-            return np.hstack([table[name].to_numpy().reshape(subjects, -1) for table in tables])
+        def column(name: str, rows: int = subjects) -> np.ndarray:
+            parts = (table[name].to_numpy().reshape(subjects, -1) for table in tables.values())
+            return np.hstack([part[:rows] for part in parts])
 
-        scores = Scores(*map(column, _SCORES))
-        return Records(column("image")[0].copy(), column("checksum")[0].copy(), scores)
+        image = np.r_[tuple(self.shards[shard] for shard in tables)].astype("i4")
+        return Records(image, column("checksum", rows=1)[0], Scores(*map(column, _SCORES)))
 
-    def logits(self, variant: str, condition: Condition) -> Logits | None:
-        """The members' full logits on the images that keep them, or None if none do."""
-        members = len(self.info.members)
+    def logits(
+        self, variant: str, condition: Condition, around: np.ndarray | None = None
+    ) -> Logits | None:
+        """The members' full logits on the images that keep them, or None if none do.
+
+        `around` limits the reading to the shards that hold these rows of `images`.
+        """
+        shards = None if around is None else np.unique(around // self.info.shard_size).tolist()
         images, values = [], []
-        for table in self._tables("logits", variant, condition, ["image", "logits"]):
-            count = len(table) // members
-            images.append(table["image"].to_numpy()[:count])
+        for shard, table in self._tables("logits", variant, condition, ["logits"], shards):
+            images.append(self.shards[shard].start + np.arange(self.kept(shard), dtype="i4"))
             flat = table["logits"].combine_chunks().flatten().to_numpy()
-            values.append(flat.reshape(members, count, -1))
+            values.append(flat.reshape(len(self.info.variants[variant]), self.kept(shard), -1))
         return Logits(np.concatenate(images), np.concatenate(values, axis=1)) if images else None
 
     def write(
@@ -135,13 +156,13 @@ class Run:
 
         `stamp` describes the input files as they are now, so that `is_done` notices a change.
         """
-        start = self.shards[shard].start
+        start, info = self.shards[shard].start, self.info_of(variant)
         if kept := self.kept(shard):
             flat = np.ascontiguousarray(logits[:, :kept], "f4").reshape(-1)
-            columns = _rows(list(self.info.members), start, kept)
+            columns = _rows(list(info.members), start, kept)
             columns["logits"] = pa.FixedSizeListArray.from_arrays(flat, logits.shape[2])
             self._write("logits", variant, condition, shard, columns, stamp)
-        subjects = list(self.info.subjects)
+        subjects = list(info.subjects)
         columns = _rows(subjects, start, len(checksum))
         columns["checksum"] = np.tile(checksum.astype("u4"), len(subjects))
         columns |= {name: getattr(scores, name).reshape(-1) for name in _SCORES}
@@ -161,11 +182,16 @@ class Run:
         return True
 
     def _tables(
-        self, kind: str, variant: str, condition: Condition, columns: list[str]
-    ) -> Iterator[pa.Table]:
+        self,
+        kind: str,
+        variant: str,
+        condition: Condition,
+        columns: list[str],
+        shards: Iterable[int] | None = None,
+    ) -> Iterator[tuple[int, pa.Table]]:
         if variant not in self.info.variants or condition not in self.info.conditions:
             return
-        for shard in range(len(self.shards)):
+        for shard in range(len(self.shards)) if shards is None else shards:
             path = self._path(kind, variant, condition, shard)
             if not path.exists():
                 continue
@@ -173,7 +199,7 @@ class Run:
             try:
                 with _open(path) as file:
                     if (file.metadata.metadata or {}).get(b"fingerprint") == expected:
-                        yield file.read(columns, use_threads=False)
+                        yield shard, file.read(columns, use_threads=False)
             except (OSError, pa.ArrowException) as error:
                 raise _damaged(path) from error
 

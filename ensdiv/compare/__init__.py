@@ -1,0 +1,6 @@
+"""Join runs, measure every variant against its reference, and write the verdict."""
+
+from ensdiv.compare.comparison import Comparison, compare
+from ensdiv.report.terminal import print_summary
+
+__all__ = ["Comparison", "compare", "print_summary"]

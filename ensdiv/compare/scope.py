@@ -1,0 +1,110 @@
+"""What a comparison judges, what it lacks, and what it leaves unsaid."""
+
+from collections.abc import Collection, Iterator
+
+from ensdiv.compare.compatible import UNKNOWN
+from ensdiv.compare.join import FP32, Joined
+from ensdiv.conditions import CLEAN, CORRUPTIONS, SEVERITIES, Condition
+from ensdiv.metrics.table import Key, Table
+from ensdiv.records import ensemble_name
+from ensdiv.verdict import Case
+
+
+def cases(joined: Joined, averaged: Collection[str]) -> Iterator[Case]:
+    """Every ensemble that a variant or its reference has. `averaged` names those with means."""
+    for name, reference in joined.references.items():
+        sides = joined.variants[name], joined.variants[reference]
+        groups = [tuple(sorted(group)) for side in sides for group in side.roster.ensembles]
+        alone = [(member,) for side in sides for member in side.roster.members]
+        conditions = tuple(joined.paired_images(name))
+        gaps = [gap for side in sides for gap in _unfinished(joined, side.name)]
+        if conditions and name not in averaged:
+            gaps.append(f"{name} and {reference} have no image that all their conditions share.")
+        for members in dict.fromkeys(groups or alone):
+            subject = ensemble_name(members)
+            absent = [
+                f"{side.name} lacks {_lacking(members, side.roster.members)}."
+                for side in sides
+                if subject not in side.roster.subjects
+            ]
+            yield Case(
+                name,
+                reference,
+                members,
+                conditions if name in averaged and not absent else (),
+                simulated=any(side.is_simulated(members) for side in sides),
+                missing=(*absent, *gaps),
+            )
+
+
+def missing(joined: Joined, judged: Collection[Case]) -> tuple[str, ...]:
+    """Everything that should have been measured and was not. Any of it rules out a pass."""
+    gaps = [gap for name in joined.variants for gap in _unfinished(joined, name)]
+    gaps += [gap for case in judged for gap in case.missing]
+    for name, reference in joined.references.items():
+        own = joined.variants[name].roster.members
+        absent = [m for m in joined.variants[reference].roster.members if m not in own]
+        gaps += [f"{name} lacks the member {member}." for member in absent]
+    return tuple(dict.fromkeys(gaps))
+
+
+def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[str]:
+    """What a reader could wrongly take the verdict to cover."""
+    if not joined.references:
+        yield (
+            f"Nothing was judged: {FP32} is the only variant."
+            if FP32 in joined.variants
+            else f"Nothing was judged: there is no {FP32} variant, and no --reference was named."
+        )
+    if CLEAN not in joined.conditions:
+        yield "Clean accuracy was not judged, nor retention measured: there is no clean condition."
+    if joined.conditions == (CLEAN,):
+        yield "Robustness was not judged: there is no corrupted condition."
+    in_ensembles = {m for v in joined.variants.values() for e in v.roster.ensembles for m in e}
+    if not in_ensembles:
+        yield "Diversity and joint error were not judged: there is no ensemble."
+    elif alone := [member for member in joined.families if member not in in_ensembles]:
+        yield f"Measured but not judged, being in no ensemble: {', '.join(alone)}."
+
+    without_kl = (
+        case.variant
+        for case in judged
+        for condition in case.conditions
+        if Key(case.variant, case.subject, str(condition), "kl") not in table
+    )
+    if names := dict.fromkeys(without_kl):
+        yield f"KL was not measured in full for {', '.join(names)}: logits are not at hand."
+
+    for run in joined.runs:
+        if (total := len(run.images)) > len(joined.images):
+            yield f"Only {len(joined.images):,} of the {total:,} images of {run.folder} were used."
+        if len(joined.runs) > 1 and run.info.preprocessing == UNKNOWN:
+            yield f"Weights and preprocessing were not checked for {run.folder}: it was imported."
+    for name, variant in joined.variants.items():
+        source = variant.sources[0]
+        if name != source.stored_as and name not in joined.references.values():
+            yield f"{name} is the {source.stored_as} of {source.run.folder}, which ran differently."
+
+
+def spell(conditions: Collection[Condition]) -> str:
+    """The shortest text that `--conditions` would read back: `clean, fog, contrast:4`."""
+    whole = {c for c in CORRUPTIONS if all(Condition(c, s) in conditions for s in SEVERITIES)}
+    names = (c.corruption if c.corruption in whole else str(c) for c in conditions)
+    return ", ".join(dict.fromkeys(names))
+
+
+def _unfinished(joined: Joined, name: str) -> Iterator[str]:
+    finished, total = joined.variants[name].finished, len(joined.images)
+    if absent := [condition for condition in joined.conditions if condition not in finished]:
+        yield f"{name} has no results for {spell(absent)}."
+    counts = {c: int(finished[c].sum()) for c in joined.conditions if c in finished}
+    if short := {condition: count for condition, count in counts.items() if count < total}:
+        yield (
+            f"{name} is unfinished in {spell(short)}, with as few as {min(short.values()):,} of "
+            f"{total:,} images."
+        )
+
+
+def _lacking(members: tuple[str, ...], present: tuple[str, ...]) -> str:
+    absent = [member for member in members if member not in present]
+    return f"the member {absent[0]}" if absent else f"the ensemble {ensemble_name(members)}"

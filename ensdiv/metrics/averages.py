@@ -1,0 +1,97 @@
+"""Figures averaged over conditions, as the conditions stream past."""
+
+import numpy as np
+
+from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, SEVERITIES, Condition
+from ensdiv.metrics.estimate import Estimate
+from ensdiv.metrics.measure import Figures
+
+MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN = "mean_all", "mean_corrupted", "mean_main"
+"""What stands in place of a condition for a mean over all, the corrupted, or mCE's 15 x 5."""
+
+ALEXNET_ERROR = {
+    "gaussian_noise": 0.886428,
+    "shot_noise": 0.894468,
+    "impulse_noise": 0.92264,
+    "defocus_blur": 0.81988,
+    "glass_blur": 0.826268,
+    "motion_blur": 0.785948,
+    "zoom_blur": 0.79836,
+    "snow": 0.866816,
+    "frost": 0.826572,
+    "fog": 0.819324,
+    "brightness": 0.564592,
+    "contrast": 0.853204,
+    "elastic_transform": 0.646056,
+    "pixelate": 0.71784,
+    "jpeg_compression": 0.6065,
+}
+"""Top-1 error on ImageNet-C, averaged over severities: the scale of mCE."""
+
+MAIN_GRID = len(MAIN_CORRUPTIONS) * len(SEVERITIES)
+
+
+class Averages:
+    """Add each condition's figures, on the same images in the same order.
+
+    A figure that some condition lacks gets no mean, and one that is undefined in some condition
+    has an undefined mean: a mean never covers less than its name says.
+    """
+
+    def __init__(self) -> None:
+        self._clean: Figures | None = None
+        self._corrupted = _Sum()
+        self._corruption_error = _Sum()
+
+    def add(self, condition: Condition, figures: Figures) -> None:
+        if condition == CLEAN:
+            self._clean = figures
+            return
+        self._corrupted.add(figures)
+        if alexnet := ALEXNET_ERROR.get(condition.corruption):
+            self._corruption_error.add(
+                {
+                    (subject, "mce"): Estimate(1 - e.value, -e.influence, e.reach) * (1 / alexnet)
+                    for (subject, metric), e in figures.items()
+                    if metric == "top1"
+                }
+            )
+
+    def means(self) -> dict[str, Figures]:
+        corrupted = self._corrupted.mean()
+        everything = self._clean or corrupted
+        if self._clean and corrupted:
+            share = 1 / (self._corrupted.count + 1)
+            everything = {
+                key: clean * share + corrupted[key] * (1 - share)
+                for key, clean in self._clean.items()
+                if key in corrupted
+            }
+        complete = self._corruption_error.count == MAIN_GRID
+        mce = self._corruption_error.mean() if complete else {}
+        return {MEAN_ALL: everything, MEAN_CORRUPTED: corrupted, MEAN_MAIN: mce}
+
+
+class _Sum:
+    def __init__(self) -> None:
+        self.count = 0
+        self._totals: Figures = {}
+
+    def add(self, figures: Figures) -> None:
+        if self.count:
+            self._totals = {
+                key: _add_in_place(total, figures[key])
+                for key, total in self._totals.items()
+                if key in figures
+            }
+        else:
+            self._totals = {key: estimate * 1 for key, estimate in figures.items()}  # copies
+        self.count += 1
+
+    def mean(self) -> Figures:
+        return {key: total * (1 / self.count) for key, total in self._totals.items()}
+
+
+def _add_in_place(total: Estimate, term: Estimate) -> Estimate:
+    influence = np.add(total.influence, term.influence, out=total.influence)
+    return Estimate(total.value + term.value, influence, total.reach + term.reach)

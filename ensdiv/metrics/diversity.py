@@ -1,0 +1,69 @@
+"""The diversity metrics of Filipiuk and Singh (2022), section 2.3."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ensdiv.errors import UserError
+from ensdiv.metrics.estimate import Estimate
+
+
+def error_consistency(correct_a: ArrayLike, correct_b: ArrayLike) -> float:
+    """Cohen's κ of two bool[N] arrays. NaN where chance alone would give full agreement."""
+    a, b = _booleans(correct_a, "[N]"), _booleans(correct_b, "[N]")
+    if len(a) != len(b):
+        raise UserError(f"Got {len(a)} and {len(b)} answers. Give both for the same images.")
+    return kappa(a, b).value
+
+
+def zero_one_diversity(correct: ArrayLike) -> float:
+    """The mean over images of the variance of the members' errors, from bool[M, N]."""
+    return zero_one(_booleans(correct, "[M, N]")).value
+
+
+def ce_diversity(log_p_label: ArrayLike) -> float:
+    """Cross-entropy diversity, from each member's log-probability of the label, float[M, N]."""
+    log_p = _shaped(log_p_label, "[M, N]").astype("f8")
+    if not (log_p <= 1e-5).all():
+        raise UserError("Some values are positive or NaN. Give log p(y), not p(y) or logits.")
+    return cross_entropy(log_p).value
+
+
+def kappa(a: np.ndarray, b: np.ndarray) -> Estimate:
+    """(c_obs - c_exp) / (1 - c_exp), written as 1 - observed / expected disagreement."""
+    acc_a, acc_b, observed = (int(np.count_nonzero(x)) / len(a) for x in (a, b, a ^ b))
+    expected = acc_a * (1 - acc_b) + acc_b * (1 - acc_a)
+    if expected == 0:
+        return Estimate.undefined(len(a))
+    ratio = observed / expected
+    # An image's influence depends only on who is right: neither, a, b or both.
+    slope_a, slope_b = ratio * (1 - 2 * acc_b), ratio * (1 - 2 * acc_a)
+    cells = np.array([0, slope_a - 1, slope_b - 1, slope_a + slope_b])
+    cells = (cells - slope_a * acc_a - slope_b * acc_b + observed) / expected
+    influence = cells.astype("f4").take(a + b * np.uint8(2))
+    return Estimate(1 - ratio, influence, float(cells.max() - cells.min()))
+
+
+def zero_one(correct: np.ndarray) -> Estimate:
+    members = len(correct)
+    right = correct.sum(0, dtype="i4")
+    return Estimate.mean(right * (members - right), members**2 // 4) * (1 / members**2)
+
+
+def cross_entropy(log_p: np.ndarray) -> Estimate:
+    # p(y) / max p(y) is taken in logs, because p(y) itself underflows.
+    share = np.exp(log_p - log_p.max(0))
+    return Estimate.mean(share.var(0) / 2, reach=1 / 8)
+
+
+def _shaped(values: ArrayLike, shape: str) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != len(shape.split(",")) or not array.size:
+        raise UserError(f"Got an array of shape {array.shape}. Give a non-empty {shape} array.")
+    return array
+
+
+def _booleans(values: ArrayLike, shape: str) -> np.ndarray:
+    array = _shaped(values, shape)
+    if array.dtype != bool and not np.isin(array, (0, 1)).all():
+        raise UserError("Got values other than 0 and 1. Give `prediction == label`.")
+    return array.astype(bool)

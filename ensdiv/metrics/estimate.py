@@ -1,0 +1,143 @@
+"""A figure together with each image's influence on it, and intervals for its change.
+
+To first order, a figure's sampling error is the mean of its images' influences. Two figures on
+the same images are paired by subtracting influences, and conditions are averaged by averaging
+them, which clusters by source image.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import inf, isnan, nan, sqrt
+from statistics import NormalDist
+
+import numpy as np
+
+Z95 = NormalDist().inv_cdf(0.975)
+
+PSEUDO_IMAGES = 2
+"""Imagined worst-case images in each direction. Without them, a sample in which two variants
+have not disagreed yet would give an interval of zero width."""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    value: float
+    """NaN where the figure is undefined."""
+    influence: np.ndarray
+    """float32[image], with a mean of zero."""
+    reach: float
+    """The widest gap that there could be between two images' influences."""
+
+    @classmethod
+    def mean(cls, values: np.ndarray, reach: float = 1.0) -> "Estimate":
+        total = np.count_nonzero(values) if values.dtype == bool else values.sum(dtype="f8")
+        value = float(total) / len(values)
+        influence = values.astype("f4")
+        influence -= value
+        return cls(value, influence, reach)
+
+    @classmethod
+    def undefined(cls, images: int) -> "Estimate":
+        return cls(nan, np.zeros(images, "f4"), nan)
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return Estimate(
+            self.value + other.value, self.influence + other.influence, self.reach + other.reach
+        )
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> "Estimate":
+        return Estimate(self.value * factor, self.influence * factor, self.reach * abs(factor))
+
+    def __truediv__(self, other: "Estimate") -> "Estimate":
+        if other.value == 0:
+            return Estimate.undefined(len(self.influence))
+        ratio = self.value / other.value
+        influence = (self.influence - ratio * other.influence) / other.value
+        return Estimate(ratio, influence, (self.reach + ratio * other.reach) / other.value)
+
+
+def average(estimates: Iterable[Estimate]) -> Estimate:
+    first, *rest = estimates
+    return sum(rest, first) * (1 / (1 + len(rest))) if rest else first
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    estimate: float
+    low: float
+    high: float
+
+
+UNDEFINED = Interval(nan, nan, nan)
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """Enough to give an estimate's variance on any number of images."""
+
+    observed: float
+    """The mean squared influence."""
+    worst: float
+    """The sum of the pseudo-images' squared influences."""
+
+    def variance(self, images: int) -> float:
+        return self.observed / images + self.worst / images**2
+
+
+@dataclass(frozen=True, slots=True)
+class Paired:
+    """One figure in a variant and in its reference, on the same images."""
+
+    value: float
+    reference: float
+    images: int
+    value_spread: Spread
+    reference_spread: Spread
+    change_spread: Spread
+
+    @classmethod
+    def of(cls, variant: Estimate, reference: Estimate) -> "Paired":
+        own, other = (PSEUDO_IMAGES * side.reach**2 for side in (variant, reference))
+        return cls(
+            variant.value,
+            reference.value,
+            len(variant.influence),
+            Spread(_mean_square(variant.influence), own),
+            Spread(_mean_square(reference.influence), other),
+            Spread(_mean_square(variant.influence - reference.influence), own + other),
+        )
+
+    def difference(self, z: float = Z95) -> Interval:
+        """`value - reference`, give or take `z` standard errors."""
+        change = self.value - self.reference
+        margin = z * sqrt(self.change_spread.variance(self.images))
+        return Interval(change, change - margin, change + margin)
+
+    def relative(self, z: float = Z95) -> Interval:
+        """`value / reference - 1`, for figures that cannot be negative.
+
+        Fieller's interval: every t for which `value - (1 + t) reference` is within `z` standard
+        errors of zero. It has no upper end while the reference itself could be zero.
+        """
+        if self.reference == 0 or isnan(self.value + self.reference):
+            return UNDEFINED
+        var_value, var_reference, var_change = (
+            z**2 * spread.variance(self.images)
+            for spread in (self.value_spread, self.reference_spread, self.change_spread)
+        )
+        change = self.value - self.reference
+        # The ends solve a t^2 - 2 b t + c = 0.
+        a = self.reference**2 - var_reference
+        b = change * self.reference - (var_value - var_reference - var_change) / 2
+        c = change**2 - var_change
+        root = sqrt(max(b * b - a * c, 0))
+        low = (b - root) / a if a and self.value**2 > var_value else -1.0
+        return Interval(change / self.reference, low, (b + root) / a if a > 0 else inf)
+
+
+def _mean_square(values: np.ndarray) -> float:
+    # Not `@`: BLAS would wake its threads for every one of these short sums.
+    return float(np.einsum("i,i", values, values)) / len(values)

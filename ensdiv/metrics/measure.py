@@ -1,0 +1,94 @@
+"""Every figure of one variant in one condition, from its per-image scores."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from ensdiv.metrics.diversity import cross_entropy, kappa, zero_one
+from ensdiv.metrics.estimate import Estimate, average
+from ensdiv.records import Scores, ensemble_name
+
+KS = (1, 5, 10)
+CALIBRATION_BINS = 15
+
+Figures = dict[tuple[str, str], Estimate]
+"""By subject and metric."""
+
+
+@dataclass(frozen=True)
+class Roster:
+    """What the rows of a `Scores` stand for: members, then ensembles."""
+
+    members: tuple[str, ...]
+    ensembles: tuple[tuple[str, ...], ...]
+
+    @cached_property
+    def subjects(self) -> tuple[str, ...]:
+        return (*self.members, *self.groups)
+
+    @cached_property
+    def groups(self) -> dict[str, list[int]]:
+        """Each ensemble's members as rows, in the order of its name."""
+        return {
+            ensemble_name(ensemble): [self.members.index(name) for name in sorted(ensemble)]
+            for ensemble in self.ensembles
+        }
+
+
+def measure(
+    roster: Roster, scores: Scores, clean_rank: np.ndarray | None = None, ks: Sequence[int] = KS
+) -> Figures:
+    """`clean_rank` is `Scores.rank` for the same images uncorrupted, and gives retention."""
+    figures: Figures = {}
+    for k in ks:
+        correct = scores.rank < k
+        for row, subject in enumerate(roster.subjects):
+            accuracy = figures[subject, f"top{k}"] = Estimate.mean(correct[row])
+            if clean_rank is not None:
+                clean = Estimate.mean(clean_rank[row] < k)
+                figures[subject, f"retention_top{k}"] = accuracy / clean
+        for ensemble, rows in roster.groups.items():
+            for metric, estimate in _overlap_of_errors(correct[rows]):
+                figures[ensemble, f"{metric}_top{k}"] = estimate
+
+    correct = scores.rank == 0
+    for row, subject in enumerate(roster.subjects):
+        figures[subject, "ece"] = calibration_error(correct[row], scores.p_top[row])
+        if rows := roster.groups.get(subject, []):
+            members = (figures[roster.members[member], "top1"] for member in rows)
+            best = max(members, key=lambda accuracy: accuracy.value)
+            figures[subject, "gain_top1"] = figures[subject, "top1"] - best
+            figures[subject, "diversity_ce"] = cross_entropy(scores.log_p[rows])
+            for metric, estimate in _warnings(scores.top[rows], ~correct[row]):
+                figures[subject, metric] = estimate
+    return figures
+
+
+def _overlap_of_errors(correct: np.ndarray) -> Iterator[tuple[str, Estimate]]:
+    yield "kappa", average(kappa(a, b) for a, b in combinations(correct, 2))
+    yield "diversity01", zero_one(correct)
+    yield "joint_error", Estimate.mean(np.logical_and.reduce(~correct))
+    if len(correct) == 2:
+        first, second = correct
+        yield "only_first", Estimate.mean(first & ~second)
+        yield "only_second", Estimate.mean(second & ~first)
+
+
+def _warnings(top: np.ndarray, wrong: np.ndarray) -> Iterator[tuple[str, Estimate]]:
+    """How well the members' disagreement on the top class warns of the ensemble's errors."""
+    disagree = (top[1:] != top[0]).any(0)
+    caught = Estimate.mean(disagree & wrong)
+    yield "same_wrong", Estimate.mean(~disagree & wrong)
+    yield "warning_recall", caught / Estimate.mean(wrong)
+    yield "warning_precision", caught / Estimate.mean(disagree)
+
+
+def calibration_error(correct: np.ndarray, confidence: np.ndarray) -> Estimate:
+    """Expected calibration error over equal-width bins of confidence, each closed on the right."""
+    bins = np.ceil(confidence * CALIBRATION_BINS).astype(np.intp)
+    gap = correct - confidence
+    sign = np.sign(np.bincount(bins, gap)).astype("f4")
+    return Estimate.mean(sign.take(bins) * gap, reach=2)

@@ -1,0 +1,108 @@
+"""`metrics.csv` and `verdict.json`. Outside scripts read these: add to them, rename nothing."""
+
+from __future__ import annotations
+
+import csv
+import json
+from dataclasses import asdict
+from functools import cache
+from math import isfinite
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ensdiv import __version__
+from ensdiv.metrics.estimate import Interval
+from ensdiv.report import wording
+from ensdiv.storage import atomic
+from ensdiv.verdict import Check, Judgement
+from ensdiv.verdict.blame import blame
+
+if TYPE_CHECKING:
+    from ensdiv.compare import Comparison
+
+COLUMNS = (
+    *("variant", "subject", "condition", "metric"),
+    *("value", "images", "delta", "delta_low", "delta_high"),
+)
+
+
+def write_metrics(comparison: Comparison, path: Path) -> None:
+    """An undefined figure is `nan`. A row without a reference has empty deltas."""
+    text = cache(_as_text)
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(COLUMNS)
+        for key, row in comparison.table.items():
+            change = row.change
+            deltas = (change.estimate, change.low, change.high) if change else ()
+            cells = [f"{delta:.12g}" for delta in deltas] or ["", "", ""]
+            writer.writerow((*map(text, key), f"{row.value:.12g}", row.images, *cells))
+
+
+def write_verdict(comparison: Comparison, path: Path) -> None:
+    """Changes and their limits are fractions. An undefined or unbounded number is null."""
+    joined = comparison.joined
+    document = {
+        "verdict": comparison.verdict,
+        "summary": wording.headline(comparison),
+        "simulated": any(judgement.case.simulated for judgement in comparison.judgements),
+        "corruptions": asdict(joined.corruptions),
+        "images": len(joined.images),
+        "conditions": [str(condition) for condition in joined.conditions],
+        "missing": comparison.missing,
+        "notes": comparison.notes,
+        "next_steps": list(wording.next_steps(comparison)),
+        "limits": asdict(comparison.limits),
+        "runs": [str(run.folder) for run in joined.runs],
+        "ensdiv": __version__,
+        "ensembles": [_judgement(comparison, judgement) for judgement in comparison.judgements],
+    }
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def _judgement(comparison: Comparison, judgement: Judgement) -> dict[str, object]:
+    case, culprit = judgement.case, blame(comparison.table, judgement)
+    return {
+        "ensemble": case.subject,
+        "variant": case.variant,
+        "reference": case.reference,
+        "verdict": judgement.verdict,
+        "simulated": case.simulated,
+        "only_diversity_failed": judgement.only_diversity_failed,
+        "blame": culprit.member if culprit else None,
+        "missing": case.missing,
+        "undefined_kappa": wording.undefined_kappa(comparison, case),
+        "checks": [_check(check) for check in judgement.checks],
+    }
+
+
+def _check(check: Check) -> dict[str, object]:
+    rule, change = check.rule, check.change
+    return {
+        "metric": rule.metric,
+        "condition": rule.condition,
+        "verdict": check.verdict,
+        "value": _finite(check.paired.value),
+        "reference_value": _finite(check.paired.reference),
+        "images": check.paired.images,
+        "relative": rule.relative,
+        **_interval(change),
+        "limit_low": _finite(rule.low),
+        "limit_high": _finite(rule.high),
+        "more_images": check.more_images,
+    }
+
+
+def _interval(change: Interval) -> dict[str, float | None]:
+    numbers = {"change": change.estimate, "change_low": change.low, "change_high": change.high}
+    return {name: _finite(number) for name, number in numbers.items()}
+
+
+def _finite(number: float) -> float | None:
+    return number if isfinite(number) else None
+
+
+def _as_text(name: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

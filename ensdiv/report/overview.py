@@ -1,0 +1,166 @@
+"""The summary tables, as text that the terminal and the page both lay out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import isnan
+from string import ascii_uppercase
+from typing import TYPE_CHECKING
+
+from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN
+from ensdiv.records import ensemble_name
+from ensdiv.report import wording
+from ensdiv.verdict import Check, Judgement, Verdict
+from ensdiv.verdict.judge import urgency
+
+if TYPE_CHECKING:
+    from ensdiv.compare import Comparison
+
+LEVELS = {
+    "clean top-1 %": ("clean", "top1", 100, ".2f"),
+    "corrupted top-1 %": (MEAN_CORRUPTED, "top1", 100, ".2f"),
+    "mCE %": (MEAN_MAIN, "mce", 100, ".1f"),
+    "joint error %": (MEAN_ALL, "joint_error_top1", 100, ".2f"),
+    "kappa": (MEAN_ALL, "kappa_top1", 1, ".3f"),
+    "0/1 diversity": (MEAN_ALL, "diversity01_top1", 1, ".4f"),
+    "CE diversity": (MEAN_ALL, "diversity_ce", 1, ".4f"),
+}
+"""Heading: condition, metric, scale and format."""
+
+WORST = "worst"
+CHANGES = {
+    "clean %": ("clean", "top1", True),
+    "corrupt pt": (MEAN_CORRUPTED, "top1", False),
+    "worst pt": (WORST, "top1", False),
+    "joint pt": (MEAN_ALL, "joint_error_top1", False),
+    "kappa": (MEAN_ALL, "kappa_top1", False),
+    "0/1 %": (MEAN_ALL, "diversity01_top1", True),
+    "CE %": (MEAN_ALL, "diversity_ce", True),
+}
+"""Heading: condition, metric, and whether the change is relative."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    verdict: Verdict | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+    @classmethod
+    def of(cls, title: str, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Grid:
+        """Without the columns that are empty."""
+        rows = list(rows)
+        used = [i for i in range(len(headings)) if any(row[i].text for row in rows)]
+        return cls(title, [headings[i] for i in used], [[row[i] for i in used] for row in rows])
+
+
+def letters(comparison: Comparison) -> dict[str, str]:
+    """`A` for the first member and `A+B` for an ensemble, as full names fit no table."""
+    short = {
+        member: ascii_uppercase[i % 26] + str(i // 26 or "")
+        for i, member in enumerate(comparison.joined.families)
+    }
+    for variant in comparison.joined.variants.values():
+        for members in variant.roster.ensembles:
+            short[ensemble_name(members)] = ensemble_name(short[member] for member in members)
+    return short
+
+
+def levels(
+    comparison: Comparison, variant: str, columns: dict[str, tuple[str, str, int, str]] = LEVELS
+) -> Grid:
+    """Where each subject stands in one variant."""
+
+    def cell(subject: str, condition: str, metric: str, scale: int, spec: str) -> Cell:
+        if not (row := comparison.row(variant, subject, condition, metric)):
+            return Cell()
+        return Cell("n/a" if isnan(row.value) else format(scale * row.value, spec))
+
+    short = letters(comparison)
+    rows = (
+        [Cell(short[subject], detail=subject), *(cell(subject, *c) for c in columns.values())]
+        for subject in comparison.joined.variants[variant].roster.subjects
+    )
+    return Grid.of(variant, ["", *columns], rows)
+
+
+def changes(comparison: Comparison, variant: str) -> Grid:
+    """How far each subject moved, with the verdict of the check behind each figure."""
+    short, reference = letters(comparison), comparison.joined.references[variant]
+    judged = {j.case.subject: j for j in comparison.judgements if j.case.variant == variant}
+    rows = []
+    for subject in dict.fromkeys((*comparison.joined.variants[variant].roster.subjects, *judged)):
+        judgement = judged.get(subject)
+        flips = comparison.row(variant, subject, MEAN_ALL, "flip_rate")
+        rows.append(
+            [
+                Cell(short[subject], detail=subject),
+                *(_change(comparison, variant, subject, judgement, *c) for c in CHANGES.values()),
+                Cell(f"{100 * flips.value:.1f}" if flips else ""),
+                Cell(judgement.verdict, judgement.verdict) if judgement else Cell(),
+            ]
+        )
+    simulated = " (simulated)" if any(j.case.simulated for j in judged.values()) else ""
+    title = f"{variant}{simulated}: change from {reference}"
+    return Grid.of(title, ["", *CHANGES, "flips %", "verdict"], rows)
+
+
+def worst_checks(comparison: Comparison, most: int) -> Grid:
+    """The checks that did worst, each kind once for a variant, with the ensemble it hit most."""
+    ranked = sorted(
+        ((j.case, check) for j in comparison.judgements for check in j.checks),
+        key=lambda pair: urgency(pair[1]),
+    )
+    short = letters(comparison)
+    rows: dict[tuple[str, str], list[Cell]] = {}
+    for case, check in ranked:
+        if len(rows) == most:
+            break
+        cells = [Cell(case.variant), Cell(short[case.subject], detail=case.subject)]
+        rows.setdefault((case.variant, wording.name(check.rule)), cells + _check_cells(check))
+    title = "Closest checks" if comparison.verdict == "pass" else "Worst checks"
+    return Grid.of(
+        title, ["variant", "", "check", "change [95%]", "limit", "result"], rows.values()
+    )
+
+
+def _check_cells(check: Check) -> list[Cell]:
+    texts = wording.name(check.rule), wording.change(check), wording.limit(check.rule)
+    return [*map(Cell, texts), Cell(wording.outlook(check), check.verdict)]
+
+
+def _change(
+    comparison: Comparison,
+    variant: str,
+    subject: str,
+    judgement: Judgement | None,
+    condition: str,
+    metric: str,
+    relative: bool,
+) -> Cell:
+    places = [condition]
+    if condition == WORST:
+        places = [str(c) for c in comparison.joined.conditions if c.severity]
+    rows = {place: comparison.row(variant, subject, place, metric) for place in places}
+    found = {
+        place: row.paired.relative() if relative else row.paired.difference()
+        for place, row in rows.items()
+        if row and row.paired
+    }
+    if not found:
+        return Cell()
+    place = min(found, key=lambda place: found[place].estimate)
+    checks = judgement.checks if judgement else ()
+    behind = (c.verdict for c in checks if c.rule.metric == metric and c.rule.condition in rows)
+    detail = (
+        f"{wording.MEANS.get(place, place)}: {wording.interval(found[place], metric, relative)}"
+    )
+    return Cell(wording.number(found[place].estimate, metric, relative), next(behind, None), detail)

@@ -1,0 +1,79 @@
+"""The summary in a terminal. Everything goes through `Text`, so a name is never read as markup."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ensdiv.report import overview, wording
+from ensdiv.report.overview import Cell, Grid
+
+if TYPE_CHECKING:
+    from ensdiv.compare import Comparison
+
+STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", None: ""}
+MARKS = {"fail": "!", "inconclusive": "?"}
+"""Beside a number, for logs that have no colour."""
+
+
+def print_summary(comparison: Comparison, console: Console) -> None:
+    """The verdict comes last, where a long summary leaves it on the screen."""
+    joined, short = comparison.joined, overview.letters(comparison)
+    console.print(Text(f"{wording.extent(comparison)}\n{comparison.corruptions}\n"))
+    for member, family in joined.families.items():
+        console.print(
+            Text.assemble((short[member], "bold"), f"  {member} ", (f"({family})", "dim"))
+        )
+    for name in joined.variants:
+        build = overview.changes if name in joined.references else overview.levels
+        _print_grid(console, build(comparison, name), numeric=True)
+    if comparison.judgements:
+        legend = "pt: points of accuracy.  %: of the reference.  !: fails.  ?: undecided."
+        console.print(Text(legend, "dim"))
+        _print_grid(console, overview.worst_checks(comparison, 5), numeric=False)
+
+    console.print()
+    verdict = Text(comparison.verdict.upper(), f"bold {STYLES[comparison.verdict]}")
+    culprit = (
+        wording.culprit(comparison, comparison.judgements[0]) if comparison.judgements else None
+    )
+    lines = Table.grid(padding=(0, 2))
+    lines.add_column(no_wrap=True, style="bold")
+    lines.add_column(overflow="fold")
+    lines.add_row(verdict, Text(wording.headline(comparison)))
+    for label, sentences in {
+        "Member": [culprit] if culprit else [],
+        "Missing": comparison.missing,
+        "Note": list(wording.caveats(comparison)),
+        "Next": list(wording.next_steps(comparison)),
+    }.items():
+        if sentences:
+            lines.add_row(label, Text("\n".join(sentences)))
+    console.print(lines)
+    console.print(
+        Text(f"\nWrote report.html, verdict.json and metrics.csv in {comparison.out}"),
+        soft_wrap=True,
+    )
+
+
+def _print_grid(console: Console, grid: Grid, numeric: bool) -> None:
+    if not grid.rows:
+        return
+    table = Table(box=None, pad_edge=False, collapse_padding=console.width < 96, header_style="dim")
+    numbers = [numeric and heading not in ("", "verdict") for heading in grid.headings]
+    for heading, is_number in zip(grid.headings, numbers, strict=True):
+        if is_number:  # the unit goes on a line of its own, to fit 80 columns
+            heading = heading.replace(" ", "\n", 1)
+        table.add_column(Text(heading), justify="right" if is_number else "left", overflow="fold")
+    for row in grid.rows:
+        table.add_row(*map(_text, row, numbers))
+    console.print(Text(f"\n{grid.title}", "bold"))
+    console.print(table)
+
+
+def _text(cell: Cell, is_number: bool) -> Text:
+    mark = MARKS.get(cell.verdict or "", "") if is_number else ""
+    return Text(mark + cell.text, STYLES[cell.verdict])

@@ -1,0 +1,189 @@
+"""The sentences that the terminal, the page and `verdict.json` share. All of them are ASCII."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from math import inf, isinf, isnan
+from typing import TYPE_CHECKING
+
+from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
+from ensdiv.metrics.estimate import Interval
+from ensdiv.verdict import Case, Check, Judgement
+from ensdiv.verdict.blame import blame
+from ensdiv.verdict.checks import DIVERSITY_METRICS, Rule
+
+if TYPE_CHECKING:
+    from ensdiv.compare import Comparison
+
+METRICS = {
+    "top1": "top-1",
+    "joint_error_top1": "joint error",
+    "kappa_top1": "kappa",
+    "diversity01_top1": "0/1 diversity",
+    "diversity_ce": "CE diversity",
+}
+MEANS = {MEAN_ALL: "mean", MEAN_CORRUPTED: "corrupted mean"}
+PLACES = {MEAN_ALL: "on average", MEAN_CORRUPTED: "on average under corruption"}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def extent(comparison: Comparison) -> str:
+    joined = comparison.joined
+    sizes = {
+        "member": len(joined.families),
+        "variant": len(joined.variants),
+        "condition": len(joined.conditions),
+        "image": len(joined.images),
+    }
+    return ", ".join(count(size, noun) for noun, size in sizes.items()) + "."
+
+
+def headline(comparison: Comparison) -> str:
+    """One sentence for each variant, such as `int8 against fp32: 2 fail, 1 pass.`"""
+    if not comparison.judgements:
+        return "Nothing was judged."
+    sentences = []
+    for variant, reference in comparison.joined.references.items():
+        judgements = [j for j in comparison.judgements if j.case.variant == variant]
+        tally = Counter(judgement.verdict for judgement in judgements)
+        result = ", ".join(f"{n} {verdict}" for verdict, n in tally.items())
+        mark = " (simulated)" if any(j.case.simulated for j in judgements) else ""
+        sentences.append(f"{variant}{mark} against {reference}: {result}.")
+    failed = [j for j in comparison.judgements if j.verdict == "fail"]
+    if failed and all(judgement.only_diversity_failed for judgement in failed):
+        sentences.append("Diversity alone failed: no accuracy check did.")
+    return " ".join(sentences)
+
+
+def name(rule: Rule) -> str:
+    return f"{METRICS[rule.metric]}, {MEANS.get(rule.condition, rule.condition)}"
+
+
+def number(value: float, metric: str = "top1", relative: bool = False) -> str:
+    """A change without its unit: points, percent or kappa."""
+    if isnan(value):
+        return "n/a"
+    if metric.startswith("kappa"):
+        return f"{value:+.3f}"
+    return f"{100 * value:+.{1 if relative and metric in DIVERSITY_METRICS else 2}f}"
+
+
+def unit(metric: str, relative: bool) -> str:
+    return "%" if relative else "" if metric.startswith("kappa") else " pt"
+
+
+def interval(change: Interval, metric: str = "top1", relative: bool = False) -> str:
+    """Such as `-1.20 pt [-1.90, -0.50]`."""
+    if isnan(change.estimate):
+        return "undefined"
+    estimate, low, high = (
+        number(x, metric, relative) for x in (change.estimate, change.low, change.high)
+    )
+    return f"{estimate}{unit(metric, relative)} [{low}, {high}]"
+
+
+def change(check: Check) -> str:
+    return interval(check.change, check.rule.metric, check.rule.relative)
+
+
+def limit(rule: Rule) -> str:
+    suffix = unit(rule.metric, rule.relative)
+    bound = rule.low if isinf(rule.high) else rule.high
+    sign = "+/-" if rule.low == -rule.high else "+" if bound > 0 else "-"
+    return f"{sign}{abs(bound) * (100 if suffix else 1):g}{suffix}"
+
+
+def outlook(check: Check) -> str:
+    """What would settle a check."""
+    if check.verdict != "inconclusive":
+        return check.verdict
+    if check.undefined:
+        return "undefined"
+    return f"~{check.more_images:,} more images" if check.more_images else "at the limit"
+
+
+def culprit(comparison: Comparison, judgement: Judgement) -> str | None:
+    if not (found := blame(comparison.table, judgement)):
+        return None
+    who = f"{found.member} in {judgement.case.variant}"
+    if found.metric == "flip_rate":
+        return f"{who} moved most: {found.change.estimate:.1%} of its answers changed."
+    place = PLACES.get(found.condition, f"in {found.condition}")
+    return f"{who} lost most: its top-1 changed by {interval(found.change)} {place}."
+
+
+def undefined_kappa(comparison: Comparison, case: Case) -> list[str]:
+    """The conditions in which two members are both always right, or both always wrong."""
+    rows = {
+        str(condition): comparison.row(case.variant, case.subject, str(condition), "kappa_top1")
+        for condition in case.conditions
+    }
+    return [c for c, row in rows.items() if row and row.change and isnan(row.change.estimate)]
+
+
+def caveats(comparison: Comparison) -> Iterator[str]:
+    """The comparison's notes, and the checks that could not be made."""
+    yield from comparison.notes
+    undefined = {j.case: undefined_kappa(comparison, j.case) for j in comparison.judgements}
+    if places := dict.fromkeys(c for conditions in undefined.values() for c in conditions):
+        cases = [f"{case.subject} in {case.variant}" for case in undefined if undefined[case]]
+        others = f" and {count(len(cases) - 1, 'other')}" if len(cases) > 1 else ""
+        yield (
+            f"Kappa is undefined, so not passed, for {cases[0]}{others}: two members are both "
+            f"always right or both always wrong in {', '.join(places)}."
+        )
+
+
+def next_steps(comparison: Comparison) -> Iterator[str]:
+    judgements = comparison.judgements
+    if comparison.missing:
+        yield "Finish the sweep, or judge only what is there with --conditions."
+    if not judgements:
+        yield "Sweep another variant, or name what to judge against with --reference."
+    elif comparison.verdict == "fail":
+        yield from _repairs(comparison, judgements[0])
+    elif comparison.verdict == "inconclusive":
+        yield from _more_evidence([c for j in judgements for c in j.checks])
+    if simulated := dict.fromkeys(j.case.variant for j in judgements if j.case.simulated):
+        yield f"Before signing, sweep {', '.join(simulated)} on the target: here it was simulated."
+
+
+def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
+    case, joined = worst.case, comparison.joined
+    if worst.only_diversity_failed:
+        yield "Decide whether the safety case needs this diversity. If not, widen its limits."
+    if not (found := blame(comparison.table, worst)):
+        return
+    ran, before = (
+        joined.variants[v].executions[found.member] for v in (case.variant, case.reference)
+    )
+    if ran.precision == before.precision:
+        yield f"Find what changed in {found.member} since {case.reference}: its precision did not."
+    else:
+        yield f"Keep {found.member} in a higher precision than {ran.precision}, and sweep that mix."
+        failed = [c.rule.condition for c in worst.checks if c.verdict == "fail"]
+        corruption = next((condition for condition in failed if ":" in condition), None)
+        if corruption and ran.precision in ("int8", "fp8"):
+            yield f"Or calibrate it again, on photos that resemble {corruption}."
+    passed = [j.case for j in comparison.judgements if j.verdict == "pass"]
+    if others := [other.variant for other in passed if other.members == case.members]:
+        yield f"The same members pass in {', '.join(others)}."
+
+
+def _more_evidence(checks: list[Check]) -> Iterator[str]:
+    undecided = [check for check in checks if check.verdict == "inconclusive"]
+    needs = sorted(check.more_images or inf for check in undecided if not check.undefined)
+    if finite := [need for need in needs if need < inf]:
+        half, most = finite[(len(finite) - 1) // 2], finite[-1]
+        yield (
+            f"Sweep more images: about {most:,} more should decide {count(len(finite), 'check')}"
+            + (f", and {half:,} more half of them." if half < most else ".")
+        )
+    if len(finite) < len(needs):
+        yield "A change sits right at its limit, where more images may never decide it."
+    if len(needs) < len(undecided):
+        yield "For an undefined check, sweep images on which the members are not always alike."

@@ -1,0 +1,80 @@
+"""Small made-up runs, written through the real store."""
+
+import numpy as np
+
+from ensdiv.conditions import parse_conditions
+from ensdiv.records import Corruptions, Execution, Images, Member, Run, RunInfo, score
+from ensdiv.storage import digest
+
+MEMBERS = {"cnn1": "CNN", "cnn2": "CNN", "vit": "ViT"}
+CONDITIONS = parse_conditions("clean,contrast:4,gaussian_blur:5")
+CLASSES = 20
+
+
+def make_images(count):
+    labels = np.arange(count) % CLASSES
+    return Images([f"class{label}/{i}" for i, label in enumerate(labels)], labels)
+
+
+def make_logits(images, members=3, conditions=CONDITIONS, seed=0):
+    """{condition: float32[member, image, class]}, with errors that members and conditions share."""
+    rng = np.random.default_rng(seed)
+    count = len(images)
+    photo, own = rng.normal(size=(count, CLASSES)), rng.normal(size=(members, count, CLASSES))
+    logits = {}
+    for condition in conditions:
+        values = 0.7 * photo + 0.6 * own + 0.4 * rng.normal(size=own.shape)
+        values[:, np.arange(count), images.labels] += 3 - 0.25 * condition.severity
+        logits[condition] = (2 * values).astype("f4")
+    return logits
+
+
+def perturb(logits, noise, seed=1):
+    """`noise` is one standard deviation, or one for each member."""
+    rng = np.random.default_rng(seed)
+    scale = np.reshape(noise, (-1, 1, 1))
+    return {c: (x + scale * rng.normal(size=x.shape)).astype("f4") for c, x in logits.items()}
+
+
+def write_run(
+    folder,
+    images,
+    variants,
+    members=MEMBERS,
+    ensembles=None,
+    *,
+    device="cpu",
+    weights="w",
+    checksum=1,
+    skip=lambda variant, condition, shard: False,
+    **fields,
+):
+    """`variants` is {name: what `make_logits` returns}. `fields` override those of `RunInfo`."""
+    names = list(members)
+    if ensembles is None:
+        ensembles = tuple((a, b) for i, a in enumerate(names) for b in names[i + 1 :])
+    info = {
+        "members": {name: Member(members[name], digest(weights, name)) for name in names},
+        "ensembles": ensembles,
+        "variants": {
+            v: {name: Execution(v, "ort", device, v == "int8", digest(v, name)) for name in names}
+            for v in variants
+        },
+        "conditions": tuple(dict.fromkeys(c for logits in variants.values() for c in logits)),
+        "corruptions": Corruptions("files"),
+        "preprocessing": "crop 224",
+        "image_list": images.digest(),
+        "shard_size": 500,
+        "keep_logits": 100,
+        "versions": {"numpy": np.__version__},
+    }
+    run = Run(folder, RunInfo(**info | fields), images)
+    run.save()
+    for variant, by_condition in variants.items():
+        for condition, logits in by_condition.items():
+            for shard, span in enumerate(run.shards):
+                if not skip(variant, condition, shard):
+                    scores = score(logits[:, span], images.labels[span], run.info.groups)
+                    checksums = np.full(span.stop - span.start, checksum)
+                    run.write(variant, condition, shard, scores, checksums, logits[:, span])
+    return folder

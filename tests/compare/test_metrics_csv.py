@@ -1,0 +1,142 @@
+"""Every number in metrics.csv, against plain formulas over the full logits."""
+
+import csv
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax, logsumexp
+from sklearn.metrics import cohen_kappa_score, precision_score, recall_score, top_k_accuracy_score
+
+from ensdiv.compare import compare
+from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, parse_conditions
+from ensdiv.metrics.averages import ALEXNET_ERROR
+from tests.compare.synthetic import CLASSES, MEMBERS, make_images, make_logits, perturb, write_run
+
+IMAGES = make_images(700)
+ENSEMBLES = (("vit", "cnn1"), ("cnn1", "cnn2", "vit"))
+SUBJECTS = {m: [i] for i, m in enumerate(MEMBERS)} | {
+    "cnn1+vit": [0, 2],
+    "cnn1+cnn2+vit": [0, 1, 2],
+}
+
+
+def log_p(logits, rows):
+    return logsumexp(log_softmax(logits[rows].astype("f8"), 2), 0) - np.log(len(rows))
+
+
+def accuracy(scores, k):
+    return top_k_accuracy_score(IMAGES.labels, scores, k=k, labels=range(CLASSES))
+
+
+def oracle(logits, clean, reference, rows):
+    labels, own = IMAGES.labels, log_p(logits, rows)
+    wrong, confidence = own.argmax(1) != labels, np.exp(own.max(1))
+    bins = np.digitize(confidence, np.linspace(0, 1, 16), right=True)
+    gaps = [abs((~wrong)[bins == b].sum() - confidence[bins == b].sum()) for b in set(bins)]
+    found = {"ece": sum(gaps) / len(labels)}
+    for k in (1, 5, 10):
+        found[f"top{k}"] = accuracy(own, k)
+        if logits is not clean:
+            found[f"retention_top{k}"] = accuracy(own, k) / accuracy(log_p(clean, rows), k)
+        if len(rows) > 1:
+            right = (np.argsort(-logits[rows])[..., :k] == labels[:, None]).any(2)
+            kappas = [cohen_kappa_score(a, b) for a, b in combinations(right, 2)]
+            found[f"kappa_top{k}"] = np.mean(kappas)
+            found[f"diversity01_top{k}"] = right.var(0).mean()
+            found[f"joint_error_top{k}"] = np.mean(right.sum(0) == 0)
+        if len(rows) == 2:
+            found[f"only_first_top{k}"] = np.mean(right[0] > right[1])
+            found[f"only_second_top{k}"] = np.mean(right[0] < right[1])
+    if len(rows) > 1:
+        p = np.exp([log_p(logits, [row])[np.arange(len(labels)), labels] for row in rows])
+        split = np.array([len(set(answers)) > 1 for answers in logits[rows].argmax(2).T])
+        found["diversity_ce"] = (p / (2**0.5 * p.max(0))).var(0).mean()
+        found["gain_top1"] = found["top1"] - max(accuracy(logits[row], 1) for row in rows)
+        found["same_wrong"] = np.mean(~split & (logits[rows[0]].argmax(1) != labels))
+        found["warning_recall"] = recall_score(wrong, split)
+        found["warning_precision"] = precision_score(wrong, split)
+    if logits is not reference:
+        theirs = log_p(reference, rows)
+        found["flip_rate"] = np.mean(own.argmax(1) != theirs.argmax(1))
+        found["kl"] = (np.exp(theirs) * (theirs - own)).sum(1)[:100].mean()
+        found["relative_loss_top1"] = 1 - found["top1"] / accuracy(theirs, 1)
+    return found
+
+
+def read(folder):
+    with (folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        return {tuple(row.values())[:4]: row for row in csv.DictReader(file)}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    fp32 = make_logits(IMAGES)
+    variants = {"fp32": fp32, "int8": perturb(fp32, 0.7)}
+    run = write_run(tmp_path_factory.mktemp("run"), IMAGES, variants, ensembles=ENSEMBLES)
+    expected = {
+        (variant, subject, str(condition), metric): value
+        for variant, logits in variants.items()
+        for condition in logits
+        for subject, rows in SUBJECTS.items()
+        for metric, value in oracle(logits[condition], logits[CLEAN], fp32[condition], rows).items()
+    }
+    return read(compare(run).out), expected
+
+
+def test_every_value_matches_the_oracle(study):
+    rows, expected = study
+    found = {key: float(row["value"]) for key, row in rows.items() if "mean" not in key[2]}
+    assert found == pytest.approx(expected, abs=2e-6)
+
+
+def test_every_delta_is_against_fp32_and_inside_an_interval_of_some_width(study):
+    rows, expected = study
+    for key, value in expected.items():
+        row = rows[key]
+        assert row["images"] == ("100" if key[3] == "kl" else "700")
+        if key[0] == "fp32":
+            assert row["delta"] == row["delta_low"] == row["delta_high"] == ""
+        else:
+            delta = value - expected.get(("fp32", *key[1:]), 0)
+            assert float(row["delta"]) == pytest.approx(delta, abs=2e-6)
+            assert float(row["delta_low"]) <= float(row["delta"]) < float(row["delta_high"])
+
+
+@pytest.mark.parametrize("metric", ["top1", "kappa_top5", "diversity_ce", "flip_rate", "kl"])
+def test_means_weigh_their_conditions_equally(study, metric):
+    rows, expected = study
+    values = [v for k, v in expected.items() if (*k[:2], k[3]) == ("int8", "cnn1+vit", metric)]
+    for scope, mean in {"mean_all": np.mean(values), "mean_corrupted": np.mean(values[1:])}.items():
+        assert float(rows["int8", "cnn1+vit", scope, metric]["value"]) == pytest.approx(mean, 1e-5)
+
+
+def test_mce_needs_the_whole_main_grid_and_ignores_the_extras(tmp_path):
+    images = make_images(40)
+    logits = make_logits(images, 1, parse_conditions([*MAIN_CORRUPTIONS, "spatter"]))
+    run = write_run(tmp_path, images, {"fp32": logits}, {"m": "CNN"}, keep_logits=0)
+    errors = {c: np.mean(x[0].argmax(1) != images.labels) for c, x in logits.items()}
+    ratios = [
+        np.mean([errors[c] for c in parse_conditions(name)]) / ALEXNET_ERROR[name]
+        for name in MAIN_CORRUPTIONS
+    ]
+    assert compare(run).row("fp32", "m", "mean_main", "mce").value == pytest.approx(np.mean(ratios))
+    assert not compare(run, conditions=list(logits)[1:]).row("fp32", "m", "mean_main", "mce")
+
+
+def test_kl_is_exact_where_probabilities_underflow(tmp_path):
+    fp32 = make_logits(IMAGES, conditions=[CLEAN])
+    wild = {CLEAN: -100 * fp32[CLEAN]}
+    run = write_run(tmp_path, IMAGES, {"fp32": fp32, "int8": wild}, keep_logits=600)
+    theirs, own = (log_p(logits[CLEAN][:, :600], [0, 2]) for logits in (fp32, wild))
+    expected = (np.exp(theirs) * (theirs - own)).sum(1).mean()
+    assert compare(run).row("int8", "cnn1+vit", "clean", "kl").value == pytest.approx(
+        expected, 1e-5
+    )
+
+
+def test_a_name_that_looks_like_a_formula_stays_text(tmp_path):
+    members = {"=SUM(A1)": "CNN", 'b,"c"': "ViT"}
+    run = write_run(tmp_path, IMAGES, {"fp32": make_logits(IMAGES, 2)}, members)
+    subjects = {key[1] for key in read(compare(run).out)}
+    assert subjects == {"'=SUM(A1)", 'b,"c"', '\'=SUM(A1)+b,"c"'}
