@@ -5,8 +5,10 @@ docs/corruptions.md says how to set it up.
 
 import importlib.util
 import math
+import platform
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -14,9 +16,40 @@ import torch
 from PIL import Image
 from scipy import stats
 
+from ensdiv.conditions import CORRUPTIONS, SEVERITIES
+from ensdiv.corruptions import GENERATOR_VERSION
 from ensdiv.corruptions.draws import LEVELS, Draws, initial_states
 from ensdiv.corruptions.noise import SHOT_QUANTILES
 from ensdiv.corruptions.weather import frost_textures
+from ensdiv.data.decode import read_photo
+from ensdiv.data.photos import Photo, find_photos, sample
+
+CONDITIONS = [(name, severity) for name in CORRUPTIONS for severity in SEVERITIES]
+
+
+class Photos(NamedTuple):
+    files: list[Photo]
+    pixels: np.ndarray
+
+
+def load_photos(folder: Path, count: int) -> Photos:
+    files = sample(find_photos(folder), limit=count)
+    return Photos(files, np.stack([read_photo(file.path) for file in files]))
+
+
+def environment() -> dict[str, object]:
+    import cv2
+    from wand.version import MAGICK_VERSION
+
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    return {
+        "generator_version": GENERATOR_VERSION,
+        "cpu": model[1] if model else platform.processor(),
+        "torch": torch.__version__,
+        "opencv": cv2.__version__,
+        "imagemagick": " ".join(MAGICK_VERSION.split()[1:3]),
+    }
 
 
 class Oracle:

@@ -92,5 +92,5 @@ def _sample(planes: Tensor, x: Tensor, y: Tensor, repeat_edge: bool) -> Tensor:
     """
     for coordinates, size in (x, planes.shape[3]), (y, planes.shape[2]):
         coordinates.sub_((size - 1) / 2).mul_(2 / (size if repeat_edge else size - 1))
-    grid = torch.stack([x, y], dim=-1)
+    grid = torch.stack([x, y], dim=1).permute(0, 2, 3, 1)
     return F.grid_sample(planes, grid, padding_mode="reflection", align_corners=not repeat_edge)

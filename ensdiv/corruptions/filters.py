@@ -4,7 +4,7 @@ None of them is a `matmul` or a `conv2d`, whose precision follows PyTorch's glob
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Literal
 
@@ -91,26 +91,32 @@ def box_resize(size: int, new_size: int) -> csr_array:
 
 
 def motion(planes: Tensor, degrees: Tensor, radius: int, sigma: float) -> Tensor:
-    """ImageMagick's motion blur at float64 angles [N]: half a Gaussian along a ray of pixels."""
-    n, c, h, w = planes.shape
-    steps = np.arange(2 * radius + 1)
-    weights = np.exp(-0.5 * (steps / sigma) ** 2)
+    """ImageMagick's motion blur of whole levels: half a Gaussian along a ray at `degrees` [N]."""
+    weights = np.exp(-0.5 * (np.arange(2 * radius + 1) / sigma) ** 2)
     weights = weights[weights > 1e-5]  # The rest would add under 0.002 of a level.
-    reach = len(weights) - 1
+    steps, angles = torch.arange(len(weights), device=planes.device)[:, None], degrees.deg2rad()
+    dy, dx = ((steps * axis - 0.5).ceil().long() for axis in (angles.sin(), angles.cos()))
 
-    padded = F.pad(planes.contiguous().float(), (reach,) * 4, "replicate")
-    pitch = padded.shape[3]
-    along = torch.arange(len(weights), device=planes.device)[:, None]
-    dy, dx = (
-        (along * trig(degrees.deg2rad()) - 0.5).ceil().long() + reach
-        for trig in (torch.sin, torch.cos)
-    )
-    # Each image has its own shifts, so every shifted row is gathered, as one run of memory.
-    runs = padded.view(-1).unfold(0, w, 1)
-    rows = torch.arange(0, padded.numel(), pitch, device=planes.device).view(n, c, -1)[..., :h]
-    starts = (rows + (dy * pitch + dx)[..., None, None]).flatten(1)
-    total, shifted = padded.new_zeros(n * c * h, w), padded.new_empty(n * c * h, w)
-    for start, weight in zip(starts, weights / weights.sum(), strict=True):
-        total.add_(torch.index_select(runs, 0, start, out=shifted), alpha=weight)
+    total = planes.new_zeros(planes.shape, dtype=torch.float32)
+    for shifted, weight in zip(_shifts(planes, dy, dx), weights / weights.sum(), strict=True):
+        total.add_(shifted, alpha=weight)
     # ImageMagick rounds to 16 bits, and truncates those to 8.
-    return total.add_(0.5 / 257).floor_().view(n, c, h, w)
+    return total.add_(0.5 / 257).floor_()
+
+
+def _shifts(planes: Tensor, dy: Tensor, dx: Tensor) -> Iterator[Tensor]:
+    """The planes as seen from each of K offsets [K, N], all shorter than K. Edges repeat."""
+    n, c, h, w = planes.shape
+    margin = len(dy)
+    padded = F.pad(planes.contiguous().float(), (margin,) * 4, "replicate")
+    pitch = padded.shape[3]
+    corners = (dy + margin) * pitch + dx + margin
+    if n == 1 and planes.is_cpu:  # The host knows the offsets, so views will do.
+        for corner in corners.flatten().tolist():
+            yield padded.as_strided(planes.shape, padded.stride(), corner)
+        return
+    # Each image has its own offsets, so every shifted row is gathered, as one run of memory.
+    runs = padded.byte().view(-1).unfold(0, w, 1)
+    rows = torch.arange(0, padded.numel(), pitch, device=planes.device).view(n, c, -1)[..., :h]
+    for starts in (rows + corners[..., None, None]).flatten(1):
+        yield runs.index_select(0, starts).view(planes.shape)

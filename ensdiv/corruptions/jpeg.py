@@ -105,20 +105,21 @@ def _quantize(planes: Tensor, steps: Tensor) -> Tensor:
     blocks = tiles.to(torch.float64, memory_format=torch.contiguous_format).view(8, 8, -1)
     dct = _dct_matrix(planes.device)
 
-    blocks = _descale_(dct @ blocks, 11)
-    blocks = _descale_(dct @ blocks.view(8, -1), 15).view(8, 8, -1)
+    blocks = _transform(dct, blocks, shift=11)  # Along each row, then down each column.
+    blocks = _transform(dct, blocks.view(8, -1), shift=15)
     # The DCT leaves a factor of 8. The nudge sends ties away from zero and moves nothing else.
     blocks = blocks.mul_((1 + 2**-30) / (8 * steps)).round_().mul_(steps)
-    blocks = _descale_(dct.T @ blocks.view(8, -1), 11).view(8, 8, -1)
-    blocks = _descale_(dct.T @ blocks, 18)
+    blocks = _transform(dct.T, blocks.view(8, -1), shift=11)
+    blocks = _transform(dct.T, blocks, shift=18)
 
     restored = blocks.view(tiles.shape).permute(2, 0, 3, 1)
     restored = restored.to(torch.float32, memory_format=torch.contiguous_format)
     return restored.clamp_(-128, 127).view(n, c, h, w)
 
 
-def _descale_(sums: Tensor, bits: int) -> Tensor:
-    return sums.add_(1 << (bits - 1)).mul_(2**-bits).floor_()
+def _transform(matrix: Tensor, blocks: Tensor, shift: int) -> Tensor:
+    """One pass of a DCT, then a right shift that rounds: -> [8, 8, blocks]."""
+    return (matrix * 2**-shift @ blocks).add_(0.5).floor_().view(8, 8, -1)
 
 
 @on_device

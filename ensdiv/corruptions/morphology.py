@@ -13,10 +13,13 @@ _TAN_22_5 = 13573 / 2**15
 # A GPU cannot stop when the edges do without asking the host, so every device takes this many.
 HYSTERESIS_STEPS = 24
 
+PIXEL = 1000
+"""Distances are whole thousandths of a pixel, so that every device agrees on them."""
+
 # OpenCV's 5x5 chamfer metric: (dy, dx, length). Each move can also be made backwards.
 _MOVES = (
-    *((0, 1, 1), (1, 0, 1), (1, 1, 1.4), (1, -1, 1.4)),
-    *((1, 2, 2.1969), (1, -2, 2.1969), (2, 1, 2.1969), (2, -1, 2.1969)),
+    *((0, 1, PIXEL), (1, 0, PIXEL), (1, 1, 1400), (1, -1, 1400)),
+    *((1, 2, 2197), (1, -2, 2197), (2, 1, 2197), (2, -1, 2197)),
 )
 
 
@@ -71,21 +74,24 @@ def _grow(seeds: Tensor, within: Tensor) -> Tensor:
 
 
 def distance_to(edges: Tensor, limit: int) -> Tensor:
-    """float32: the chamfer distance to the nearest edge, or `limit` if that is less.
+    """The chamfer distance to the nearest edge, up to `limit` pixels, in units of 1 / PIXEL.
 
     The order of a path's moves does not matter, so each kind is taken in turn, in runs of 1, 2,
     4 and so on.
     """
     h, w = edges.shape[2:]
-    distance = (1 - edges).float().mul_(limit)
+    # No path is long enough to cross this border, so a move is a shift of the flattened batch.
+    # Counting up from -limit to 0 keeps the sums within int16.
+    distance = F.pad(edges, (0, limit, 0, limit)).short().mul_(-limit * PIXEL)
+    flat, moved = distance.view(-1), distance.new_empty(distance.numel())
     for dy, dx, length in _MOVES:
-        while length < limit:
-            near = distance[..., : h - dy, max(0, -dx) : w - max(0, dx)]
-            far = distance[..., dy:, max(0, dx) : w - max(0, -dx)]
-            far.clamp_(max=near + length)
-            near.clamp_(max=far + length)
-            dy, dx, length = 2 * dy, 2 * dx, 2 * length
-    return distance
+        shift = dy * (w + limit) + dx
+        while length < limit * PIXEL:
+            torch.add(flat, length, out=moved)
+            flat[shift:].clamp_(max=moved[:-shift])
+            flat[:-shift].clamp_(max=moved[shift:])
+            shift, length = 2 * shift, 2 * length
+    return distance[..., :h, :w].float().add_(limit * PIXEL)
 
 
 def equalize(planes: Tensor, levels: int) -> Tensor:

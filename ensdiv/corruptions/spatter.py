@@ -21,9 +21,10 @@ _FARTHEST = 20
 def water(images: Tensor, draws: Draws, size: float, threshold: float, opacity: float) -> Tensor:
     """Drops, shaded by embossing the distance from their outlines."""
     depth = _liquid(images, draws, 0.65, 0.3, size)
-    depth = torch.threshold_(depth, threshold, 0).mul_(255).floor_().contiguous()
+    # Near the border a depth can pass 1, and the original's cast to uint8 wraps round.
+    depth = torch.threshold_(depth, threshold, 0).mul_(255).short().byte().contiguous().float()
     distance = morphology.distance_to(morphology.canny(depth, 50, 150), _FARTHEST)
-    relief = morphology.correlate(distance.double(), _BOX).mul_(1 / 9).float().floor_()
+    relief = morphology.correlate(distance, _BOX).add_(0.5).div_(9 * morphology.PIXEL).floor_()
     relief = morphology.equalize(relief, _FARTHEST + 1)
     relief = morphology.correlate(relief, _EMBOSS).clamp_(0, 255)
     shine = morphology.correlate(relief, _BOX).div_(9).round_().mul_(depth)

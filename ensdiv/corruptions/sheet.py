@@ -1,0 +1,62 @@
+"""A contact sheet of one photo: a row for each corruption, beside the clean picture."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from ensdiv.conditions import Condition
+from ensdiv.corruptions.folder import corrupted_only, find_device, load
+from ensdiv.corruptions.generate import corrupt
+from ensdiv.data.photos import Photo
+from ensdiv.errors import UserError
+from ensdiv.storage import atomic
+
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+MAX_TILE, MIN_CELL_WIDTH, CAPTION, GAP = 448, 140, 22, 6
+
+
+def write_sheet(
+    photo: str | Path,
+    out: str | Path,
+    conditions: str | Iterable[str | Condition] = "all",
+    *,
+    seed: int = 0,
+    keep_size: bool = False,
+    device: str = "cpu",
+) -> None:
+    """The photo's key is the one that it has in a sweep, where its folder is its class."""
+    path, out = Path(photo).absolute(), Path(out)
+    chosen, target = corrupted_only(conditions), find_device(device)
+    if out.suffix.lower() not in FORMATS:
+        raise UserError(f"One photo gives a contact sheet, so {out} must end in .png or .jpg.")
+    if out.exists() and out.samefile(path):
+        raise UserError(f"The sheet would replace the photo {out}. Give it another name.")
+    source = Photo(f"{path.parent.name}/{path.stem}", path)
+    images = torch.from_numpy(load(source, keep_size))[None].to(target)
+
+    clean = _tile(images)
+    rows: dict[str, list[tuple[str, Image.Image]]] = {}
+    for c in chosen:
+        tile = _tile(corrupt(images, c.corruption, c.severity, [source.key], seed=seed))
+        rows.setdefault(c.corruption, [("clean", clean)]).append((str(c), tile))
+    with atomic(out) as file:
+        _arrange(list(rows.values())).save(file, FORMATS[out.suffix.lower()], quality=95)
+
+
+def _tile(images: torch.Tensor) -> Image.Image:
+    image = Image.fromarray(images[0].cpu().numpy())
+    return ImageOps.contain(image, (MAX_TILE, MAX_TILE)) if max(image.size) > MAX_TILE else image
+
+
+def _arrange(rows: list[list[tuple[str, Image.Image]]]) -> Image.Image:
+    _, first = rows[0][0]
+    width, height = max(first.width, MIN_CELL_WIDTH) + GAP, first.height + CAPTION
+    sheet = Image.new("RGB", (GAP + width * max(map(len, rows)), height * len(rows) + GAP), "white")
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    for y, row in enumerate(rows):
+        for x, (caption, tile) in enumerate(row):
+            draw.text((GAP + x * width, y * height + 4), caption, "black", font)
+            sheet.paste(tile, (GAP + x * width, y * height + CAPTION))
+    return sheet
