@@ -26,6 +26,7 @@ def compare(
     shared_images: Annotated[
         bool, typer.Option("--shared-images", help="Use only the images that all runs have.")
     ] = False,
+    svg: Annotated[bool, typer.Option("--svg", help="Also save the figures as files.")] = False,
     clean_loss_percent: Annotated[float | None, _limit("Relative clean top-1 loss.", "1")] = None,
     mean_drop_points: Annotated[float | None, _limit("Mean corrupted top-1 drop.", "1")] = None,
     worst_drop_points: Annotated[float | None, _limit("Drop in any one condition.", "3")] = None,
@@ -56,6 +57,53 @@ def compare(
             reference=reference,
             conditions=conditions,
             shared_images=shared_images,
+            svg=svg,
         )
     print_summary(comparison, Console())
     raise typer.Exit(comparison.exit_status)
+
+
+def import_logits(
+    logits: Annotated[
+        Path, typer.Argument(help="Holds VARIANT/MEMBER/CONDITION.npz: logits, labels, ids.")
+    ],
+    out: Annotated[Path, typer.Option(help="The run to write.")],
+    ensemble: Annotated[
+        list[str] | None,
+        typer.Option(help="Members, as in a+b+c. Repeat for more.", show_default="every pair"),
+    ] = None,
+    family: Annotated[
+        list[str] | None,
+        typer.Option(help="MEMBER=FAMILY. Repeat for more.", show_default="from the name"),
+    ] = None,
+    like: Annotated[
+        Path | None, typer.Option(help="A run whose corrupted images these logits saw too.")
+    ] = None,
+    keep_logits: Annotated[
+        str, typer.Option(help="Images a condition that keep full logits, or all.")
+    ] = "1000",
+) -> None:
+    """Make a run from logits that another program wrote."""
+    from ensdiv.console import say
+    from ensdiv.importing import import_logits
+
+    pairs = [text.rpartition("=") for text in family or ()]
+    if not all(member and name for member, _, name in pairs):
+        raise typer.BadParameter("write MEMBER=FAMILY, as in mine=CNN.", param_hint="--family")
+    if not (keep_logits == "all" or keep_logits.isdecimal()):
+        raise typer.BadParameter("give a whole number, or all.", param_hint="--keep-logits")
+    imported = import_logits(
+        logits,
+        out,
+        ensembles=[text.split("+") for text in ensemble] if ensemble else None,
+        families={member: name for member, _, name in pairs},
+        like=like,
+        keep_logits=None if keep_logits == "all" else int(keep_logits),
+    )
+    info = imported.run.info
+    say(f"Members: {', '.join(f'{name} ({m.family})' for name, m in info.members.items())}")
+    say(f"Variants: {', '.join(info.variants)}")
+    say(f"Conditions: {len(info.conditions)}. Images: {len(imported.run.images):,}.")
+    for gap in imported.left_out:
+        say(f"Left out {gap}")
+    say(f"Next: ensdiv compare {out}")

@@ -70,6 +70,10 @@ class Interval:
     low: float
     high: float
 
+    def scaled(self, factor: float) -> "Interval":
+        ends = self.low * factor, self.high * factor
+        return Interval(self.estimate * factor + 0.0, min(ends), max(ends))  # never -0.0
+
 
 UNDEFINED = Interval(nan, nan, nan)
 

@@ -1,6 +1,6 @@
 """Every figure of one variant in one condition, from its per-image scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -36,6 +36,15 @@ class Roster:
             ensemble_name(ensemble): [self.members.index(name) for name in sorted(ensemble)]
             for ensemble in self.ensembles
         }
+
+    def pairs_by(self, families: Mapping[str, str]) -> dict[tuple[str, ...], list[str]]:
+        """The ensembles of two, by their members' families, such as `("CNN", "ViT")`."""
+        kinds: dict[tuple[str, ...], list[str]] = {}
+        for members in self.ensembles:
+            if len(members) == 2:
+                kind = tuple(sorted(families[member] for member in members))
+                kinds.setdefault(kind, []).append(ensemble_name(members))
+        return dict(sorted(kinds.items()))
 
 
 def measure(

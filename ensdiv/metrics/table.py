@@ -44,8 +44,7 @@ def rows(variant: str, condition: str, figures: Figures, reference: Figures) -> 
             paired = Paired.of(estimate, reference[subject, metric])
             table[key] = Row(value, images, paired.difference(), paired)
             if metric == "top1":
-                gain = paired.relative()
-                loss = Interval(0 - gain.estimate, -gain.high, -gain.low)
+                loss = paired.relative().scaled(-1)
                 table[key._replace(metric="relative_loss_top1")] = Row(loss.estimate, images, loss)
         else:
             table[key] = Row(value, images)

@@ -28,6 +28,16 @@ LEVELS = {
 }
 """Heading: condition, metric, scale and format."""
 
+BEHAVIOUR = {
+    "flips %": (MEAN_ALL, "flip_rate", 100, ".2f"),
+    "KL, nats": (MEAN_ALL, "kl", 1, ".2g"),
+    "calibration error %": (MEAN_ALL, "ece", 100, ".1f"),
+    "gain over best member, pt": (MEAN_ALL, "gain_top1", 100, "+.2f"),
+    "same wrong class %": (MEAN_ALL, "same_wrong", 100, ".1f"),
+    "errors warned of %": (MEAN_ALL, "warning_recall", 100, ".1f"),
+    "warnings that are errors %": (MEAN_ALL, "warning_precision", 100, ".1f"),
+}
+
 WORST = "worst"
 CHANGES = {
     "clean %": ("clean", "top1", True),
@@ -40,12 +50,16 @@ CHANGES = {
 }
 """Heading: condition, metric, and whether the change is relative."""
 
+CHECK_HEADINGS = ("check", "change [95%]", "limit", "result")
+
 
 @dataclass(frozen=True)
 class Cell:
     text: str = ""
     verdict: Verdict | None = None
     detail: str = ""
+    check: Check | None = None
+    """For the page to draw its interval against its limits."""
 
 
 @dataclass(frozen=True)
@@ -127,14 +141,24 @@ def worst_checks(comparison: Comparison, most: int) -> Grid:
         cells = [Cell(case.variant), Cell(short[case.subject], detail=case.subject)]
         rows.setdefault((case.variant, wording.name(check.rule)), cells + _check_cells(check))
     title = "Closest checks" if comparison.verdict == "pass" else "Worst checks"
-    return Grid.of(
-        title, ["variant", "", "check", "change [95%]", "limit", "result"], rows.values()
-    )
+    return Grid.of(title, ["variant", "", *CHECK_HEADINGS], rows.values())
+
+
+def main_checks(judgement: Judgement) -> Grid:
+    """Every kind of check once: of those on single corrupted conditions, the worst."""
+    kinds: dict[str, Check] = {}
+    for check in judgement.checks:
+        kinds.setdefault(WORST if check.rule.on_one_corruption else wording.name(check.rule), check)
+    return Grid.of("", CHECK_HEADINGS, map(_check_cells, kinds.values()))
 
 
 def _check_cells(check: Check) -> list[Cell]:
-    texts = wording.name(check.rule), wording.change(check), wording.limit(check.rule)
-    return [*map(Cell, texts), Cell(wording.outlook(check), check.verdict)]
+    return [
+        Cell(wording.name(check.rule)),
+        Cell(wording.change(check), check=check),
+        Cell(wording.limit(check.rule)),
+        Cell(wording.outlook(check), check.verdict),
+    ]
 
 
 def _change(

@@ -165,8 +165,8 @@ def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
         yield f"Find what changed in {found.member} since {case.reference}: its precision did not."
     else:
         yield f"Keep {found.member} in a higher precision than {ran.precision}, and sweep that mix."
-        failed = [c.rule.condition for c in worst.checks if c.verdict == "fail"]
-        corruption = next((condition for condition in failed if ":" in condition), None)
+        failed = (check.rule for check in worst.checks if check.verdict == "fail")
+        corruption = next((rule.condition for rule in failed if rule.on_one_corruption), None)
         if corruption and ran.precision in ("int8", "fp8"):
             yield f"Or calibrate it again, on photos that resemble {corruption}."
     passed = [j.case for j in comparison.judgements if j.verdict == "pass"]

@@ -26,6 +26,10 @@ class Rule:
     low: float
     high: float
 
+    @property
+    def on_one_corruption(self) -> bool:
+        return self.condition not in (str(CLEAN), MEAN_ALL, MEAN_CORRUPTED)
+
     def change(self, paired: Paired, z: float = Z95) -> Interval:
         return paired.relative(z) if self.relative else paired.difference(z)
 

@@ -1,0 +1,155 @@
+"""Find and check `<variant>/<member>/<condition>.npz`, each with logits, labels and ids."""
+
+import os
+import unicodedata
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
+from ensdiv.conditions import Condition, parse_conditions
+from ensdiv.errors import UserError
+
+LAYOUT = "<variant>/<member>/<condition>.npz, such as fp32/resnet50/contrast-4.npz"
+HOW_TO_SAVE = "Write it with np.savez(path, logits=..., labels=..., ids=...)."
+
+
+class Slot(NamedTuple):
+    variant: str
+    member: str
+    condition: Condition
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """One file's contents, in its own order of images."""
+
+    path: Path
+    logits: np.ndarray
+    """float[image, class]"""
+    labels: dict[str, int]
+    """By id."""
+
+    def require_same_as(self, first: "Outputs") -> None:
+        if odd := self.labels.keys() ^ first.labels.keys():
+            raise UserError(
+                f"The images differ: {self.path} has {len(self.labels):,} and {first.path} has "
+                f"{len(first.labels):,}, and only one of them has {min(odd)!r}. Every file needs "
+                "the same source images, under the same ids."
+            )
+        if self.labels != first.labels:
+            id = next(id for id in self.labels if self.labels[id] != first.labels[id])
+            raise UserError(
+                f"The labels differ: image {id!r} is class {self.labels[id]} in {self.path}, but "
+                f"{first.labels[id]} in {first.path}. Keep labels and ids in the logits' order."
+            )
+        if self.logits.shape[1] != first.logits.shape[1]:
+            raise UserError(
+                f"The classes differ: {self.path} has {self.logits.shape[1]:,} and {first.path} "
+                f"has {first.logits.shape[1]:,}. Drop any background class, so that all agree."
+            )
+
+    def ordered(self, ids: list[str]) -> np.ndarray:
+        row = {id: index for index, id in enumerate(self.labels)}
+        return self.logits[[row[id] for id in ids]]
+
+
+def find_outputs(root: Path) -> dict[Slot, Path]:
+    """A member's name may have slashes, as `google/vit` does: its folders then nest."""
+    found: dict[Slot, Path] = {}
+    for folder, subfolders, names in os.walk(root, onerror=_unreadable, followlinks=True):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(".npz") and not name.startswith("."):
+                path = Path(folder, name)
+                if (first := found.setdefault(_slot(root, path), path)) != path:
+                    raise UserError(f"{first} and {path} hold the same condition. Remove one.")
+    if not found:
+        raise UserError(f"{root} holds no .npz files. Arrange the logits as {LAYOUT}.")
+    return found
+
+
+def read_outputs(path: Path) -> Outputs:
+    logits, labels, ids = _arrays(path)
+    if logits.ndim != 2 or not len(logits) or logits.shape[1] < 2:
+        raise UserError(f"{path} has logits of shape {logits.shape}. Save [images, classes].")
+    if not len(logits) == labels.size == ids.size:
+        raise UserError(
+            f"{path} has {len(logits):,} rows of logits, {labels.size:,} labels and {ids.size:,} "
+            "ids. Save one row, one class index and one id for each image."
+        )
+    _check_logits(path, logits)
+    classes = logits.shape[1]
+    if labels.dtype.kind not in "iuf" or not np.isin(labels, np.arange(classes)).all():
+        raise UserError(f"{path} has labels that are not class indices from 0 to {classes - 1}.")
+    names = [unicodedata.normalize("NFC", _text(id)) for id in ids.ravel().tolist()]
+    if len(set(names)) < len(names):
+        ((twice, _),) = Counter(names).most_common(1)
+        raise UserError(f"{path} has the id {twice!r} more than once. Give each image its own.")
+    return Outputs(path, logits, dict(zip(names, map(int, labels.ravel()), strict=True)))
+
+
+def _slot(root: Path, path: Path) -> Slot:
+    variant, *folders = (unicodedata.normalize("NFC", p) for p in path.relative_to(root).parts)
+    member = "/".join(folders[:-1])
+    if not member:
+        raise UserError(f"{path} is not in a member's folder. Arrange the logits as {LAYOUT}.")
+    if "+" in member or not (variant + member).isprintable():
+        raise UserError(
+            f"The name {f'{variant}/{member}'!r} has a control character, or a + (which joins "
+            "members in an ensemble's name). Rename the folder."
+        )
+    try:
+        condition, *others = parse_conditions([path.stem])
+    except UserError as error:
+        raise UserError(f"{path} is not named after a condition. {error}") from None
+    if others:
+        raise UserError(f"{path} names no severity. Name it as in contrast-4.npz.")
+    return Slot(variant, member, condition)
+
+
+def _arrays(path: Path) -> list[np.ndarray]:
+    keys = ("logits", "labels", "ids")
+    try:
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
+            if absent := [key for key in keys if key not in archive]:
+                raise UserError(f"{path} has no array named {absent[0]!r}. {HOW_TO_SAVE}")
+            return [np.asarray(archive[key]) for key in keys]
+    except (BadZipFile, zlib.error, EOFError, ValueError) as error:
+        if "allow_pickle" in str(error):
+            raise UserError(
+                f"{path} holds Python objects, which ensdiv never loads. Save plain arrays, as "
+                "in ids=np.array(ids, dtype=str)."
+            ) from None
+        raise UserError(f"{path} is not a whole .npz file ({error}). {HOW_TO_SAVE}") from error
+
+
+def _check_logits(path: Path, logits: np.ndarray) -> None:
+    if logits.dtype.kind != "f":
+        raise UserError(f"{path} has {logits.dtype} logits. Dequantize them to floats.")
+    if not np.isfinite(logits).all():
+        raise UserError(
+            f"{path} has logits that are NaN or infinite. That member is broken, often by an "
+            "FP16 overflow: mend it, and write the logits again."
+        )
+    # A second softmax would keep each member's top-k and quietly spoil all the rest.
+    if logits.min() >= 0 and logits.max() <= 1 and np.allclose(logits.sum(1), 1, atol=0.1):
+        raise UserError(
+            f"{path} holds probabilities, not logits. Save the outputs before the softmax, or "
+            "np.log(p.astype('f4').clip(1e-30))."
+        )
+
+
+def _text(id: object) -> str:
+    return id.decode(errors="backslashreplace") if isinstance(id, bytes) else str(id)
+
+
+def _unreadable(error: OSError) -> None:
+    raise UserError(
+        f"{error.filename} cannot be listed: {error.strerror}. Give a folder of logits."
+    )

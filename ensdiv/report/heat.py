@@ -1,0 +1,209 @@
+"""Lay out the figures that are grids of numbers: the paper's matrices and the heat map.
+
+They are drawn here for one choice of variant, condition and k, so that the page prints and needs
+no script. Each cell says what it stands for, and `report.js` refills it for any other choice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import isnan
+from typing import TYPE_CHECKING
+
+from ensdiv.conditions import SEVERITIES, Condition
+from ensdiv.metrics.measure import KS
+from ensdiv.metrics.table import Row
+from ensdiv.records import ensemble_name
+from ensdiv.report.overview import letters
+
+if TYPE_CHECKING:
+    from ensdiv.compare import Comparison
+
+WIDTH = 1000
+
+
+@dataclass(frozen=True)
+class Quantity:
+    title: str
+    scale: int
+    digits: int
+    full_colour: float
+    """The change, as shown, that gets the deepest blue. It is fixed, so that noise stays pale."""
+
+    def texts(self, row: Row | None) -> tuple[str, str, int]:
+        """The value, its change, and 1 if that change's interval excludes zero."""
+        if row is None:
+            return "", "", 0
+        if (change := row.change) is None:
+            return self._text(row.value, ""), "", 0
+        sure = change.low > 0 or change.high < 0
+        return self._text(row.value, ""), self._text(change.estimate, "+"), int(sure)
+
+    def _text(self, value: float, sign: str) -> str:
+        return "n/a" if isnan(value) else f"{self.scale * value:{sign}.{self.digits}f}"
+
+
+COMPONENTS = Quantity("0/1 components, % (only row right)", 100, 1, 6)
+QUANTITIES = {
+    "top{k}": Quantity("Accuracy, %", 100, 1, 6),
+    "diversity01_top{k}": Quantity("0/1 diversity, % (disagreement / 2)", 200, 1, 3),
+    "diversity_ce": Quantity("CE diversity × 100", 100, 2, 1),
+    "kappa_top{k}": Quantity("Error consistency, κ", 1, 2, 0.1),
+    "only_first_top{k}": COMPONENTS,
+    "only_second_top{k}": COMPONENTS,
+    "retention_top{k}": Quantity("Retention, %", 100, 1, 6),
+    "relative_loss_top1": Quantity("Relative loss, %", 100, 1, -12),
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a figure's menus select."""
+
+    variant: str
+    k: int = 1
+    condition: str = ""
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class Cell:
+    row: int
+    column: int
+    metric: str
+    subject: str = ""
+    condition: str = ""
+    """With `subject`: empty where the figure's choice decides."""
+    text: str = ""
+    sure: bool = False
+    shade: float = 0.0
+    """From -1, the deepest red, to 1, the deepest blue."""
+
+
+@dataclass(frozen=True)
+class Heat:
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    cells: Sequence[Cell]
+    full_colour: float | None
+    """None for a grid of values, which are shaded from their least to their greatest."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    choice: Choice
+    heats: Sequence[Heat]
+    across: int
+    """Grids in a line."""
+    label_width: int
+    cell_width: float
+    cell_height: int
+
+
+def matrices(comparison: Comparison, choice: Choice) -> Figure:
+    """Members on the diagonal and pairs off it, as in the paper's figures 2 to 4."""
+    members, short = list(comparison.joined.families), letters(comparison)
+    labels = [short[member] for member in members]
+    pairs = [
+        (row, column, pair)
+        for row, a in enumerate(members)
+        for column, b in enumerate(members)
+        if (pair := ensemble_name((a, b))) in short
+    ]
+    heats = []
+    for metric in list(QUANTITIES)[:-1]:
+        cells = [Cell(row, column, metric, pair) for row, column, pair in pairs if row > column]
+        if metric.startswith(("top", "retention")):
+            cells += [Cell(i, i, metric, member) for i, member in enumerate(members)]
+        elif metric.startswith("only_second"):
+            continue
+        elif metric.startswith("only_first"):
+            side = {True: metric, False: "only_second_top{k}"}
+            cells = [Cell(r, c, side[members[r] < members[c]], pair) for r, c, pair in pairs]
+        if cells:
+            heats += _level_and_change(comparison, choice, labels, labels, cells)
+    across = 4 if len(members) <= 7 else 2
+    cell_width = min((WIDTH / across - 36) / len(members), 70)
+    name = f"matrices-{choice.condition.replace(':', '-')}"
+    return Figure(name, choice, heats, across, 22, cell_width, 22)
+
+
+def heat_map(comparison: Comparison, choice: Choice) -> Figure | None:
+    """Top-1 by corruption and severity. None where there is no corrupted condition."""
+    corruptions = list(
+        dict.fromkeys(c.corruption for c in comparison.joined.conditions if c.severity)
+    )
+    if not corruptions:
+        return None
+    cells = [
+        Cell(row, severity - 1, "top{k}", condition=str(Condition(corruption, severity)))
+        for row, corruption in enumerate(corruptions)
+        for severity in SEVERITIES
+    ]
+    columns = list(map(str, SEVERITIES))
+    heats = _level_and_change(comparison, choice, corruptions, columns, cells)
+    if comparison.joined.references:
+        loss = [replace(cell, metric="relative_loss_top1") for cell in cells]
+        quantity = QUANTITIES["relative_loss_top1"]
+        filled = _fill(comparison, choice, loss, quantity.full_colour)
+        heats.append(Heat(quantity.title, corruptions, columns, filled, quantity.full_colour))
+    return Figure("heat-map", choice, heats, 3, 108, 42, 18)
+
+
+def lookup(comparison: Comparison) -> dict[str, object]:
+    """What `report.js` refills cells from: texts by variant, condition, metric and subject."""
+    subjects = list(letters(comparison))
+    metrics = {metric.format(k=k): q for metric, q in QUANTITIES.items() for k in KS}
+
+    def texts(variant: str, condition: str) -> dict[str, list]:
+        return {
+            metric: [
+                quantity.texts(comparison.row(variant, s, condition, metric)) for s in subjects
+            ]
+            for metric, quantity in metrics.items()
+        }
+
+    joined = comparison.joined
+    return {
+        "subjects": subjects,
+        "references": list(joined.references.items()),
+        "texts": [
+            (v, {str(c): texts(v, str(c)) for c in joined.conditions}) for v in joined.variants
+        ],
+    }
+
+
+def _level_and_change(
+    comparison: Comparison,
+    choice: Choice,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    cells: Sequence[Cell],
+) -> list[Heat]:
+    quantity = QUANTITIES[cells[0].metric]
+    heats = [Heat(quantity.title, rows, columns, _fill(comparison, choice, cells, None), None)]
+    if comparison.joined.references:
+        changes = _fill(comparison, choice, cells, quantity.full_colour)
+        heats.append(Heat("Change", rows, columns, changes, quantity.full_colour))
+    return heats
+
+
+def _fill(
+    comparison: Comparison, choice: Choice, cells: Sequence[Cell], full_colour: float | None
+) -> list[Cell]:
+    filled = []
+    for cell in cells:
+        subject, condition = cell.subject or choice.subject, cell.condition or choice.condition
+        row = comparison.row(choice.variant, subject, condition, cell.metric.format(k=choice.k))
+        value, change, sure = QUANTITIES[cell.metric].texts(row)
+        text = change if full_colour else value
+        filled.append(replace(cell, text=text, sure=bool(full_colour and sure)))
+
+    numbers = {cell: float(cell.text) for cell in filled if cell.text not in ("", "n/a")}
+    least = 0 if full_colour else min(numbers.values(), default=0)
+    span = full_colour or (max(numbers.values(), default=0) - least) or 1
+    shades = {cell: min(max((number - least) / span, -1), 1) for cell, number in numbers.items()}
+    return [replace(cell, shade=shades.get(cell, 0.0)) for cell in filled]

@@ -1,0 +1,113 @@
+"""`report.html`: one file, which fetches nothing. Its figures can be saved as SVG too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ensdiv import __version__
+from ensdiv.conditions import ALL_CONDITIONS
+from ensdiv.metrics.averages import MEAN_MAIN
+from ensdiv.metrics.measure import KS
+from ensdiv.report import heat, overview, photos, wording
+from ensdiv.report.heat import Choice, Figure
+from ensdiv.report.retention import PLOT_HEIGHT, retention
+from ensdiv.storage import atomic
+
+if TYPE_CHECKING:
+    from ensdiv.compare import Comparison
+
+PAPER_CONDITIONS = ("clean", "gaussian_blur:5", "contrast:4")
+PAPER_K = 10
+
+
+def write_page(comparison: Comparison, path: Path) -> None:
+    joined = comparison.joined
+    variant = (
+        comparison.damage[0].case.variant if comparison.damage else next(iter(joined.variants))
+    )
+    page = _render(
+        "report.html.j2",
+        comparison,
+        variant=variant,
+        matrices=_matrices(comparison, variant),
+        heat_map=_heat_map(comparison, variant),
+        curves=[r for v in joined.variants for k in KS if (r := retention(comparison, v, k))],
+        damage=[(damage, photos.thumbnails(joined, damage)) for damage in comparison.damage],
+        class_names=photos.class_names(joined.images),
+        not_measured=list(_not_measured(comparison)),
+        lookup=heat.lookup(comparison),
+    )
+    _write(path, page)
+
+
+def write_figures(comparison: Comparison, folder: Path) -> None:
+    """What the page first shows, for every variant, as `<variant>/<figure>.svg`."""
+    for variant in comparison.joined.variants:
+        heats = filter(None, [*_matrices(comparison, variant), _heat_map(comparison, variant)])
+        figures = {f.name: _render("heat.svg.j2", comparison, figure=f) for f in heats}
+        if curves := retention(comparison, variant, PAPER_K):
+            figures["retention"] = _render("retention.svg.j2", comparison, figure=curves)
+        for name, svg in figures.items():
+            _write(folder / quote(variant, safe="@") / f"{name}.svg", svg)
+
+
+def _matrices(comparison: Comparison, variant: str) -> list[Figure]:
+    """The paper's three conditions, with others in place of those that the run lacks."""
+    present = [str(condition) for condition in comparison.joined.conditions]
+    shown = dict.fromkeys([*filter(present.__contains__, PAPER_CONDITIONS), *present])
+    return [heat.matrices(comparison, Choice(variant, PAPER_K, c)) for c in list(shown)[:3]]
+
+
+def _heat_map(comparison: Comparison, variant: str) -> Figure | None:
+    worst = (d.case.subject for d in comparison.damage if d.case.variant == variant)
+    subject = next(worst, comparison.joined.variants[variant].roster.subjects[-1])
+    return heat.heat_map(comparison, Choice(variant, subject=subject))
+
+
+def _not_measured(comparison: Comparison) -> Iterator[str]:
+    joined = comparison.joined
+    if absent := len(ALL_CONDITIONS) - len(joined.conditions):
+        yield f"{absent} of the {len(ALL_CONDITIONS)} conditions: clean, and ImageNet-C's 19 × 5."
+    means = ((name, variant.roster.members[0]) for name, variant in joined.variants.items())
+    if lacking := [name for name, m in means if not comparison.row(name, m, MEAN_MAIN, "mce")]:
+        yield f"mCE for {', '.join(lacking)}: it needs all 15 main corruptions at all 5 severities."
+    yield "Latency, throughput and power."
+    yield "Anything about images unlike these: the intervals cover only the sampling of images."
+
+
+def _render(template: str, comparison: Comparison, **context: object) -> str:
+    shared = {"c": comparison, "joined": comparison.joined, "short": overview.letters(comparison)}
+    return _templates().get_template(template).render(shared | context)
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("ensdiv.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals.update(
+        overview=overview,
+        wording=wording,
+        version=__version__,
+        KS=KS,
+        PAPER_K=PAPER_K,
+        WIDTH=heat.WIDTH,
+        PLOT_HEIGHT=PLOT_HEIGHT,
+    )
+    return environment
+
+
+def _write(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")

@@ -1,0 +1,92 @@
+"""Names for classes, and thumbnails of the images that a variant newly gets wrong."""
+
+from __future__ import annotations
+
+import base64
+import io
+import zlib
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from ensdiv.conditions import CLEAN
+from ensdiv.data.decode import SHAPE, decode_cropped, decode_photo
+from ensdiv.data.imagenet_c import find_conditions
+from ensdiv.data.photos import list_images
+from ensdiv.errors import UserError
+from ensdiv.records import Images
+
+if TYPE_CHECKING:
+    from ensdiv.compare.damage import Damage
+    from ensdiv.compare.join import Joined
+
+THUMBNAIL_SIZE = 168
+
+
+@dataclass(frozen=True)
+class Thumbnails:
+    sources: dict[int, str]
+    """A `data:` address for each image that is at hand."""
+    uncorrupted: bool
+    """Whether they show the clean photo in place of the corrupted one that the members saw."""
+
+
+def class_names(images: Images) -> dict[int, str]:
+    """ImageNet's words where the class folders are its wnids, and otherwise the folders."""
+    folders: dict[int, set[str]] = {}
+    for id, label in zip(images.ids, images.labels.tolist(), strict=True):
+        folders.setdefault(label, set()).add(id.partition("/")[0] if "/" in id else "")
+    names = {label: min(found) for label, found in folders.items() if len(found) == 1}
+    if "" in names.values() or len(set(names.values())) < len(folders):
+        return {}  # the ids do not start with a class folder
+    imagenet = _imagenet()
+    if all(label < len(imagenet) and imagenet[label][0] == name for label, name in names.items()):
+        return {label: word for label, (_, word) in enumerate(imagenet)}
+    return names
+
+
+def thumbnails(joined: Joined, damage: Damage) -> Thumbnails:
+    """A file that is gone, or is no longer the one that was swept, gets none."""
+    info = joined.variants[damage.case.variant].sources[0].run.info
+    from_files = damage.condition != CLEAN and info.corruptions.origin == "files"
+    root = info.imagenet_c if from_files else info.data
+    sources = {}
+    try:
+        if root and damage.mistakes:
+            files = list_images(
+                find_conditions(root)[damage.condition] if from_files else Path(root)
+            )
+            for mistake in damage.mistakes:
+                path = files.get(joined.images.ids[mistake.image])
+                data = Path(path).read_bytes() if path else b""
+                if data and mistake.checksum in (0, zlib.crc32(data)):
+                    sources[mistake.image] = _thumbnail(data, from_files)
+    except (OSError, KeyError, UserError):
+        pass  # The run came from another machine. The page says that its photos are not at hand.
+    return Thumbnails(sources, uncorrupted=damage.condition != CLEAN and not from_files)
+
+
+def _thumbnail(data: bytes, cropped: bool) -> str:
+    pixels, jpeg = np.empty(SHAPE, np.uint8), io.BytesIO()
+    (decode_cropped if cropped else decode_photo)(data, pixels, "A photo")
+    Image.fromarray(pixels).resize((THUMBNAIL_SIZE, THUMBNAIL_SIZE)).save(jpeg, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+
+
+def _imagenet() -> list[tuple[str, str]]:
+    """Each class's wnid and word, from timm's data files. Importing timm would load torch."""
+    timm = find_spec("timm")
+    if timm is None or timm.origin is None:
+        return []
+    folder = Path(timm.origin).parent / "data" / "_info"
+    try:
+        wnids = (folder / "imagenet_synsets.txt").read_text("utf-8").split()
+        lemmas = (folder / "imagenet_synset_to_lemma.txt").read_text("utf-8").splitlines()
+    except OSError:
+        return []
+    words = dict(line.split("\t", 1) for line in lemmas)
+    return [(wnid, words[wnid].split(",")[0]) for wnid in wnids]

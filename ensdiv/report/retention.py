@@ -1,0 +1,117 @@
+"""Lay out retention by severity for each family and pair of families: the paper's figure 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from math import ceil, floor, isnan, nan
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from ensdiv.conditions import Condition
+
+if TYPE_CHECKING:
+    from ensdiv.compare import Comparison
+
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#56b4e9", "#8c564b"),
+    *("#cc79a7", "#e69f00", "#666666", "#6a3d9a"),
+)
+PLOT_HEIGHT = 240
+LABEL_HEIGHT = 13
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    colour: str
+    dashed: bool
+    points: dict[int, float]
+    """Percent or points, by severity. Severity 0 is clean."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    series: Sequence[Series]
+
+    @property
+    def ticks(self) -> list[float]:
+        values = [value for series in self.series for value in series.points.values()]
+        low, high = min(values), max(values)
+        if high - low < 1:  # or a change of nothing would fill the plot
+            low, high = low - 0.5, high + 0.5
+        step = next((s for s in (0.25, 0.5, 1, 2, 5, 10, 20) if high - low <= 6 * s), high - low)
+        return [step * i for i in range(floor(low / step), ceil(high / step) + 1)]
+
+    def y(self, value: float) -> float:
+        low, *_, high = self.ticks
+        return round(PLOT_HEIGHT * (high - value) / (high - low), 1)
+
+    def labels(self) -> list[tuple[Series, float]]:
+        """Each series with a height near its last point, moved so that no two names overlap."""
+        ends = [(self.y(series.points[max(series.points)]), series) for series in self.series]
+        placed: list[tuple[Series, float]] = []
+        for y, series in sorted(ends, key=lambda end: -end[0]):
+            placed.append((series, min(y, placed[-1][1] - LABEL_HEIGHT) if placed else y))
+        overflow = max(0.0, -placed[-1][1])
+        return [(series, y + overflow) for series, y in placed]
+
+
+@dataclass(frozen=True)
+class Retention:
+    variant: str
+    k: int
+    corruptions: Sequence[str]
+    plots: Sequence[Plot]
+
+
+def retention(comparison: Comparison, variant: str, k: int) -> Retention | None:
+    """None where there is no retention to draw."""
+    joined = comparison.joined
+    roster = joined.variants[variant].roster
+    metric = f"retention_top{k}"
+    measured = [
+        c for c in joined.conditions if comparison.row(variant, roster.members[0], str(c), metric)
+    ]
+    if not measured:
+        return None
+    corruptions, severities = _largest_grid(measured)
+
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for member in roster.members:
+        groups.setdefault((joined.families[member],), []).append(member)
+    groups |= roster.pairs_by(joined.families)
+
+    def mean(subjects: list[str], severity: int, is_change: bool) -> float:
+        conditions = (str(Condition(name, severity)) for name in corruptions)
+        rows = [comparison.row(variant, s, c, metric) for c in conditions for s in subjects]
+        if is_change:
+            return fmean(row.change.estimate if row and row.change else nan for row in rows)
+        return fmean(row.value if row else nan for row in rows)
+
+    def plot(title: str, is_change: bool) -> Plot:
+        lines = []
+        for (kind, subjects), colour in zip(groups.items(), cycle(COLOURS)):
+            means = {s: 100 * mean(subjects, s, is_change) for s in severities}
+            if points := {s: value for s, value in means.items() if not isnan(value)}:
+                clean = {0: 0.0 if is_change else 100.0}
+                lines.append(Series(" + ".join(kind), colour, len(kind) > 1, clean | points))
+        return Plot(title, lines)
+
+    plots = [plot("Retention, %", False), plot("Change, points", True)]
+    drawn = [plot for plot in plots if plot.series]
+    return Retention(variant, k, corruptions, drawn) if drawn else None
+
+
+def _largest_grid(conditions: Sequence[Condition]) -> tuple[list[str], tuple[int, ...]]:
+    """Corruptions that share their severities: a line through different ones would mislead."""
+    by_severities: dict[tuple[int, ...], list[str]] = {}
+    for name in dict.fromkeys(condition.corruption for condition in conditions):
+        severities = tuple(c.severity for c in conditions if c.corruption == name)
+        by_severities.setdefault(severities, []).append(name)
+    best = max(
+        by_severities, key=lambda severities: len(severities) * len(by_severities[severities])
+    )
+    return by_severities[best], best
