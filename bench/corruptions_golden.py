@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.corruptions_oracle import CONDITIONS, Oracle
+from ensdiv.corruptions import GENERATOR_VERSION
 from tests.corruptions.golden import KEY, PATH, fingerprint, photo
 
 
@@ -20,7 +21,9 @@ def main() -> None:
     oracle = Oracle(parser.parse_args().oracle)
     outputs = [oracle.replayed(photo(), *c, KEY, our_textures=True) for c in CONDITIONS]
     samples, sums = zip(*map(fingerprint, outputs), strict=True)
-    np.savez_compressed(PATH, samples=np.stack(samples), sums=np.stack(sums))
+    np.savez_compressed(
+        PATH, samples=np.stack(samples), sums=np.stack(sums), generator_version=GENERATOR_VERSION
+    )
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def _quantize(planes: Tensor, steps: Tensor) -> Tensor:
     """DCT, quantization and inverse DCT of each 8x8 block of [N, C, H, W]."""
     planes = _pad(planes, 8, 8)
     n, c, h, w = planes.shape
-    tiles = planes.view(n * c * h // 8, 8, w // 8, 8).permute(1, 3, 0, 2)
+    tiles = planes.reshape(n * c * h // 8, 8, w // 8, 8).permute(1, 3, 0, 2)
     # float64 holds the 32-bit sums exactly, and its matmul ignores the TF32 settings.
     blocks = tiles.to(torch.float64, memory_format=torch.contiguous_format).view(8, 8, -1)
     dct = _dct_matrix(planes.device)

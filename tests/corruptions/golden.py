@@ -39,9 +39,17 @@ def _stored():
         return dict(zip(CONDITIONS, zip(file["samples"], file["sums"], strict=True), strict=True))
 
 
-def departures(pixels, name, severity):
-    """How many samples are off by over one level, and the largest error in a block's mean."""
+def matches(pixels, name, severity):
+    """Where the exact value is whole, the original's truncation can lose a level that ours keeps.
+
+    So a sample may be one level higher, and a block with a flat patch 0.4 of a level on average.
+    """
     samples, sums = fingerprint(pixels)
     expected_samples, expected_sums = _stored()[name, severity]
-    wrong = np.count_nonzero(abs(samples.astype(int) - expected_samples) > 1)
-    return wrong, abs(sums - expected_sums).max() / BLOCK**2
+    wrong = np.isin(samples.astype(int) - expected_samples, [0, 1], invert=True)
+    return wrong.sum() <= 2 and abs(sums - expected_sums).max() / BLOCK**2 < 0.45
+
+
+def generator_version():
+    with np.load(PATH) as file:
+        return file["generator_version"]

@@ -1,0 +1,51 @@
+"""All 95 conditions against stored output of the generator that made ImageNet-C."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from ensdiv.conditions import CORRUPTIONS, SEVERITIES
+from ensdiv.corruptions import GENERATOR_VERSION, corrupt
+from ensdiv.corruptions.recipes import RECIPES
+from tests.corruptions import golden
+
+
+def generate(name, severity):
+    images = torch.from_numpy(golden.photo())[None]
+    return corrupt(images, name, severity, [golden.KEY], jpeg=False)[0].numpy()
+
+
+def test_every_corruption_has_five_recipes():
+    assert [(name, len(recipes)) for name, recipes in RECIPES.items()] == [
+        (name, 5) for name in CORRUPTIONS
+    ]
+
+
+def test_the_stored_output_is_of_this_generator_version():
+    assert golden.generator_version() == GENERATOR_VERSION
+
+
+@pytest.mark.parametrize(("name", "severity"), golden.CONDITIONS)
+def test_matches_the_original(name, severity):
+    assert golden.matches(generate(name, severity), name, severity)
+
+
+def near_misses(value):
+    if isinstance(value, int):
+        return [wrong for wrong in (value - 1, value + 1) if wrong > 0]
+    return [value * 0.95, value * 1.05]
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_a_wrong_constant_is_caught_unless_it_stays_within_one_level(name, monkeypatch):
+    """A few do, such as a radius that only lengthens a Gaussian's far tail."""
+    right = {severity: generate(name, severity) for severity in SEVERITIES}
+    for severity, recipe in zip(SEVERITIES, RECIPES[name], strict=True):
+        for constant, value in recipe.keywords.items():
+            for wrong in near_misses(value):
+                monkeypatch.setitem(RECIPES, name, [partial(recipe, **{constant: wrong})] * 5)
+                pixels = generate(name, severity)
+                if golden.matches(pixels, name, severity):
+                    change = abs(pixels.astype(int) - right[severity]).max()
+                    assert change <= 1, (severity, constant, wrong)
