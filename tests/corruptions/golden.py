@@ -15,6 +15,7 @@ PATH = Path(__file__).with_name("golden.npz")
 KEY = 0x5EED_0123_4567_89AB
 CONDITIONS = [(name, severity) for name in CORRUPTIONS for severity in SEVERITIES]
 BLOCK = 32
+OFTEN_WHOLE = ("defocus_blur", "glass_blur", "frost", "brightness", "saturate")
 
 
 @cache
@@ -42,12 +43,13 @@ def _stored():
 def matches(pixels, name, severity):
     """Where the exact value is whole, the original's truncation can lose a level that ours keeps.
 
-    So a sample may be one level higher, and a block with a flat patch 0.4 of a level on average.
+    So a sample may be one level higher, and in some corruptions a block's mean by up to 0.4.
     """
     samples, sums = fingerprint(pixels)
     expected_samples, expected_sums = _stored()[name, severity]
     wrong = np.isin(samples.astype(int) - expected_samples, [0, 1], invert=True)
-    return wrong.sum() <= 2 and abs(sums - expected_sums).max() / BLOCK**2 < 0.45
+    bias = abs(sums - expected_sums).max() / BLOCK**2
+    return wrong.sum() <= 2 and bias < (0.45 if name in OFTEN_WHOLE else 0.03)
 
 
 def generator_version():
