@@ -4,22 +4,55 @@ Commands import the library when they run, so that `--help` answers at once.
 """
 
 import sys
+import traceback
+from typing import Annotated
 
 import typer
 
+from ensdiv import __version__
+from ensdiv.cli import compare, corrupt, doctor, export, study, sweep
 from ensdiv.errors import UserError
 
-app = typer.Typer(
-    help="Does an ensemble's accuracy and diversity survive FP16 and INT8, under corruption too?",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+INPUT_ERROR = 2
+BUG = 70
+"""Python's own status for a crash is 1, which a gate would take for a failed verdict."""
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(export.export)
+app.command()(export.build)
+app.command()(sweep.sweep)
+app.command()(compare.compare)
+app.command()(study.run)
+app.command()(study.demo)
+app.command("import")(compare.import_logits)
+app.command()(corrupt.corrupt)
+app.command()(doctor.doctor)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Show it and exit.")] = False,
+) -> None:
+    """Does an ensemble's accuracy and diversity survive FP16 and INT8, under corruption too?"""
+    if version:
+        typer.echo(f"ensdiv {__version__}")
+        raise typer.Exit
 
 
 def main() -> None:
     try:
         app(prog_name="ensdiv")
-    except (UserError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+    except UserError as error:
+        _stop(str(error))
+    except OSError as error:
+        _stop(f"{error}. Check the path, its permissions and the free space, and try again.")
+    except ModuleNotFoundError as error:
+        _stop(f"This command needs {error.name}, which is not installed. See `ensdiv doctor`.")
+    except Exception:
+        traceback.print_exc()
+        sys.exit(BUG)
+
+
+def _stop(message: str) -> None:
+    typer.echo(f"Error: {message}", err=True)
+    sys.exit(INPUT_ERROR)

@@ -7,7 +7,7 @@ they can write into pinned memory, and no pixel is pickled or copied on its way.
 import os
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -50,7 +50,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def feed(work: Iterable[F], buffers: Sequence[np.ndarray], workers: int) -> Iterator[Shard[F]]:
+def feed(
+    work: Iterable[F], buffers: Sequence[np.ndarray], workers: int
+) -> Generator[Shard[F], None, None]:
     """Yield each item's images while those of the next are decoded into the other buffers."""
     pool = ThreadPoolExecutor(workers, thread_name_prefix="decode")
     ahead: deque[Shard[F]] = deque()

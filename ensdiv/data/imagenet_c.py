@@ -1,11 +1,25 @@
 """An ImageNet-C folder: `[<group>/]<corruption>/<1-5>/<wnid>/<file>`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ensdiv.conditions import ALL_CONDITIONS, CORRUPTIONS, SEVERITIES, Condition
 from ensdiv.data.photos import list_images
 from ensdiv.errors import UserError
+from ensdiv.storage import FORMAT
+
+MARKER = "generated.json"
+
+
+@dataclass(frozen=True)
+class Generated:
+    """What `generated.json` holds. It tells a written folder from the published files."""
+
+    seed: int
+    generator_version: int
+    keep_size: bool
+    format: int = FORMAT
 
 
 def find_conditions(root: str | Path) -> dict[Condition, Path]:

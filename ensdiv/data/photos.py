@@ -61,8 +61,8 @@ def sample(photos: Sequence[Photo], seed: int = 0, limit: int | None = None) -> 
 
     Places come from hashes of the ids, so no library's random stream or folder order matters.
     """
-    if limit is not None and not 1 <= limit <= len(photos):
-        raise UserError(f"--limit is {limit}, but it must be from 1 to {len(photos)}, all photos.")
+    if limit is not None and limit < 1:
+        raise UserError(f"--limit is {limit}, but it must be 1 or more.")
     dealt: Counter[str] = Counter()
     places = {}
     for photo in sorted(photos, key=lambda photo: _hash(f"{seed}/{photo.id}")):
@@ -73,21 +73,21 @@ def sample(photos: Sequence[Photo], seed: int = 0, limit: int | None = None) -> 
 
 
 def class_indices(
-    photos: Sequence[Photo], classes: int, wnids: Sequence[str] | None
+    photos: Sequence[Photo], classes: int, names: Sequence[str] | None
 ) -> dict[str, int]:
-    """Map class folders to a head's outputs: by wnid for ImageNet, otherwise in sorted order."""
+    """Map class folders to a head's outputs: by `names`, such as wnids, or in sorted order."""
     if loose := next((photo for photo in photos if not photo.class_name), None):
         raise UserError(
             f"{loose.path} is in no class folder, so it has no label. Arrange the photos as "
             "<class>/<file>, such as n01440764/photo.jpg."
         )
     folders = sorted({photo.class_name for photo in photos})
-    if wnids is not None:
-        index = {wnid: i for i, wnid in enumerate(wnids)}
+    if names is not None:
+        index = {name.lower(): i for i, name in enumerate(names)}
         if stray := [name for name in folders if name.lower() not in index]:
             raise UserError(
-                f"The folder {stray[0]!r} is not one of ImageNet's 1,000 wnids, such as n01440764. "
-                "Give the folder that directly holds the wnid folders."
+                f"The folder {stray[0]!r} is not one of the members' {classes:,} classes, such as "
+                f"{names[0]}. Give the folder that directly holds the class folders."
             )
         return {name: index[name.lower()] for name in folders}
     if len(folders) != classes:

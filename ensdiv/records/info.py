@@ -58,6 +58,8 @@ class RunInfo:
     data: str | None = None
     """The folder of clean photos, on the machine that made the run."""
     imagenet_c: str | None = None
+    notes: tuple[str, ...] = ()
+    """What a reader of the results must be told, such as calibration photos among the images."""
     format: int = FORMAT
 
     @property

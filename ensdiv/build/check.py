@@ -1,0 +1,45 @@
+"""No engine that can run enters the manifest before it has reproduced its graph."""
+
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from ensdiv.errors import UserError
+from ensdiv.manifest import is_quantized
+from ensdiv.probe import TOLERANCE, distance, probe_file
+from ensdiv.runners import infer
+from ensdiv.runners.tensorrt import LoadedEngine
+
+
+def check(engine: LoadedEngine, graph: Path, precision: str, max_batch: int) -> float:
+    """The worst distance from the export's logits: at batch 1, 2, the most, and a short batch."""
+    try:
+        with np.load(probe_file(graph)) as saved:
+            images, expected, reference = saved["images"], saved["logits"], saved["reference"]
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile) as cause:
+        raise UserError(
+            f"{probe_file(graph)} is missing or damaged. Repeat `ensdiv export`."
+        ) from cause
+
+    limit = TOLERANCE["fp32" if precision == "fp32" else "fp16"]
+    if is_quantized(precision):
+        # One flipped rounding flips others, until right runs differ as much as they do from FP32.
+        limit += 1.5 * distance(expected, reference, reference)
+
+    worst = 0.0
+    for batch in sorted({1, min(2, max_batch), max_batch}):
+        runner = engine.runner(batch, expected.shape[1])
+        for size in sorted({batch, batch // 2 + 1}, reverse=True):
+            rows = (size + np.arange(size)) % len(images)  # other images at each size
+            error = distance(
+                infer(runner, images[rows], expected.shape[1]), expected[rows], reference
+            )
+            if error > limit:
+                raise UserError(
+                    f"The engine of {graph.name} does not reproduce it on {size} images at batch "
+                    f"{batch}: its distance is {error:.2g}, and the limit {limit:.2g}. Try another "
+                    "release of TensorRT, or a wider precision."
+                )
+            worst = max(worst, error)
+    return worst

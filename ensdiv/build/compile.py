@@ -1,0 +1,59 @@
+"""Compile one graph, with the calls that TensorRT 10.3, 11 and RTX have in common."""
+
+from pathlib import Path
+from typing import Any
+
+from ensdiv.data.decode import SHAPE
+from ensdiv.errors import UserError
+from ensdiv.manifest import INPUT
+from ensdiv.runners import cuda
+from ensdiv.runners.tensorrt import is_rtx, logger, version
+from ensdiv.storage import atomic, digest
+
+OFFLINE_TARGET = "SM120"
+"""What TensorRT-RTX compiles for where there is no GPU."""
+
+
+def compile_graph(
+    trt: Any, graph: Path, max_batch: int, gpu: cuda.Gpu | None
+) -> tuple[Any, list[str]]:
+    """The serialized engine, and the builder's log line for each of its layers."""
+    log = logger(trt)
+    log.errors.clear()
+    log.layers.clear()
+    builder = trt.Builder(log)
+    # The graph's casts and Q/DQ nodes decide every type, and no builder flag does.
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, log)
+    if not parser.parse_from_file(str(graph)):
+        cause = parser.get_error(0) if parser.num_errors else " ".join(log.errors)
+        raise UserError(f"{version(trt)} rejects {graph}: {cause}\nUse another --backend for it.")
+
+    config = builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)  # on by default, with only FP16's mantissa
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    profile = builder.create_optimization_profile()
+    profile.set_shape(INPUT, (1, *SHAPE), (max_batch, *SHAPE), (max_batch, *SHAPE))
+    config.add_optimization_profile(profile)
+
+    cache, cache_file = None, graph.with_name(f"timing-{digest(version(trt), str(gpu))[:12]}.cache")
+    if is_rtx(trt):  # It times no kernels, so it has no cache.
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # for CUDA graphs
+        config.num_compute_capabilities = 1
+        target = getattr(trt.ComputeCapability, "CURRENT" if gpu else OFFLINE_TARGET)
+        config.set_compute_capability(target, 0)
+    else:
+        cache = config.create_timing_cache(cache_file.read_bytes() if cache_file.exists() else b"")
+        if cache is None or not config.set_timing_cache(cache, False):
+            raise UserError(f"TensorRT cannot use the timing cache {cache_file}. Delete it.")
+
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
+        raise UserError(
+            f"{version(trt)} could not build {graph}: {' '.join(log.errors[-2:])}\n"
+            "If it ran out of memory, lower --max-batch."
+        )
+    if cache is not None:
+        with atomic(cache_file) as scratch:
+            scratch.write_bytes(config.get_timing_cache().serialize())
+    return engine, list(log.layers)

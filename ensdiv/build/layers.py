@@ -1,0 +1,89 @@
+"""Read from an engine's own layers which precision each convolution and product runs in.
+
+A graph only asks for INT8. TensorRT may run it in FP16 without a word, so the engine is asked.
+"""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+# Narrowest first. TensorRT 10 spells a type within prose, as in "Row major linear FP32".
+_TYPES = {
+    "int8": r"\bInt8\b",
+    "fp8": r"\bFP8|\bFloat8",
+    "fp16": r"\bHalf\b|\bFP16\b",
+    "fp32": r"\bFloat\b|\bFP32\b",
+}
+_BOOKKEEPING = {"shape_call", "signal", "wait", "noop", "constant"}
+_PRODUCT = re.compile(
+    r"conv|correlation|gemm|matrixmultiply|fusion|mha|_fc|(?-i:Fc)", re.IGNORECASE
+)
+_MOVES_ONLY = re.compile(r"__myl_(Move|Tran|Resh|Repl|Conc|Slic|Cast)+_")
+
+
+@dataclass(frozen=True)
+class EngineLayer:
+    name: str
+    kind: str
+    precision: str | None
+    """The narrowest type that it reads. A fused residual or bias may be wider than the product."""
+    nodes: tuple[str, ...]
+    """The ONNX nodes that were fused into it."""
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.kind.lower() not in _BOOKKEEPING
+
+    @property
+    def is_reformat(self) -> bool:
+        """Whether it only changes a tensor's layout or type."""
+        return self.kind == "Reformat" or bool(_MOVES_ONLY.match(self.name))
+
+    @property
+    def multiplies(self) -> bool:
+        label = f"{self.kind} {self.name}" if self.kind == "kgen" else self.kind
+        return bool(_PRODUCT.search(label))
+
+
+def from_inspector(text: str) -> list[EngineLayer]:
+    """From `EngineInspector.get_engine_information` in JSON, which needs a GPU."""
+    layers = []
+    for layer in json.loads(text)["Layers"]:
+        inputs = layer.get("Inputs", [])
+        types = [tensor.get("Datatype") or tensor.get("Format/Datatype", "") for tensor in inputs]
+        layers.append(_layer(layer["Name"], layer["LayerType"], types, layer.get("Metadata", "")))
+    return layers
+
+
+def from_log(lines: list[str]) -> list[EngineLayer]:
+    """From the builder's verbose log, which has a line for each layer."""
+    layers = []
+    for line in lines:
+        if found := re.match(
+            r"Name: (.*?), LayerType: (\w+), Inputs: (.*?), (Constants|Outputs): ", line
+        ):
+            types = re.findall(r"Datatype: ([^,}]+)", found[3])
+            layers.append(_layer(found[1], found[2], types, line.partition("Metadata:")[2]))
+    return layers
+
+
+def mac_shares(layers: list[EngineLayer], macs: dict[str, int]) -> dict[str, float]:
+    """The share of the MACs in each precision. What no layer accounts for is `unknown`."""
+    found: dict[str, set[str]] = {}
+    for layer in layers:
+        if layer.multiplies and layer.precision:
+            for node in layer.nodes:
+                found.setdefault(node, set()).add(layer.precision)
+    totals: Counter[str] = Counter()
+    for node, count in macs.items():
+        # A node that was split over kernels of several types is credited with the widest.
+        totals[max(found[node], key=list(_TYPES).index) if node in found else "unknown"] += count
+    return {precision: count / sum(macs.values()) for precision, count in sorted(totals.items())}
+
+
+def _layer(name: str, kind: str, types: list[str], metadata: str) -> EngineLayer:
+    read = " ".join(types)
+    precision = next((name for name, pattern in _TYPES.items() if re.search(pattern, read)), None)
+    nodes = re.findall(r"\[ONNX Layer: (.*?)\]", metadata) or name.split(" + ")
+    return EngineLayer(name, kind, precision, tuple(nodes))

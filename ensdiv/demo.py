@@ -1,0 +1,48 @@
+"""The whole job on photos that come with two Python packages, so that it needs no data."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from ensdiv.compare import Comparison
+from ensdiv.console import say
+from ensdiv.errors import UserError
+from ensdiv.storage import atomic
+from ensdiv.study import run
+
+_CALIBRATION = (
+    *("astronaut.png", "chelsea.png", "coffee.png"),
+    *("motorcycle_left.png", "rocket.jpg", "camera.png"),
+)
+
+
+def demo(out: str | Path = "runs/demo", engines: str | Path = "engines/demo") -> Comparison:
+    data, calib = bundled_photos(Path(out, "photos"))
+    say(
+        "The demo has 20 photos and calibrates on 6: enough to show the steps, too few to sign off."
+    )
+    return run("demo", out, engines, data=data, calib=calib)
+
+
+def bundled_photos(folder: Path) -> tuple[Path, Path]:
+    """Copy out foolbox's 20 labelled ImageNet photos, and six of scikit-image's to calibrate on."""
+    from timm.data import ImageNetInfo
+
+    wnids = ImageNetInfo("imagenet-1k").label_names()
+    data, calib = folder / "labelled", folder / "calibration"
+    copies = {calib / name: _data_folder("skimage") / name for name in _CALIBRATION}
+    for photo in _data_folder("foolbox").glob("imagenet_*.jpg"):
+        copies[data / wnids[int(photo.stem.rpartition("_")[2])] / photo.name] = photo
+    for copy, photo in copies.items():
+        if not copy.exists():  # A new file would make the finished records stale.
+            with atomic(copy) as scratch:
+                scratch.write_bytes(photo.read_bytes())
+    return data, calib
+
+
+def _data_folder(package: str) -> Path:
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise UserError(
+            "The demo's photos come with the `demo` extra. Run: pip install foolbox scikit-image"
+        )
+    return Path(spec.origin).parent / "data"

@@ -1,0 +1,168 @@
+"""`ensdiv export`: bring a folder of graphs up to date."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ensdiv.build import build, describe_shares
+from ensdiv.console import say
+from ensdiv.data.photos import find_photos, sample
+from ensdiv.errors import UserError
+from ensdiv.export.graphs import Calibration, MemberExport, file_stem
+from ensdiv.export.members import check_source, load
+from ensdiv.export.variants import plan_variants
+from ensdiv.manifest import Manifest, Source, is_quantized, versions
+from ensdiv.quantize.plan import Plan, Recipe
+from ensdiv.runners import cuda
+from ensdiv.runners.backend import why_unusable
+from ensdiv.storage import digest, exclusive, file_digest, read_json
+
+MAX_CALIBRATION_PHOTOS = 1024
+_FAMILIES = {"cnn": "CNN", "vit": "ViT", "mixer": "Mixer"}
+
+
+def export(
+    members: Sequence[str | Source],
+    out: str | Path,
+    *,
+    precision: str | Iterable[str] | None = None,
+    calib: str | Path | None = None,
+    recipe: Recipe = Recipe(),  # noqa: B008
+    plans: Iterable[str | Path] = (),
+    mixes: Mapping[str, Mapping[str, str]] | None = None,
+    engines: bool = True,
+    max_batch: int | None = None,
+) -> Manifest:
+    """Write each member's ONNX graphs and a manifest, and engines too where TensorRT can run.
+
+    `precision` defaults to FP32 and FP16, and INT8 as well if there are `calib` photos.
+    """
+    out = Path(out)
+    sources = _sources(members)
+    if precision is None:
+        precision = "fp32,fp16,int8" if calib else "fp32,fp16"
+    variants = plan_variants(list(sources), precision, mixes or {})
+    needed = {name: list(dict.fromkeys(v[name] for v in variants.values())) for name in sources}
+    own_plans = [read_json(Path(path), Plan) for path in plans]
+    quantized = [(name, p) for name in sources for p in needed[name] if is_quantized(p)]
+    if quantized and not calib and not own_plans:
+        raise _needs_photos(*quantized[0])
+
+    photos = sample(find_photos(calib))[:MAX_CALIBRATION_PHOTOS] if calib else []
+    if len(photos) == MAX_CALIBRATION_PHOTOS:
+        say(f"Calibration takes at most {len(photos):,} photos: a seeded sample of {calib}.")
+    sizes = {file_digest(photo.path): photo.path.stat().st_size for photo in photos}
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    calibration = Calibration(
+        photos, digest(list(sizes), [p.id for p in photos]), recipe, own_plans, device
+    )
+
+    weights, classes, class_names = _inspect(sources)
+    planned = {(plan.weights, plan.precision) for plan in own_plans}
+    if not planned <= {(weights[name], p) for name, p in quantized}:
+        raise UserError(
+            "A --plan fits none of these members' weights and precisions. Leave it out."
+        )
+    for name, p in quantized:
+        if not photos and (weights[name], p) not in planned:
+            raise _needs_photos(name, p)
+
+    with exclusive(out):
+        before = (
+            read_json(out / "manifest.json", Manifest).members
+            if (out / "manifest.json").exists()
+            else {}
+        )
+        if dropped := [name for name in before if name not in sources]:
+            say(f"Not named now, so no longer members of {out}: {', '.join(dropped)}")
+        kept = {name: m for name, m in before.items() if weights.get(name) == m.weights}
+        manifest = Manifest(kept, variants, classes, versions(), class_names, sizes, finished=False)
+        manifest.save(out)
+        for name, source in sources.items():
+            say(name)
+            job = MemberExport(source, weights[name], out, calibration, kept.get(name))
+            manifest = _export_member(job, needed[name], manifest)
+        manifest = replace(
+            manifest, members={n: manifest.members[n] for n in sources}, finished=True
+        )
+        manifest.save(out)
+
+    if not engines:
+        return manifest
+    if problem := why_unusable("tensorrt", cuda.find_gpu()):
+        say(f"No engines were built. {problem}")
+        say(f"Where it can run: ensdiv build {shlex.quote(str(out))}")
+        return manifest
+    return build(out, max_batch=max_batch)
+
+
+def _export_member(job: MemberExport, precisions: list[str], manifest: Manifest) -> Manifest:
+    name, start = job.source.member, time.perf_counter()
+    manifest = replace(manifest, members={**manifest.members, name: job.describe()})
+    for precision in precisions:
+        if graph := job.graph(precision):
+            manifest = manifest.with_graph(name, precision, graph)
+            manifest.save(job.folder)
+            say(
+                f"  {graph.file}: {describe_shares(graph.mac_shares)}, {graph.error:.1e} from "
+                f"PyTorch, {time.perf_counter() - start:.0f} s"
+            )
+        else:
+            say(f"  {manifest.graph(name, precision).file}: up to date")
+        start = time.perf_counter()
+    return manifest
+
+
+def _sources(members: Sequence[str | Source]) -> dict[str, Source]:
+    sources = [Source.parse(m) if isinstance(m, str) else m for m in members]
+    if not sources:
+        raise UserError("No members were given. Name some, such as resnet50.a1_in1k.")
+    stems = Counter(file_stem(source.member).lower() for source in sources)
+    named = {}
+    for source in sources:
+        check_source(source)
+        if source.recipe:
+            Recipe(source.recipe)
+        if stems[file_stem(source.member).lower()] > 1 or "+" in source.member:
+            raise UserError(
+                f"The member name {source.member} is used twice, or has a '+', which joins the "
+                "members of an ensemble. Rename its file, or set `name` in a study file."
+            )
+        # The PyTorch back end loads the weights again, perhaps from another working folder.
+        named[source.member] = replace(
+            source,
+            name=source.member,
+            model=str(Path(source.model).resolve()) if source.is_local else source.model,
+            checkpoint=source.checkpoint and str(Path(source.checkpoint).resolve()),
+            family=source.family and _FAMILIES.get(source.family.lower(), source.family),
+        )
+    return dict(sorted(named.items()))
+
+
+def _inspect(sources: dict[str, Source]) -> tuple[dict[str, str], int, tuple[str, ...] | None]:
+    """Load each member once before any is exported, so that a mistake shows at the start."""
+    weights, heads = {}, {}
+    for name, source in sources.items():
+        member = load(source)
+        weights[name], heads[name] = member.digest(), (member.classes, member.class_names)
+    (first, head), *others = heads.items()
+    for name, other in others:
+        if other != head:
+            how = f"{other[0]:,} classes" if other[0] != head[0] else "other class names or order"
+            raise UserError(
+                f"{first} has {head[0]:,} classes, and {name} has {how}. The members of an "
+                "ensemble must share their classes: choose checkpoints tuned on one data set."
+            )
+    return weights, *head
+
+
+def _needs_photos(member: str, precision: str) -> UserError:
+    return UserError(
+        f"{precision} needs calibration photos for {member}. Pass --calib DIR, with 32 or more "
+        "photos like those it will see, but not those it is evaluated on. They need no labels."
+    )

@@ -1,0 +1,206 @@
+"""Export one member. Each step is done once, and only if some graph needs it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+from ensdiv import probe
+from ensdiv.conditions import CLEAN, parse_conditions
+from ensdiv.console import say
+from ensdiv.corruptions import GENERATOR_VERSION
+from ensdiv.data.decode import read_photo
+from ensdiv.data.photos import Photo
+from ensdiv.errors import UserError
+from ensdiv.export.check import check
+from ensdiv.export.members import load
+from ensdiv.export.trace import trace
+from ensdiv.graph import files, layers
+from ensdiv.graph.half import FP16_MAX, to_half
+from ensdiv.graph.macs import count_macs
+from ensdiv.graph.operators import Unsupported
+from ensdiv.manifest import Exported, Graph, Source, artefact_digest, is_quantized, number_format
+from ensdiv.quantize.observe import largest_values
+from ensdiv.quantize.plan import Plan, Recipe
+from ensdiv.quantize.rewrite import quantized
+from ensdiv.quantize.search import plain_plan, robust_plan
+from ensdiv.quantize.sites import quantizable
+from ensdiv.quantize.views import Views
+from ensdiv.runners.pytorch import exact_fp32
+from ensdiv.storage import digest, read_json, write_json
+
+EXPORTER = 1
+"""Raise it when the same inputs should give another graph, so that old graphs are redone."""
+
+FP16_HEADROOM = 2.0
+"""Corrupted images reach beyond what the clean calibration photos show."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    photos: Sequence[Photo]
+    digest: str
+    recipe: Recipe
+    plans: Sequence[Plan]
+    """The user's own, which take the place of calibration for the weights that they fit."""
+    device: str
+
+
+@dataclass
+class MemberExport:
+    source: Source
+    weights: str
+    folder: Path
+    calibration: Calibration
+    before: Exported | None
+    """What the folder already holds for the same weights."""
+
+    def describe(self) -> Exported:
+        """The member, with the graphs that it had before."""
+        if self.before and self._is_current("fp32", self._made_from("fp32")):
+            family = layers.family(ir.load(self._path("fp32")).graph)
+            return replace(self.before, source=self.source, family=self.source.family or family)
+        family = self.source.family or layers.family(self._model.graph)
+        graphs = self.before.graphs if self.before else {}
+        return Exported(self.source, family, self.weights, self._macs, graphs)
+
+    def graph(self, precision: str) -> Graph | None:
+        """Write and check a graph, or return None if the one in the folder is up to date."""
+        plan = self._plan(precision) if is_quantized(precision) else None
+        made_from = self._made_from(precision, plan)
+        if self._is_current(precision, made_from):
+            return None
+        model = self._model
+        if plan:
+            model = quantized(model, plan)
+        elif precision == "fp16":
+            model = model.clone()
+            to_half(model, self._too_large)
+        shares = layers.mac_shares(model.graph, self._macs)
+        if plan and plan.precision not in shares:
+            raise UserError(
+                f"No layer of {self.source.member} is {plan.precision}. Use fp16 for it."
+            )
+        path = self._path(precision)
+        files.save(model, path)
+        del model
+        error = check(path, precision, self._probe, self._expected)
+        return Graph(path.name, str(artefact_digest(path)), made_from, error, shares)
+
+    def _made_from(self, precision: str, plan: Plan | None = None) -> str:
+        photos = self.calibration.digest if precision == "fp16" else None
+        return digest(EXPORTER, self.weights, precision, photos, plan and asdict(plan))
+
+    def _is_current(self, precision: str, made_from: str) -> bool:
+        graph, path = self.before and self.before.graphs.get(precision), self._path(precision)
+        if not graph or graph.made_from != made_from or not probe.probe_file(path).exists():
+            return False
+        return graph.sha256 == artefact_digest(path)
+
+    def _path(self, precision: str) -> Path:
+        return self.folder / f"{file_stem(self.source.member)}.{precision}.onnx"
+
+    def _plan(self, precision: str) -> Plan:
+        """The user's plan, else the saved one with any edits, else a new one."""
+        calibration, path = self.calibration, self._path(precision).with_suffix(".plan.json")
+        given = [
+            p for p in calibration.plans if (p.weights, p.precision) == (self.weights, precision)
+        ]
+        name = (
+            "plain"
+            if precision.endswith("-plain")
+            else self.source.recipe or calibration.recipe.name
+        )
+        recipe = Recipe("plain") if name == "plain" else replace(calibration.recipe, name=name)
+        made_from = digest(
+            EXPORTER, GENERATOR_VERSION, self.weights, calibration.digest, asdict(recipe)
+        )
+        saved = read_json(path, Plan) if path.exists() else None
+        if saved and not given and saved.made_from == made_from:
+            return saved
+        plan = given[0] if given else self._calibrate(number_format(precision), recipe, made_from)
+        if saved and saved != plan:
+            path.replace(path.with_suffix(".old.json"))  # It may hold the user's edits.
+        write_json(path, plan)
+        return plan
+
+    def _calibrate(self, precision: Any, recipe: Recipe, made_from: str) -> Plan:
+        photos, device = self.calibration.photos, self.calibration.device
+        if not quantizable(self._model.graph):
+            raise UserError(
+                f"{self.source.member} has no layer that gains from {precision}. Use fp16."
+            )
+        say(f"  {precision}: {recipe.name} recipe, {len(photos):,} photos, on the {device.upper()}")
+        blank = Plan(self.weights, precision, made_from, {}, {}, self._too_large)
+        if recipe.name == "plain":
+            return plain_plan(self._model, blank, self._largest, self._macs)
+        views = Views(photos, parse_conditions(recipe.conditions), device)
+        with exact_fp32():
+            return robust_plan(self._model, blank, views, recipe, self._macs)
+
+    @cached_property
+    def _model(self) -> ir.Model:
+        if self._is_current("fp32", self._made_from("fp32")):
+            return ir.load(self._path("fp32"))
+        member = load(self.source)
+        self._expected = self._run(member)
+        return trace(member, self.source.member)
+
+    @cached_property
+    def _macs(self) -> dict[str, int]:
+        return count_macs(self._model)
+
+    @cached_property
+    def _probe(self) -> np.ndarray:
+        photos = [read_photo(photo.path) for photo in self.calibration.photos[: probe.COUNT]]
+        distinct = {photo.tobytes(): photo for photo in photos}.values()
+        return np.stack([*distinct, *probe.synthetic_images()][: probe.COUNT])
+
+    @cached_property
+    def _expected(self) -> np.ndarray:
+        return self._run(load(self.source))
+
+    def _run(self, member: torch.nn.Module) -> np.ndarray:
+        logits = member(torch.from_numpy(self._probe)).numpy()
+        if not np.isfinite(logits).all() or not np.ptp(logits, axis=0).any():
+            raise UserError(
+                f"{self.source.member} gives logits that are not finite, or the same for every "
+                "image. Check that its weights are trained ones."
+            )
+        return logits
+
+    @cached_property
+    def _largest(self) -> dict[str, float]:
+        photos, device = self.calibration.photos, self.calibration.device
+        views = (
+            Views(photos, [CLEAN], device).each_photo()
+            if photos
+            else [(CLEAN, torch.from_numpy(self._probe))]
+        )
+        with exact_fp32():
+            return largest_values(self._model, (images for _, images in views), device)
+
+    @cached_property
+    def _too_large(self) -> tuple[str, ...]:
+        try:
+            largest = self._largest
+        except Unsupported as error:
+            say(f"  Warning: FP16 overflow was not looked for. {error}")
+            return ()
+        names = tuple(name for name, peak in largest.items() if peak * FP16_HEADROOM > FP16_MAX)
+        if names:
+            say(
+                f"  {len(names)} tensors would overflow FP16, or come within a factor of 2, "
+                f"so their operations stay FP32: {', '.join(names[:3])}{', ...' * (len(names) > 3)}"
+            )
+        return names
+
+
+def file_stem(member: str) -> str:
+    return re.sub(r"[^\w.-]+", "--", member)

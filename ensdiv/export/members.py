@@ -1,0 +1,137 @@
+"""Load a member as a PyTorch module that takes the shared uint8 batch."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from timm.data import ImageNetInfo, resolve_model_data_config
+from torch import nn
+
+from ensdiv.data.decode import SIZE
+from ensdiv.errors import UserError, unknown
+from ensdiv.export.transformers_vit import load_vit
+from ensdiv.manifest import Source
+
+
+class Classifier(nn.Module):
+    """uint8[N, 224, 224, 3] -> float32[N, classes], with the network's own preprocessing."""
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, net: nn.Module, names: Sequence[str] | None = None) -> None:
+        super().__init__()
+        config = resolve_model_data_config(net)
+        self.net = net
+        self.size = tuple(config["input_size"][1:])
+        self.interpolation = "bicubic" if config["interpolation"] == "bicubic" else "bilinear"
+        self.register_buffer("mean", 255 * torch.tensor(config["mean"]))
+        self.register_buffer("scale", 1 / (255 * torch.tensor(config["std"])))
+        self.classes: int = net.num_classes  # type: ignore[assignment]
+        if names is None and self.classes == 1000:
+            names = ImageNetInfo("imagenet-1k").label_names()
+        self.class_names = tuple(names) if names else None
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        # TensorRT takes uint8 only into a cast, so the cast comes before the transpose.
+        x = ((images.float() - self.mean) * self.scale).permute(0, 3, 1, 2)
+        if self.size != (SIZE, SIZE):
+            x = nn.functional.interpolate(x, self.size, mode=self.interpolation)
+        return self.net(x.to(next(self.net.parameters()).dtype)).float()
+
+    def digest(self) -> str:
+        sha = hashlib.sha256(repr((self.size, self.interpolation)).encode())
+        for name, tensor in sorted(self.state_dict().items()):
+            sha.update(name.encode())
+            sha.update(tensor.contiguous().reshape(-1).numpy().data)
+        return sha.hexdigest()
+
+
+def check_source(source: Source) -> None:
+    """Refuse what can be refused before anything is downloaded."""
+    if source.checkpoint and not Path(source.checkpoint).is_file():
+        raise UserError(f"The checkpoint {source.checkpoint} does not exist. Check its path.")
+    if Path(source.model).is_file():
+        raise UserError(
+            f"{source.model} does not say which architecture it is. Put timm's name for it first, "
+            f"as in resnet50={source.model}."
+        )
+    if not source.is_local and source.model.startswith((".", "/", "~")):
+        raise UserError(f"{source.model} is not a folder with a config.json. Check its path.")
+    if source.is_local or "/" in source.model:
+        if source.checkpoint or source.options:
+            raise UserError(
+                f"A checkpoint or options go with a timm name, not with {source.model}."
+            )
+    elif not timm.is_model(source.model):
+        raise unknown(
+            "timm model", source.model, timm.list_models(), hint="See timm.list_models()."
+        )
+    elif not source.checkpoint and not timm.is_model_pretrained(source.model):
+        tags = timm.list_pretrained(source.model.partition(".")[0] + ".*")
+        raise UserError(
+            f"timm has no pretrained weights called {source.model}. Give your own as "
+            f"{source.model}=FILE" + (f", or choose from: {', '.join(tags)}." if tags else ".")
+        )
+
+
+def load(source: Source) -> Classifier:
+    check_source(source)
+    try:
+        member = _load(source)
+    except UserError:
+        raise
+    except Exception as error:  # timm, torch, safetensors and the hub each raise their own kinds
+        cause = " ".join(str(error).split())[:400] or type(error).__name__
+        fix = (
+            "Check that it holds weights of this architecture, and set --num-classes to its head's."
+            if source.checkpoint
+            else "Check the name, and that huggingface.co can be reached."
+        )
+        raise UserError(
+            f"Cannot load {source.checkpoint or source.model}: {cause}\n{fix}"
+        ) from error
+    if source.num_classes not in (None, member.classes):
+        raise UserError(
+            f"{source.member} has {member.classes:,} classes, not {source.num_classes:,}. "
+            "--num-classes describes your own checkpoint; it cannot change a trained head."
+        )
+    if member.classes < 2:
+        raise UserError(f"{source.member} has no classification head. Choose a fine-tuned model.")
+    return member
+
+
+def _load(source: Source) -> Classifier:
+    # timm would replace a pretrained head of another size with a random one, without a word.
+    if "num_classes" in source.options:
+        raise UserError(f"Set num_classes beside the model of {source.member}, not in its options.")
+    if source.checkpoint:
+        net = timm.create_model(source.model, num_classes=source.num_classes, **source.options)
+        timm.models.load_checkpoint(net, source.checkpoint, strict=True, weights_only=True)
+        return Classifier(net)
+    local = source.is_local
+    if not local and "/" not in source.model:
+        return Classifier(timm.create_model(source.model, pretrained=True, **source.options))
+
+    repository = source.model.removeprefix("hf-hub:").removeprefix("hf_hub:")
+
+    def fetch(name: str) -> Path:
+        return Path(repository, name) if local else Path(hf_hub_download(repository, name))
+
+    config = json.loads(fetch("config.json").read_bytes())
+    if "architecture" in config:
+        net = timm.create_model(
+            f"{'local-dir' if local else 'hf-hub'}:{repository}", pretrained=True
+        )
+        return Classifier(net, config.get("label_names"))
+    if config.get("model_type") != "vit":
+        raise UserError(
+            f"{source.model} is a transformers model of type {config.get('model_type')!r}, and "
+            "only 'vit' can be read. Use the timm version of this model."
+        )
+    return Classifier(*load_vit(config, fetch))

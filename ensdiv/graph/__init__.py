@@ -1,0 +1,1 @@
+"""Read, rewrite and run ONNX graphs."""

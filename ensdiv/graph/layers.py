@@ -1,0 +1,79 @@
+"""The convolutions and matrix products of a graph: where its arithmetic is."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+PRODUCTS = ("Conv", "MatMul", "Gemm")
+
+_PRECISIONS = {
+    ir.DataType.FLOAT: "fp32",
+    ir.DataType.FLOAT16: "fp16",
+    ir.DataType.INT8: "int8",
+    ir.DataType.FLOAT8E4M3FN: "fp8",
+}
+
+
+def products(graph: ir.Graph) -> Iterator[ir.Node]:
+    return (node for node in graph if node.op_type in PRODUCTS)
+
+
+def operand(node: ir.Node, index: int) -> ir.Value:
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def attribute(node: ir.Node, name: str, default: object = None) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
+
+
+def mac_shares(graph: ir.Graph, macs: dict[str, int]) -> dict[str, float]:
+    """The share of the MACs that the graph asks for in each precision."""
+    totals: Counter[str] = Counter()
+    for node in products(graph):
+        totals[_precision(node)] += macs.get(str(node.name), 0)
+    return {precision: count / sum(macs.values()) for precision, count in sorted((+totals).items())}
+
+
+def sees_images(value: ir.Value) -> bool:
+    """False where the pixels have no part in a tensor, as in a learned position bias."""
+    pending, seen = [value], {value}
+    while pending:
+        value = pending.pop()
+        if value.is_graph_input() and not value.is_initializer():
+            return True
+        if (node := value.producer()) and node.op_type != "Shape":
+            fresh = {v for v in node.inputs if v is not None} - seen
+            seen |= fresh
+            pending += fresh
+    return False
+
+
+def family(graph: ir.Graph) -> str:
+    """ViT if it has attention, CNN if it has overlapping convolutions, and otherwise Mixer."""
+    if any(
+        node.op_type == "Softmax" and any(user.op_type == "MatMul" for user in node.successors())
+        for node in graph
+    ):
+        return "ViT"
+    for node in graph:
+        if node.op_type == "Conv":
+            shape = operand(node, 1).shape
+            strides = node.attributes.get_ints("strides") or [1]
+            if shape is None or int(shape[-1]) > strides[-1]:  # type: ignore[arg-type]
+                return "CNN"
+    return "Mixer"
+
+
+def _precision(node: ir.Node) -> str:
+    """A product is quantized only if both of its operands are."""
+    makers = [operand(node, i).producer() for i in (0, 1)]
+    if all(maker and maker.op_type == "DequantizeLinear" for maker in makers):
+        assert makers[0] is not None
+        dtype = operand(makers[0], 0).dtype
+    else:
+        dtype = node.outputs[0].dtype
+    return _PRECISIONS.get(dtype, str(dtype).lower())  # type: ignore[arg-type]

@@ -1,0 +1,97 @@
+"""Watch a graph's tensors as images stream by. What is kept does not grow with the images.
+
+An error e in a tensor moves the softmax by a KL of about (g . e)^2 / 2, where g is the tensor's
+gradient along a random direction with the softmax's own covariance. So one backward pass prices
+the errors of all tensors at once, and needs no labels.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from ensdiv.graph.interpreter import Interpreter
+
+BINS, BINS_PER_OCTAVE, LOWEST_OCTAVE = 256, 8, -15
+
+
+def largest_values(model: ir.Model, batches: Iterable[Tensor], device: str) -> dict[str, float]:
+    """The largest finite magnitude in each floating-point tensor that the graph computes."""
+    largest: dict[str, Tensor] = {}
+
+    def note(name: str, x: Tensor) -> None:
+        if x.numel():
+            peak = torch.maximum(x.amax(), -x.amin().nan_to_num(neginf=0.0))  # -inf is a mask
+            largest[name] = torch.maximum(largest.get(name, peak), peak)
+
+    values = (v for node in model.graph for v in node.outputs if v.dtype == ir.DataType.FLOAT)
+    taps = {str(value.name): partial(note, str(value.name)) for value in values}
+    run = Interpreter(model, device)
+    with torch.no_grad():
+        for images in batches:
+            run(images, taps)
+    return {name: float(peak) for name, peak in largest.items()}
+
+
+def with_gradients(
+    model: ir.Model, names: Collection[str], batches: Iterable[Tensor], device: str
+) -> Iterator[tuple[dict[str, Tensor], dict[str, Tensor]]]:
+    """For each batch, the named tensors and their gradients g."""
+    run = Interpreter(model, device)
+    random = torch.Generator().manual_seed(0)
+    seen: dict[str, Tensor] = {}
+
+    def note(name: str, x: Tensor) -> None:
+        seen[name] = x if x.requires_grad else x.requires_grad_()
+
+    for images in batches:
+        with torch.enable_grad():
+            logits = run(images, {name: partial(note, name) for name in names})
+        p = logits.detach().softmax(1)
+        direction = p.sqrt() * (2 * torch.randint(2, p.shape, generator=random) - 1).to(p)
+        direction -= p * direction.sum(1, keepdim=True)
+        gradients = torch.autograd.grad(logits, list(seen.values()), direction)
+        yield {n: x.detach() for n, x in seen.items()}, dict(zip(seen, gradients, strict=True))
+        seen.clear()
+
+
+class ChannelStatistics:
+    """Of one tensor, for each channel: enough to price any smoothing and any clipping later."""
+
+    def __init__(self, channels: int, device: str) -> None:
+        self.histogram = torch.zeros(channels, BINS, device=device)
+        """The sum of g^2 over the elements whose magnitude falls in each bin."""
+        self.largest = torch.zeros(channels, device=device)
+        self._moments = torch.zeros(2, channels, dtype=torch.float64, device=device)
+        self._count = 0
+
+    def add(self, x: Tensor, gradient: Tensor, axis: int) -> None:
+        x, gradient = by_channel(x, axis), by_channel(gradient, axis)
+        magnitude = x.abs()
+        self.largest = torch.maximum(self.largest, magnitude.amax(0))
+        self._moments += torch.stack([x.sum(0), x.square().sum(0)])
+        self._count += len(x)
+        # A float's exponent and first three mantissa bits are its bin on a logarithmic scale.
+        bins = (magnitude.view(torch.int32) >> 20).sub_(BINS_PER_OCTAVE * (127 + LOWEST_OCTAVE))
+        self.histogram.T.scatter_add_(0, bins.clamp_(0, BINS - 1).long(), gradient.square())
+
+    @property
+    def mean(self) -> Tensor:
+        return (self._moments[0] / self._count).float()
+
+    @property
+    def variance(self) -> Tensor:
+        mean, square = self._moments / self._count
+        return (square - mean**2).clamp(min=0).float()
+
+
+def bin_centres(device: torch.device) -> Tensor:
+    octave, eighth = torch.arange(BINS) // BINS_PER_OCTAVE, torch.arange(BINS) % BINS_PER_OCTAVE
+    return (2.0 ** (octave + LOWEST_OCTAVE) * (1 + (eighth + 0.5) / BINS_PER_OCTAVE)).to(device)
+
+
+def by_channel(x: Tensor, axis: int) -> Tensor:
+    """[element, channel]"""
+    return x.movedim(axis, -1).reshape(-1, x.shape[axis])

@@ -1,0 +1,119 @@
+"""Write a plan into an FP32 graph."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from ensdiv.errors import UserError, unknown
+from ensdiv.graph.half import constant, to_half
+from ensdiv.graph.layers import operand
+from ensdiv.quantize.plan import Plan
+from ensdiv.quantize.rounding import bias_correction, rounded_weight, storable
+from ensdiv.quantize.sites import Layer, quantizable, skip_connection
+from ensdiv.quantize.smoothing import channels_of, replace_constant
+
+_TYPES = {"int8": ir.DataType.INT8, "fp8": ir.DataType.FLOAT8E4M3FN}
+
+
+def smoothed(model: ir.Model, smoothing: Mapping[str, Sequence[float]]) -> ir.Model:
+    """A copy that computes the same function."""
+    model = model.clone()
+    layers = {layer.name: layer for layer in quantizable(model.graph)}
+    for name, factors in smoothing.items():
+        channels = channels_of(layers[name]) if name in layers else None
+        if channels is None or len(factors) != layers[name].matrix.shape[1]:
+            raise UserError(f"The plan's smoothing does not fit {name}. Remove that entry.")
+        channels.smooth(np.array(factors, np.float32))
+    return model
+
+
+def quantized(model: ir.Model, plan: Plan) -> ir.Model:
+    """A copy with Q/DQ before each quantized layer, and FP16 everywhere else."""
+    model = smoothed(model, plan.smoothing)
+    layers = {layer.name: layer for layer in quantizable(model.graph)}
+    chosen = []
+    for name, entry in plan.layers.items():
+        if name not in layers:
+            raise unknown("layer in the plan", name, layers, hint="Remove it.")
+        if entry.precision not in ("fp16", plan.precision):
+            raise UserError(
+                f"{name} is {entry.precision} in the plan. Use {plan.precision} or fp16."
+            )
+        if entry.precision != "fp16":
+            chosen.append(layers[name])
+
+    skips = {layer.name: skip_connection(layer) for layer in chosen}
+    weight_scales = {layer.name: _round_weight(layer, plan) for layer in chosen}
+    to_half(model, plan.too_large)
+    insert = _Inserter(model.graph, _TYPES[plan.precision])
+    for layer in chosen:
+        entry = plan.layers[layer.name]
+        # Weights get a Q too, as every release of TensorRT takes that form. It changes nothing.
+        insert(layer.node, 1, weight_scales[layer.name], layer.output_axis)
+        insert(layer.node, 0, storable(entry.scale))
+        if entry.skip_scale and (skip := skips[layer.name]):
+            insert(*skip, storable(entry.skip_scale))
+    model.graph.sort()
+    return model
+
+
+def _round_weight(layer: Layer, plan: Plan) -> np.ndarray:
+    """Round from FP32, once, and return the scales."""
+    weight, scales = rounded_weight(layer, plan.precision)
+    if means := plan.input_means.get(layer.name):
+        _add_bias(layer, bias_correction(layer, weight, np.array(means, np.float32)))
+    replace_constant(layer.node, 1, weight)
+    return scales
+
+
+def _add_bias(layer: Layer, bias: np.ndarray) -> None:
+    """Into the bias that is there. A MatMul that has none goes without, rather than gain a node."""
+    node, index = layer.node, 2
+    if node.op_type == "MatMul":
+        (node, position), *others = node.outputs[0].uses()
+        if others or node.op_type != "Add":
+            return
+        index = 1 - position
+    elif len(node.inputs) == 2 or node.inputs[2] is None:
+        assert isinstance(node.graph, ir.Graph)
+        node.resize_inputs(3)
+        node.replace_input_with(2, constant(node.graph, f"{node.name}.2", bias))
+        return
+    if (old := operand(node, index).const_value) is not None:
+        replace_constant(node, index, old.numpy() + bias)
+
+
+class _Inserter:
+    """Puts Q/DQ before a node's input. Readers of one tensor at one scale share a pair."""
+
+    def __init__(self, graph: ir.Graph, dtype: ir.DataType) -> None:
+        self._graph, self._dtype = graph, dtype
+        self._pairs: dict[tuple[ir.Value, bytes], ir.Value] = {}
+
+    def __call__(
+        self, node: ir.Node, index: int, scale: np.ndarray, axis: int | None = None
+    ) -> None:
+        value = operand(node, index)
+        key = value, scale.tobytes()
+        if key not in self._pairs:
+            assert value.dtype is not None
+            name = f"{node.name}.{index}"
+            grid = [
+                constant(self._graph, f"{name}.scale", scale.astype(value.dtype.numpy())),
+                constant(self._graph, f"{name}.zero", np.zeros(scale.shape, self._dtype.numpy())),
+            ]
+            steps = ir.val(f"{name}.q", self._dtype, value.shape)
+            result = ir.val(f"{name}.dq", value.dtype, value.shape)
+            options = {} if axis is None else {"axis": axis}
+            pair = [
+                ir.node(
+                    "QuantizeLinear", [value, *grid], options, outputs=[steps], name=steps.name
+                ),
+                ir.node(
+                    "DequantizeLinear", [steps, *grid], options, outputs=[result], name=result.name
+                ),
+            ]
+            self._graph.insert_before(node, pair)
+            self._pairs[key] = result
+        node.replace_input_with(index, self._pairs[key])

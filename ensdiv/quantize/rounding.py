@@ -1,0 +1,40 @@
+"""The rounding that Q/DQ nodes stand for: symmetric, and with scales that FP16 can hold."""
+
+import numpy as np
+import torch
+
+from ensdiv.graph.operators import dequantize, quantize
+from ensdiv.quantize.sites import Layer
+
+LARGEST = {"int8": 127.0, "fp8": 448.0}
+_TYPES = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
+
+
+def storable(scale: np.ndarray | float) -> np.ndarray:
+    """Round up to FP16. Rounded down, a tiny scale would clip, or be 0, which TensorRT rejects."""
+    nearest = np.asarray(scale, np.float16)
+    up = np.nextafter(nearest, np.float16(np.inf))
+    return np.where((nearest < scale) | (nearest == 0), up, nearest).astype(np.float32)
+
+
+def rounded(x: torch.Tensor, scale: torch.Tensor, precision: str, axis: int = 0) -> torch.Tensor:
+    zero = torch.zeros((), dtype=_TYPES[precision], device=x.device)
+    return dequantize(quantize(x, scale, zero, axis=axis), scale, axis=axis)
+
+
+def rounded_weight(layer: Layer, precision: str) -> tuple[np.ndarray, np.ndarray]:
+    """The weight on its grid, and the grid's scale for each output channel."""
+    scales = storable(np.abs(layer.matrix).max((1, 2)) / LARGEST[precision])
+    weight = rounded(torch.tensor(layer.weight), torch.tensor(scales), precision, layer.output_axis)
+    return weight.numpy(), scales
+
+
+def bias_correction(layer: Layer, weight: np.ndarray, input_means: np.ndarray) -> np.ndarray:
+    """What puts back each output channel's mean once `weight` replaces the layer's own.
+
+    A dim image is little but that mean, so there this is most of the weights' error.
+    """
+    lost = layer.weight - weight
+    lost = lost.T if layer.output_axis else lost.reshape(*lost.shape[:2], -1).sum(2)
+    means = input_means.reshape(-1, lost.shape[1])  # one row for each group of a convolution
+    return np.einsum("goi,gi->go", lost.reshape(len(means), -1, lost.shape[1]), means).reshape(-1)

@@ -1,0 +1,165 @@
+"""Make a plan: scales for every layer, and the fewest MACs in FP16 that keep the KL in budget."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from ensdiv.console import say
+from ensdiv.errors import UserError
+from ensdiv.graph.half import widen
+from ensdiv.graph.interpreter import Interpreter
+from ensdiv.graph.operators import OPERATORS
+from ensdiv.quantize.observe import with_gradients
+from ensdiv.quantize.plan import LayerPlan, Plan, Recipe
+from ensdiv.quantize.rewrite import quantized, smoothed
+from ensdiv.quantize.rounding import LARGEST, bias_correction, rounded, rounded_weight
+from ensdiv.quantize.scales import choose_scales
+from ensdiv.quantize.sites import Layer, quantizable, skip_input
+from ensdiv.quantize.views import Views
+
+SAMPLE = 16
+"""Photos in each condition that layers are ranked on, and as many again that plans are tried on."""
+
+
+def plain_plan(
+    model: ir.Model, blank: Plan, largest: dict[str, float], macs: dict[str, int]
+) -> Plan:
+    """Ordinary min-max: every layer quantized, to the largest value on the clean photos."""
+    steps = {name: max(peak, 1e-5) / LARGEST[blank.precision] for name, peak in largest.items()}
+    return _with_steps(quantizable(model.graph), blank, steps, macs)
+
+
+def robust_plan(
+    model: ir.Model, blank: Plan, views: Views, recipe: Recipe, macs: dict[str, int]
+) -> Plan:
+    layers = quantizable(model.graph)
+    scales = choose_scales(model, blank.precision, (x for _, x in views.each_photo()), views.device)
+    plan = replace(blank, smoothing=scales.smoothing, input_means=scales.input_means)
+    plan = _with_steps(layers, plan, scales.steps, macs)
+    plan = _with_sensitivities(model, plan, (x for _, x in views.sample(SAMPLE)), views.device)
+
+    # Layers that read one tensor go together. First to leave are those with most KL for their MACs.
+    readers = defaultdict(list)
+    for layer in layers:
+        readers[layer.input].append(layer.name)
+    order = sorted(
+        readers.values(),
+        key=lambda names: (
+            -sum(plan.layers[n].sensitivity or 0 for n in names) / sum(macs[n] for n in names)
+        ),
+    )
+    judge = _Judge(model, views)
+    tried: dict[int, Plan] = {}
+
+    def fits(count: int) -> bool:
+        trial = _leave_in_fp16(layers, plan, {name for names in order[:count] for name in names})
+        tried[count] = trial = replace(trial, kl=judge(trial))
+        mean, worst = fmean(trial.kl.values()), max(trial.kl, key=trial.kl.__getitem__)
+        share = sum(e.mac_share or 0 for e in trial.layers.values() if e.precision != "fp16")
+        say(
+            f"    {share:4.0%} in {plan.precision}: KL {mean:.3f}, {trial.kl[worst]:.3f} in {worst}"
+        )
+        return mean <= recipe.max_kl and trial.kl[worst] <= recipe.max_worst_kl
+
+    count = bisect_left(range(len(order)), True, key=fits)
+    if count == len(order):
+        raise UserError(
+            f"No layer can be {plan.precision} within a KL of {recipe.max_kl} on average and "
+            f"{recipe.max_worst_kl} at worst. Raise --max-kl and --max-worst-kl, or use fp16."
+        )
+    return tried[count]
+
+
+def _with_steps(
+    layers: list[Layer], plan: Plan, steps: dict[str, float], macs: dict[str, int]
+) -> Plan:
+    entries = {}
+    for layer in layers:
+        skip = skip_input(layer)
+        entries[layer.name] = LayerPlan(
+            plan.precision,
+            scale=steps[str(layer.input.name)],
+            skip_scale=steps[str(skip.name)] if skip is not None else None,
+            mac_share=macs[layer.name] / sum(macs.values()),
+        )
+    return _leave_in_fp16(layers, replace(plan, layers=entries), ())
+
+
+def _leave_in_fp16(layers: list[Layer], plan: Plan, names: Collection[str]) -> Plan:
+    """Residuals follow: one is quantized only where its readers, or else its writer, are."""
+    entries = {}
+    for layer in layers:
+        entry, skip = plan.layers[layer.name], skip_input(layer)
+        tied = [la for la in layers if la.input is skip] or [
+            la for la in layers if la.output is skip
+        ]
+        if not tied or any(other.name in names for other in tied):
+            entry = replace(entry, skip_scale=None)
+        entries[layer.name] = replace(entry, precision="fp16") if layer.name in names else entry
+    return replace(plan, layers=entries)
+
+
+def _with_sensitivities(
+    model: ir.Model, plan: Plan, batches: Iterable[Tensor], device: str
+) -> Plan:
+    """Price each layer's real local error, of its input and of its weight, with the gradients."""
+    model = smoothed(model, plan.smoothing)
+    layers = quantizable(model.graph)
+    weight_errors = {}
+    for layer in layers:
+        weight = rounded_weight(layer, plan.precision)[0]
+        bias = bias_correction(layer, weight, np.array(plan.input_means[layer.name], np.float32))
+        bias = bias.reshape(-1, *[1] * (-1 - layer.channel_axis))
+        weight_errors[layer] = [
+            torch.tensor(x, device=device) for x in (weight - layer.weight, bias)
+        ]
+
+    costs = defaultdict(list)
+    names = {str(value.name) for layer in layers for value in (layer.input, layer.output)}
+    for tensors, gradients in with_gradients(model, names, batches, device):
+        for layer, (weight_error, shift) in weight_errors.items():
+            x, options = tensors[str(layer.input.name)], layer.node.attributes
+            step = torch.tensor(plan.layers[layer.name].scale, device=device)
+            product = OPERATORS[layer.node.op_type]
+            errors = {
+                layer.input: rounded(x, step, plan.precision) - x,
+                layer.output: product(x, weight_error, **{n: a.value for n, a in options.items()})
+                + shift,
+            }
+            # Windowed attention folds windows into the batch, so the rows are not always images.
+            moves = [(e * gradients[str(v.name)]).flatten(1).sum(1) for v, e in errors.items()]
+            images = min(len(tensor) for tensor in tensors.values())
+            costs[layer.name].append(float(sum(move.square().sum() for move in moves)) / 2 / images)
+    entries = {n: replace(e, sensitivity=fmean(costs[n])) for n, e in plan.layers.items()}
+    return replace(plan, layers=entries)
+
+
+class _Judge:
+    """The KL of a plan's softmax from FP32's, end to end, in each condition."""
+
+    def __init__(self, model: ir.Model, views: Views) -> None:
+        self._model, self._device = model, views.device
+        self._batches = list(views.sample(SAMPLE, start=len(views.photos) // 2))
+        self._reference = self._log_softmax(model)
+
+    def __call__(self, plan: Plan) -> dict[str, float]:
+        model = quantized(self._model, plan)
+        widen(model)
+        kl: dict[str, list[float]] = defaultdict(list)
+        for (condition, _), p, q in zip(
+            self._batches, self._reference, self._log_softmax(model), strict=True
+        ):
+            kl[str(condition)] += (p.exp() * (p - q)).sum(1).tolist()
+        return {condition: fmean(values) for condition, values in kl.items()}
+
+    @torch.no_grad()
+    def _log_softmax(self, model: ir.Model) -> list[Tensor]:
+        run = Interpreter(model, self._device)
+        return [run(images).log_softmax(1) for _, images in self._batches]

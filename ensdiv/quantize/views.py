@@ -1,0 +1,47 @@
+"""Calibration photos as a stream of small batches, clean and corrupted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+import torch
+
+from ensdiv.conditions import CLEAN, Condition
+from ensdiv.corruptions import corrupt
+from ensdiv.data.decode import read_photo
+from ensdiv.data.photos import Photo
+
+BATCH = 4
+"""Small, because a backward pass keeps every activation."""
+
+SEED = 0x0CA1
+"""Not a sweep's default, so calibration never sees the noise fields that it is judged on."""
+
+
+@dataclass(frozen=True)
+class Views:
+    photos: Sequence[Photo]
+    conditions: Sequence[Condition]
+    device: str
+
+    def each_photo(self) -> Iterator[tuple[Condition, torch.Tensor]]:
+        """Every photo once, the conditions taking turns. A few photos are used several times."""
+        count = len(self.conditions)
+        return self.sample(max(ceil(len(self.photos) / count), 2 * BATCH))
+
+    def sample(self, size: int, start: int = 0) -> Iterator[tuple[Condition, torch.Tensor]]:
+        """`size` photos in each condition: other ones in each, while there are enough."""
+        size = min(size, len(self.photos))
+        for turn, condition in enumerate(self.conditions):
+            first = start + turn * size
+            chosen = [self.photos[i % len(self.photos)] for i in range(first, first + size)]
+            for i in range(0, size, BATCH):
+                yield condition, self._load(chosen[i : i + BATCH], condition)
+
+    def _load(self, photos: Sequence[Photo], condition: Condition) -> torch.Tensor:
+        images = torch.from_numpy(np.stack([read_photo(p.path) for p in photos])).to(self.device)
+        if condition == CLEAN:
+            return images
+        keys = [photo.key for photo in photos]
+        return corrupt(images, condition.corruption, condition.severity, keys, seed=SEED)

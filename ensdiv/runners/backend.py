@@ -1,0 +1,125 @@
+"""Choose a back end and a device, say why, and open runners on them."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from ensdiv.errors import UserError, unknown
+from ensdiv.manifest import Manifest, number_format, verified
+from ensdiv.records import Execution
+from ensdiv.runners import cuda, tensorrt
+from ensdiv.runners.runner import Runner
+
+BACKENDS = ("tensorrt", "onnxruntime", "torch")
+_SPELLINGS = {"trt": "tensorrt", "ort": "onnxruntime", "onnx": "onnxruntime", "pytorch": "torch"}
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    gpu: cuda.Gpu | None
+    reason: str = "You asked for it."
+
+    @property
+    def device(self) -> str:
+        return str(self.gpu or "CPU")
+
+    def __str__(self) -> str:
+        return f"{self.name} on the {self.device}"
+
+    def execution(self, manifest: Manifest, member: str, precision: str) -> Execution:
+        graph = manifest.graph(member, precision)
+        if self.name == "tensorrt":
+            assert graph.engine is not None
+            return Execution(
+                number_format(precision), self.name, self.device, False, graph.engine.sha256
+            )
+        native = precision == "fp32" or (precision == "fp16" and self.gpu is not None)
+        return Execution(number_format(precision), self.name, self.device, not native, graph.sha256)
+
+    def open(
+        self, folder: Path, manifest: Manifest, member: str, precision: str, batch: int
+    ) -> Runner:
+        graph = manifest.graph(member, precision)
+        if self.name == "tensorrt":
+            assert graph.engine is not None
+            engine = tensorrt.LoadedEngine(tensorrt.library(), folder / graph.engine.file)
+            return engine.runner(batch, manifest.classes)
+        if self.name == "onnxruntime":
+            from ensdiv.runners import onnxruntime
+
+            if self.gpu:
+                return onnxruntime.cuda_runner(verified(folder, graph), batch, manifest.classes)
+            return onnxruntime.cpu_runner(verified(folder, graph), precision)
+
+        from ensdiv.export.reference import torch_model
+        from ensdiv.runners import pytorch
+
+        model = torch_model(folder, manifest, member, precision, "cuda" if self.gpu else "cpu")
+        return (
+            pytorch.cuda_runner(model, batch, manifest.classes)
+            if self.gpu
+            else pytorch.cpu_runner(model)
+        )
+
+
+def choose_backend(name: str = "auto", device: str = "auto") -> Backend:
+    """What was asked for, or an error. `auto` takes the GPU if there is one, and TensorRT on it."""
+    name, device = _SPELLINGS.get(name.lower(), name.lower()), device.lower()
+    if name not in ("auto", *BACKENDS):
+        raise unknown("back end", name, ("auto", *BACKENDS))
+    if device not in ("auto", "cpu", "cuda"):
+        raise unknown("device", device, ("auto", "cpu", "cuda"))
+    gpu = None if device == "cpu" else cuda.find_gpu()
+    if device == "cuda" and not gpu:
+        raise UserError(f"--device cuda needs a GPU, and {cuda.why_no_gpu()}. See `ensdiv doctor`.")
+
+    if name != "auto":
+        if problem := why_unusable(name, gpu):
+            raise UserError(f"The {name} back end cannot run. {problem} See `ensdiv doctor`.")
+        return Backend(name, gpu)
+
+    # On a GPU, PyTorch's fused attention and cuDNN's FP16 kernels come before ONNX Runtime's.
+    order = ("tensorrt", "torch", "onnxruntime") if gpu else ("onnxruntime", "torch")
+    reasons = (
+        []
+        if gpu
+        else [f"No GPU is used: {cuda.why_no_gpu() if device == 'auto' else '--device is cpu'}."]
+    )
+    for candidate in order:
+        if not (problem := why_unusable(candidate, gpu)):
+            return Backend(candidate, gpu, " ".join(reasons) or "It is what the targets run.")
+        reasons.append(problem)
+    raise UserError(f"No back end can run. {' '.join(reasons)} See `ensdiv doctor`.")
+
+
+def why_unusable(name: str, gpu: cuda.Gpu | None) -> str | None:
+    """The cause and its fix, or None if the back end can run on this GPU, or on the CPU."""
+    if name == "tensorrt":
+        if not gpu:
+            return f"TensorRT needs a GPU, and {cuda.why_no_gpu() or '--device is cpu'}."
+        try:
+            tensorrt.library()
+        except UserError as error:
+            return f"{str(error).rstrip('.')}."
+    elif name == "torch":
+        if not (find_spec("torch") and find_spec("timm")):
+            return "PyTorch or timm is not installed. Run: pip install torch timm."
+        if gpu and not torch_has_cuda():
+            return "This PyTorch cannot use the GPU. Install a CUDA build, or pass --device cpu."
+    else:
+        if not find_spec("onnxruntime"):
+            return "ONNX Runtime is not installed. Run: pip install onnxruntime-gpu."
+        import onnxruntime
+
+        if gpu and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+            return "This ONNX Runtime has no CUDA. Install onnxruntime-gpu, or pass --device cpu."
+    return None
+
+
+def torch_has_cuda() -> bool:
+    if not find_spec("torch"):
+        return False
+    import torch
+
+    return torch.cuda.is_available()

@@ -1,0 +1,180 @@
+"""The few CUDA runtime calls that every back end shares: memory, streams, events and graphs."""
+
+import ctypes
+import gc
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ensdiv.errors import UserError
+
+
+@cache
+def runtime() -> Any:
+    from cuda.bindings import runtime
+
+    return runtime
+
+
+def call(name: str, *arguments: object) -> Any:
+    """Call the runtime, raise if it failed, and return its result if it has one."""
+    status, *results = getattr(runtime(), name)(*arguments)
+    if status.name == "cudaErrorMemoryAllocation":
+        raise UserError("The GPU is out of memory. Lower --batch, or choose fewer --variants.")
+    if status.name != "cudaSuccess":
+        raise RuntimeError(f"{name} failed with {status.name}")
+    return results[0] if results else None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: str
+    """Such as `SM87`."""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.capability})"
+
+
+def why_no_gpu() -> str | None:
+    """None if CUDA works here."""
+    try:
+        call("cudaGetDeviceCount")
+    except ImportError:
+        return "cuda-python is not installed"
+    except RuntimeError as error:
+        if "InsufficientDriver" in str(error):
+            return "there is no NVIDIA driver, or it is older than cuda-python's CUDA"
+        return "there is no NVIDIA GPU" if "NoDevice" in str(error) else str(error)
+    return None
+
+
+def find_gpu() -> Gpu | None:
+    """The first GPU that CUDA_VISIBLE_DEVICES leaves, if any."""
+    if why_no_gpu():
+        return None
+    properties = call("cudaGetDeviceProperties", 0)
+    name = properties.name.partition(b"\0")[0].decode()
+    return Gpu(name, f"SM{properties.major}{properties.minor}")
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """Contiguous device memory, which lives as long as `owner` does."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    owner: object = field(repr=False)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "DeviceArray":
+        start, stop, _ = rows.indices(len(self))
+        pointer = self.pointer + start * prod(self.shape[1:]) * self.dtype.itemsize
+        return replace(self, pointer=pointer, shape=(stop - start, *self.shape[1:]))
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        data = (self.pointer, False)
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "version": 2}
+
+
+class _Handle:
+    """Something that CUDA made, and that `release` gives back once nothing refers to it."""
+
+    def __init__(self, value: Any, release: str) -> None:
+        self.value = value
+        weakref.finalize(self, getattr(runtime(), release), value).atexit = False
+
+
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+    memory = _Handle(call("cudaMalloc", prod(shape) * np.dtype(dtype).itemsize), "cudaFree")
+    return DeviceArray(int(memory.value), shape, np.dtype(dtype), memory)
+
+
+def pinned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Page-locked host memory. Only copies from and to such memory overlap with kernels."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    memory = _Handle(call("cudaMallocHost", size), "cudaFreeHost")
+    buffer = (ctypes.c_char * size).from_address(int(memory.value))
+    buffer.owner = memory  # type: ignore[attr-defined]
+    return np.ndarray(shape, dtype, buffer)  # type: ignore[arg-type]
+
+
+class Event:
+    """The point that a stream's work has reached at the time of the call."""
+
+    def __init__(self, stream: "Stream") -> None:
+        # A blocking event lets the host sleep, which leaves its core to the decoders.
+        flags = runtime().cudaEventBlockingSync | runtime().cudaEventDisableTiming
+        self.handle = _Handle(call("cudaEventCreateWithFlags", flags), "cudaEventDestroy")
+        call("cudaEventRecord", self.handle.value, stream.handle)
+
+    def synchronize(self) -> None:
+        call("cudaEventSynchronize", self.handle.value)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Every method but `synchronize` queues work and returns at once."""
+
+    handle: int
+
+    def copy(self, target: DeviceArray | np.ndarray, source: DeviceArray | np.ndarray) -> None:
+        assert (target.shape, target.dtype) == (source.shape, source.dtype)
+        to, from_ = (
+            a.ctypes.data if isinstance(a, np.ndarray) else a.pointer for a in (target, source)
+        )
+        kind = runtime().cudaMemcpyKind.cudaMemcpyDefault
+        call("cudaMemcpyAsync", to, from_, source.nbytes, kind, self.handle)
+
+    def zero(self, target: DeviceArray) -> None:
+        call("cudaMemsetAsync", target.pointer, 0, target.nbytes, self.handle)
+
+    def follow(self, other: "Stream") -> None:
+        """Start nothing more until `other` has done what it holds now."""
+        event = Event(other)
+        call("cudaStreamWaitEvent", self.handle, event.handle.value, 0)
+
+    def synchronize(self) -> None:
+        Event(self).synchronize()
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Record what `enqueue` queues as a CUDA graph, and return the function that replays it."""
+        enqueue()  # The first call allocates and picks kernels, which a capture forbids.
+        self.synchronize()
+        gc.collect()  # Nor may anything be freed during one.
+        mode = runtime().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        call("cudaStreamBeginCapture", self.handle, mode)
+        try:
+            enqueue()
+        finally:
+            graph = _Handle(call("cudaStreamEndCapture", self.handle), "cudaGraphDestroy")
+        ready = _Handle(call("cudaGraphInstantiate", graph.value, 0), "cudaGraphExecDestroy")
+        return lambda: call("cudaGraphLaunch", ready.value, self.handle)
+
+
+@cache
+def stream(role: str = "compute") -> Stream:
+    """One stream for each role, for good: PyTorch and ONNX Runtime keep the handles they get."""
+    return Stream(int(call("cudaStreamCreateWithFlags", runtime().cudaStreamNonBlocking)))
+
+
+def uploaded(array: np.ndarray) -> DeviceArray:
+    """Copy to the device and wait for it: for setting up, and not for a loop."""
+    copy = empty(array.shape, array.dtype)
+    stream().copy(copy, array := np.ascontiguousarray(array))
+    stream().synchronize()
+    return copy

@@ -1,0 +1,81 @@
+"""Run an ONNX graph with ONNX Runtime, on the CPU or on CUDA."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from ensdiv.data.feed import cores
+from ensdiv.errors import UserError
+from ensdiv.graph.files import is_large
+from ensdiv.graph.half import widen
+from ensdiv.manifest import INPUT, OUTPUT
+from ensdiv.runners import cuda
+from ensdiv.runners.cuda import DeviceArray
+from ensdiv.runners.runner import CudaRunner, Runner
+
+CUDA = "CUDAExecutionProvider"
+
+
+def cpu_runner(path: Path, precision: str) -> Runner:
+    """FP16 is simulated: weights are rounded to it, and the arithmetic is FP32."""
+    options = _options()
+    options.intra_op_num_threads = cores()
+    # An idle session's threads must not spin on the cores that the next member needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without VNNI the fast INT8 kernels saturate. This picks exact ones on such CPUs.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    model: Path | bytes = path
+    if precision != "fp32" and not is_large(graph := ir.load(path)):
+        # ONNX Runtime would compute in FP32 anyway, but between casts and with no integer kernels.
+        widen(graph)
+        model = ir.to_proto(graph).SerializeToString()
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def run(images: np.ndarray, logits: np.ndarray) -> None:
+        logits[:] = session.run([OUTPUT], {INPUT: images})[0]
+
+    return run
+
+
+def cuda_runner(path: Path, batch: int, classes: int) -> Runner:
+    def capture(images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
+        options = _options()
+        options.add_free_dimension_override_by_name("batch", batch)  # shapes fold to constants
+        stream = cuda.stream()
+        settings = {
+            "user_compute_stream": str(stream.handle),
+            "enable_cuda_graph": "1",
+            "use_tf32": "0",
+        }
+        ort.preload_dlls()
+        try:
+            session = ort.InferenceSession(
+                path, options, providers=[(CUDA, settings)], enable_fallback=0
+            )
+        except Exception as error:  # ONNX Runtime's exceptions share no base class
+            raise UserError(
+                f"ONNX Runtime cannot run {path} on CUDA: {error}\nUse another --backend."
+            ) from error
+        if CUDA not in session.get_providers():  # It only logs this, and goes on with the CPU.
+            raise UserError(
+                "ONNX Runtime could not start CUDA. Install the onnxruntime-gpu that matches this "
+                "machine's CUDA and cuDNN, or use another --backend, or --device cpu."
+            )
+        binding = session.io_binding()
+        binding.bind_input(INPUT, "cuda", 0, np.uint8, images.shape, images.pointer)
+        binding.bind_output(OUTPUT, "cuda", 0, np.float32, logits.shape, logits.pointer)
+        session.run_with_iobinding(binding)  # warms up and captures
+        no_wait = ort.RunOptions()
+        no_wait.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        return lambda: session.run_with_iobinding(binding, no_wait)
+
+    return CudaRunner(capture, batch, classes)
+
+
+def _options() -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.log_severity_level = 3  # errors only
+    return options

@@ -1,0 +1,59 @@
+"""What a runner is, and the part that all runners on a GPU have in common."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from ensdiv.data.decode import SHAPE
+from ensdiv.runners import cuda
+from ensdiv.runners.cuda import DeviceArray
+
+
+class Runner(Protocol):
+    def __call__(self, images: Any, logits: Any, /) -> None:
+        """Fill float32[N, classes] from uint8[N, 224, 224, 3].
+
+        On the CPU these are NumPy arrays. On a GPU they are `DeviceArray`s, and the call only
+        queues the work on the compute stream.
+        """
+
+
+Capture = Callable[[DeviceArray, DeviceArray], Callable[[], None]]
+"""Binds a member to an input and an output, and returns the function that replays its graph."""
+
+
+class CudaRunner:
+    """A member as a CUDA graph, which needs fixed addresses and one batch size.
+
+    A short batch runs at full size, beside rows left from the batch before.
+    """
+
+    def __init__(self, capture: Capture, batch: int, classes: int) -> None:
+        self._images = cuda.empty((batch, *SHAPE), np.uint8)
+        self._logits = cuda.empty((batch, classes), np.float32)
+        cuda.stream().zero(self._images)
+        self._replay = capture(self._images, self._logits)
+
+    def __call__(self, images: DeviceArray, logits: DeviceArray) -> None:
+        stream = cuda.stream()
+        stream.copy(self._images[: len(images)], images)
+        self._replay()
+        stream.copy(logits, self._logits[: len(images)])
+
+
+def infer(runner: Runner, images: np.ndarray, classes: int) -> np.ndarray:
+    """Run one batch from the host and wait for it: for checks, and too slow for a sweep."""
+    logits = np.empty((len(images), classes), np.float32)
+    if not isinstance(runner, CudaRunner):
+        runner(images, logits)
+        return logits
+    stream, inputs, outputs = (
+        cuda.stream(),
+        cuda.uploaded(images),
+        cuda.empty(logits.shape, np.float32),
+    )
+    runner(inputs, outputs)
+    stream.copy(logits, outputs)
+    stream.synchronize()
+    return logits

@@ -1,0 +1,120 @@
+"""Run a TensorRT engine. The calls are those common to TensorRT 10.3, 11 and RTX."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ensdiv.errors import UserError
+from ensdiv.manifest import INPUT, OUTPUT
+from ensdiv.runners import cuda
+from ensdiv.runners.cuda import DeviceArray
+from ensdiv.runners.runner import CudaRunner
+
+OLDEST = (10, 3)
+
+
+def library() -> Any:
+    """`tensorrt` where it is installed and has a GPU to use, and otherwise `tensorrt_rtx`."""
+    gpu = cuda.find_gpu()
+    if gpu and find_spec("tensorrt"):
+        trt = _import("tensorrt")
+        if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
+            raise UserError(
+                f"TensorRT {trt.__version__} is too old: ensdiv needs 10.3 or newer. Upgrade it "
+                "(on a Jetson, to JetPack 6.1 or newer)."
+            )
+        return trt
+    if not find_spec("tensorrt_rtx"):
+        if gpu:
+            raise UserError("TensorRT is not installed. Install it: pip install tensorrt")
+        raise UserError(
+            f"TensorRT needs a GPU, and {cuda.why_no_gpu()}. Build on the target machine, or "
+            "`pip install tensorrt-rtx`, which compiles without one."
+        )
+    trt = _import("tensorrt_rtx")
+    if gpu and not hasattr(trt.ComputeCapability, gpu.capability):
+        raise UserError(f"TensorRT-RTX does not support the {gpu}. Run: pip install tensorrt")
+    return trt
+
+
+def is_rtx(trt: Any) -> bool:
+    return hasattr(trt, "ComputeCapability")
+
+
+def version(trt: Any) -> str:
+    return f"TensorRT{'-RTX' if is_rtx(trt) else ''} {trt.__version__}"
+
+
+@cache
+def logger(trt: Any) -> Any:
+    """TensorRT keeps the first logger of a process, so there is one, and it lives for good."""
+
+    class Log(trt.ILogger):
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+            self.layers: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                self.errors.append(message)
+            elif "LayerType: " in message:
+                self.layers += [line for line in message.splitlines() if "LayerType: " in line]
+
+    return Log()
+
+
+class LoadedEngine:
+    def __init__(self, trt: Any, path: Path) -> None:
+        self._trt, self._path = trt, path
+        self._runtime = trt.Runtime(logger(trt))  # must outlive the engine
+        self.engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        self._require(self.engine is not None, "load", "Delete it and run `ensdiv build`.")
+
+    def runner(self, batch: int, classes: int) -> CudaRunner:
+        return CudaRunner(self._capture, batch, classes)
+
+    def layer_information(self) -> str:
+        inspector = self.engine.create_engine_inspector()
+        return inspector.get_engine_information(self._trt.LayerInformationFormat.JSON)
+
+    def _capture(self, images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
+        context = self._context()  # A captured graph needs a context of its own.
+        self._require(context is not None, "allocate memory for", "Build with a lower --max-batch.")
+        fits = context.set_input_shape(INPUT, images.shape)
+        self._require(fits, f"fit {len(images)} images into", "Lower --batch.")
+        context.set_tensor_address(INPUT, images.pointer)
+        context.set_tensor_address(OUTPUT, logits.pointer)
+        stream = cuda.stream()
+        replay = stream.capture(
+            lambda: self._require(context.execute_async_v3(stream.handle), "run")
+        )
+        # The graph points into the memory of the context and the engine, so it holds on to them.
+        replay.owners = context, self  # type: ignore[attr-defined]
+        return replay
+
+    def _context(self) -> Any:
+        if not is_rtx(self._trt):
+            return self.engine.create_execution_context()
+        # RTX would compile its fast kernels in the background, too late for the captured graph.
+        config = self.engine.create_runtime_config()
+        eager = self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        config.dynamic_shapes_kernel_specialization_strategy = eager
+        return self.engine.create_execution_context(config)
+
+    def _require(self, succeeded: bool, action: str, fix: str = "") -> None:
+        if not succeeded:
+            cause = " ".join(logger(self._trt).errors[-1:])
+            raise UserError(f"TensorRT could not {action} {self._path}. {cause} {fix}".strip())
+
+
+def _import(name: str) -> Any:
+    try:
+        return import_module(name)
+    except (ImportError, OSError) as error:
+        raise UserError(
+            f"{name} is installed but does not load ({error}). Reinstall it."
+        ) from error

@@ -1,0 +1,104 @@
+"""Which images and conditions a sweep covers, settled before anything is loaded."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from ensdiv.conditions import ALL_CONDITIONS, CLEAN, Condition, parse_conditions
+from ensdiv.console import say
+from ensdiv.data.imagenet_c import MARKER, Generated, find_conditions
+from ensdiv.data.photos import Photo, class_indices, find_photos, labels_of, sample
+from ensdiv.errors import UserError
+from ensdiv.records import Corruptions, Images
+from ensdiv.storage import file_digest, read_json
+
+
+@dataclass(frozen=True)
+class Inputs:
+    photos: list[Photo]
+    """In the run's order."""
+    images: Images
+    conditions: tuple[Condition, ...]
+    folders: dict[Condition, Path]
+    """Of the conditions that are read from ImageNet-C. The others come from the photos."""
+    corruptions: Corruptions
+
+    @property
+    def generates(self) -> bool:
+        return not self.folders and self.conditions != (CLEAN,)
+
+    def describe(self) -> str:
+        count = len(self.conditions)
+        size = f"{len(self.photos):,} images in {count} condition{'s' * (count > 1)}"
+        if self.generates:
+            return f"{size}. Corruptions are generated, and are not the published ImageNet-C files."
+        return f"{size}. Corruptions are read from files." if self.folders else f"{size}."
+
+
+def choose_inputs(
+    data: str | Path,
+    classes: int,
+    class_names: tuple[str, ...] | None,
+    *,
+    imagenet_c: str | Path | None = None,
+    conditions: str | Iterable[str] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+) -> Inputs:
+    """Without `conditions`: all 96, or clean and whatever `imagenet_c` holds."""
+    if not 0 <= seed < 2**32:
+        raise UserError(f"--seed is {seed}, but it must be from 0 to {2**32 - 1}.")
+    chosen = ALL_CONDITIONS if conditions is None else parse_conditions(conditions)
+    photos = find_photos(data)
+    indices = class_indices(photos, classes, class_names)
+    if limit is not None and limit > len(photos):
+        say(f"--limit is {limit:,}, but {data} holds only {len(photos):,} images. All are used.")
+    photos = sample(photos, seed, limit)
+    images = Images([photo.id for photo in photos], labels_of(photos, indices))
+    if imagenet_c is None:
+        return Inputs(photos, images, chosen, {}, _generated(seed, chosen))
+
+    chosen, folders = choose_conditions(imagenet_c, conditions)
+    if conditions is None and len(chosen) < len(ALL_CONDITIONS):
+        say(f"{imagenet_c} holds only {len(folders)} of the 95 corrupted conditions.")
+    origin = Corruptions("files")
+    if (marker := Path(imagenet_c, MARKER)).exists():
+        say(f"{imagenet_c} was written by `ensdiv corrupt`: it is not the published ImageNet-C.")
+        written = read_json(marker, Generated)
+        origin = Corruptions("files", written.seed, written.generator_version)
+    return Inputs(photos, images, chosen, folders, origin)
+
+
+def choose_conditions(
+    imagenet_c: str | Path, conditions: str | Iterable[str] | None
+) -> tuple[tuple[Condition, ...], dict[Condition, Path]]:
+    """The conditions, and the folder of each corrupted one."""
+    found = find_conditions(imagenet_c)
+    chosen = (CLEAN, *found) if conditions is None else parse_conditions(conditions)
+    if absent := [c for c in chosen if c != CLEAN and c not in found]:
+        raise UserError(
+            f"{imagenet_c} lacks {len(absent)} of the conditions, such as {absent[0]}. Unpack "
+            "them there, or leave them out of --conditions."
+        )
+    return chosen, {c: found[c] for c in chosen if c != CLEAN}
+
+
+def calibration_overlap(photos: Iterable[Photo], calibration: Mapping[str, int]) -> list[str]:
+    """The photos whose bytes are a calibration photo's. Only those of the right size are read."""
+    sizes = set(calibration.values())
+    alike = (photo for photo in photos if sizes and photo.path.stat().st_size in sizes)
+    return [photo.id for photo in alike if file_digest(photo.path) in calibration]
+
+
+def _generated(seed: int, conditions: tuple[Condition, ...]) -> Corruptions:
+    if conditions == (CLEAN,) and not find_spec("torch"):
+        return Corruptions("generated", seed)
+    if not find_spec("torch"):
+        raise UserError(
+            "Generating corruptions needs PyTorch. Install it, or write them elsewhere with "
+            "`ensdiv corrupt` and pass that folder as --imagenet-c."
+        )
+    from ensdiv.corruptions import GENERATOR_VERSION
+
+    return Corruptions("generated", seed, GENERATOR_VERSION)

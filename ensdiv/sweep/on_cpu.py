@@ -1,0 +1,44 @@
+"""The sweep's loop on a CPU. Read this one first: `on_gpu` is the same with streams."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+
+import numpy as np
+
+from ensdiv.conditions import Condition
+from ensdiv.data.decode import SHAPE
+from ensdiv.data.feed import feed
+from ensdiv.sweep.jobs import Job
+from ensdiv.sweep.work import Result, Work
+
+
+def on_cpu(work: Work, jobs: Iterable[Job]) -> Generator[Result, None, None]:
+    buffers = [np.empty((work.shard_size, *SHAPE), np.uint8) for _ in range(2)]
+    with closing(feed(jobs, buffers, work.workers)) as shards:
+        for shard in shards:
+            task, count = shard.files.task, len(shard.pixels)
+            keys = work.keys[work.run.shards[task.shard]]
+            for step in task.steps:
+                logits = {
+                    key: np.empty((count, work.classes), np.float32) for key in work.needed(step)
+                }
+                for rows in work.batches(count):
+                    shard.wait_for(rows)
+                    images = shard.pixels[rows]
+                    if step.generated:
+                        images = _corrupt(images, step.condition, keys[rows], work)
+                    for key, out in logits.items():
+                        work.runners[key](images, out[rows])
+                    work.advance(len(images))
+                yield Result(task, step, shard.checksum, logits)
+
+
+def _corrupt(images: np.ndarray, condition: Condition, keys: np.ndarray, work: Work) -> np.ndarray:
+    import torch  # A board that reads its corruptions from files needs none.
+
+    from ensdiv.corruptions import corrupt
+
+    name, severity, seed = condition.corruption, condition.severity, work.run.info.corruptions.seed
+    return (
+        corrupt(torch.from_numpy(images), name, severity, keys, seed=seed or 0).contiguous().numpy()
+    )

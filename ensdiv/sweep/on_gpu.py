@@ -1,0 +1,141 @@
+"""The sweep's loop on a GPU: upload, compute and read-back each have a stream.
+
+The host queues a whole step, a shard in one condition, and only then collects the step before
+it. So the GPU always has work, and the host never waits for a batch. It also means that step
+k - 2 is finished when step k is queued, which is why two of each buffer are enough.
+"""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+
+from ensdiv.conditions import Condition
+from ensdiv.data.decode import SHAPE
+from ensdiv.data.feed import Shard, feed
+from ensdiv.records.scores import score_table
+from ensdiv.runners import cuda
+from ensdiv.runners.cuda import DeviceArray
+from ensdiv.sweep.jobs import Job, Step
+from ensdiv.sweep.work import Result, Work
+
+
+def on_gpu(work: Work, jobs: Iterable[Job], with_torch: bool) -> Generator[Result, None, None]:
+    """Without torch, as on a board, nothing can be generated, and the host scores the logits."""
+    upload, compute = cuda.stream("upload"), cuda.stream()
+    shape = (work.shard_size, *SHAPE)
+    buffers = [cuda.pinned(shape, np.uint8) for _ in range(2)]
+    residents = cycle([cuda.empty(shape, np.uint8) for _ in range(2)])
+    slots = cycle([_Slot(work) for _ in range(2)])
+    kernels = _TorchKernels(work) if with_torch else None
+    before: _Queued | None = None
+    try:
+        with closing(feed(jobs, buffers, work.workers)) as shards:
+            for shard, resident in zip(shards, residents, strict=False):
+                task, count = shard.files.task, len(shard.pixels)
+                span = work.run.shards[task.shard]
+                for step in task.steps:
+                    slot = next(slots)
+                    for rows in work.batches(count):
+                        images = resident[rows]
+                        if step is task.steps[0]:
+                            shard.wait_for(rows)
+                            upload.copy(images, shard.pixels[rows])
+                            compute.follow(upload)
+                        if step.generated:
+                            assert kernels is not None
+                            images = kernels.corrupt(images, step.condition, span, rows)
+                        for key in work.needed(step):
+                            work.runners[key](images, slot.logits[key][rows])
+                    if kernels:
+                        kernels.score(slot, step, span)
+                    queued = _read_back(work, slot, shard, step, scored=with_torch)
+                    if before:
+                        yield before.collect(work)
+                    before = queued
+                upload.synchronize()  # The decoders get this shard's buffer next.
+        if before:
+            yield before.collect(work)
+    finally:
+        cuda.call("cudaDeviceSynchronize")  # before the buffers are freed
+
+
+class _Slot:
+    """Room for one step's results, on the device and on the host."""
+
+    def __init__(self, work: Work) -> None:
+        logits = (work.shard_size, work.classes)
+        table = (work.shard_size, len(work.run.info.subjects), 4)  # images first, to slice them
+        self.logits = {key: cuda.empty(logits, np.float32) for key in work.runners}
+        self.tables = {name: cuda.empty(table, np.float64) for name in work.variants}
+        self.host_logits = {key: cuda.pinned(logits, np.float32) for key in work.runners}
+        self.host_tables = {name: cuda.pinned(table, np.float64) for name in work.variants}
+
+
+@dataclass(frozen=True)
+class _Queued:
+    """A result whose arrays are a slot's, and are filled once `ready` has happened."""
+
+    result: Result
+    ready: cuda.Event
+
+    def collect(self, work: Work) -> Result:
+        self.ready.synchronize()
+        result = self.result
+        work.advance(len(result.checksum))
+        logits = {key: array.copy() for key, array in result.logits.items()}
+        tables = result.tables and {
+            name: t.transpose(1, 2, 0).copy() for name, t in result.tables.items()
+        }
+        return Result(result.task, result.step, result.checksum, logits, tables)
+
+
+def _read_back(work: Work, slot: _Slot, shard: Shard[Job], step: Step, scored: bool) -> _Queued:
+    task, count = shard.files.task, len(shard.pixels)
+    kept = work.run.kept(task.shard) if scored else count
+    logits = {key: slot.host_logits[key][:kept] for key in work.needed(step)}
+    tables = {name: slot.host_tables[name][:count] for name in step.variants if scored}
+    stream = cuda.stream("read-back")
+    stream.follow(cuda.stream())
+    for key, target in logits.items() if kept else ():
+        stream.copy(target, slot.logits[key][:kept])
+    for name, target in tables.items():
+        stream.copy(target, slot.tables[name][:count])
+    return _Queued(Result(task, step, shard.checksum, logits, tables or None), cuda.Event(stream))
+
+
+class _TorchKernels:
+    """Corruptions and scoring, queued on the compute stream between the members."""
+
+    def __init__(self, work: Work) -> None:
+        from ensdiv.runners import pytorch
+
+        self._work, self._bridge = work, pytorch
+        self._labels = pytorch.as_tensor(cuda.uploaded(work.run.images.labels))
+        self._keys = pytorch.as_tensor(cuda.uploaded(work.keys))
+
+    def corrupt(
+        self, images: DeviceArray, condition: Condition, span: slice, rows: slice
+    ) -> DeviceArray:
+        from ensdiv.corruptions import corrupt
+
+        keys, seed = self._keys[span][rows], self._work.run.info.corruptions.seed or 0
+        with self._bridge.on_compute_stream():
+            clean = self._bridge.as_tensor(images)
+            return self._bridge.as_array(
+                corrupt(clean, condition.corruption, condition.severity, keys, seed=seed)
+            )
+
+    def score(self, slot: _Slot, step: Step, span: slice) -> None:
+        import torch
+
+        labels, as_tensor = self._labels[span], self._bridge.as_tensor
+        with self._bridge.on_compute_stream():
+            for name in step.variants:
+                logits = [
+                    as_tensor(slot.logits[key][: len(labels)]) for key in self._work.variants[name]
+                ]
+                table = score_table(logits, labels, self._work.run.info.groups, torch)
+                as_tensor(slot.tables[name][: len(labels)]).copy_(table.permute(2, 0, 1))

@@ -1,0 +1,72 @@
+"""Building where there is a GPU, against the double."""
+
+import numpy as np
+import pytest
+
+from ensdiv.build import build
+from ensdiv.errors import UserError
+from ensdiv.manifest import Manifest
+
+
+@pytest.mark.parametrize("rtx", [False, True])
+def test_engines_are_inspected_and_checked_at_each_batch(own_pair, fake_tensorrt, rtx):
+    fake_tensorrt.rtx = rtx
+    manifest = build(own_pair, max_batch=6)
+
+    assert manifest == Manifest.open(own_pair)
+    assert fake_tensorrt.shapes_run == {1, 2, 6}
+    for key in manifest.used():
+        graph = manifest.graph(*key)
+        assert graph.engine.mac_shares == graph.mac_shares
+        assert graph.engine.gpu == "Imaginary GPU (SM120)"
+        assert graph.engine.error < 0.01
+    for config in fake_tensorrt.configs:
+        config.clear_flag.assert_called_once_with(fake_tensorrt.BuilderFlag.TF32)
+    assert fake_tensorrt.caches_read == ([] if rtx else [b"", *[b"timings"] * 5])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda logits: logits[::-1] if len(logits) == 2 else logits,
+        lambda logits: np.where(np.arange(len(logits))[:, None] == 5, logits[0], logits),
+        lambda logits: logits * np.nan if len(logits) == 1 else logits,
+    ],
+    ids=["swaps a pair", "loses the last row", "overflows at batch 1"],
+)
+@pytest.mark.parametrize("variant", ["fp32", "int8"])
+def test_a_wrong_engine_is_refused_and_not_kept(own_pair, fake_tensorrt, fault, variant):
+    fake_tensorrt.fault = fault
+    with pytest.raises(UserError, match="does not reproduce"):
+        build(own_pair, max_batch=6, variants=variant)
+    assert not list(own_pair.glob("*.engine"))
+
+
+def test_a_gpu_that_runs_int8_in_fp16_is_an_error(own_pair, fake_tensorrt):
+    fake_tensorrt.has_int8 = False
+    with pytest.raises(UserError, match="built no int8 layer"):
+        build(own_pair, max_batch=2, variants="int8")
+
+
+def test_a_stale_engine_is_named_and_rebuilt(own_pair, fake_tensorrt, fake_gpu, capsys):
+    def said(**options):
+        capsys.readouterr()
+        build(own_pair, variants="fp32", **options)
+        return capsys.readouterr().out
+
+    said(max_batch=2)
+    assert said().count("up to date") == 2
+    fake_gpu.name = b"Orin"
+    assert "another GPU: Imaginary GPU (SM120), not Orin (SM120), so it is rebuilt" in said()
+    fake_tensorrt.__version__ = "11.0.0"
+    assert "another version: TensorRT 10.3.0, not TensorRT 11.0.0" in said()
+    assert "batches of up to 2, not 3" in said(max_batch=3)
+    (own_pair / "vit.fp32.engine").write_bytes(b"")
+    assert "vit.fp32.engine is missing or damaged" in said()
+    assert said().count("up to date") == 2
+
+
+def test_a_changed_graph_is_not_compiled(own_pair, fake_tensorrt):
+    (own_pair / "resnet.fp32.onnx").write_bytes((own_pair / "vit.fp32.onnx").read_bytes())
+    with pytest.raises(UserError, match="not the file that was exported"):
+        build(own_pair)

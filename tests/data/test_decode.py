@@ -1,0 +1,70 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+from torchvision import transforms
+
+from ensdiv.data.decode import SHAPE, decode_cropped, decode_photo
+from ensdiv.errors import UserError
+from ensdiv.probe import synthetic_images
+
+CLOUD = Image.fromarray(synthetic_images(1)[0])
+
+
+def saved(image, format="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def decoded(decoder, data):
+    pixels = np.zeros(SHAPE, np.uint8)
+    decoder(data, pixels, "x.JPEG")
+    return pixels
+
+
+@pytest.mark.parametrize(
+    "size", [(500, 375), (333, 500), (256, 256), (257, 256), (259, 256), (90, 61)]
+)
+def test_a_photo_is_cropped_as_torchvision_does(size):
+    data = saved(CLOUD.resize(size))
+    crop = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
+    assert np.array_equal(decoded(decode_photo, data), crop(Image.open(io.BytesIO(data))))
+
+
+@pytest.mark.parametrize(
+    ("mode", "format", "options"),
+    [
+        *[("RGB", "JPEG", {"subsampling": subsampling}) for subsampling in (0, 1, 2)],
+        ("RGB", "JPEG", {"progressive": True}),
+        *[(mode, "JPEG", {}) for mode in ("L", "CMYK")],
+        *[(mode, "PNG", {}) for mode in ("RGB", "RGBA", "P")],
+    ],
+)
+def test_imagenet_c_pixels_are_pillows_and_are_not_resized(mode, format, options):
+    data = saved(CLOUD.convert(mode), format, **options)
+    assert np.array_equal(
+        decoded(decode_cropped, data), Image.open(io.BytesIO(data)).convert("RGB")
+    )
+
+
+def test_sixteen_bits_are_scaled_and_not_clipped():
+    grey = CLOUD.convert("L")
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    assert np.array_equal(decoded(decode_cropped, saved(deep, "PNG")), grey.convert("RGB"))
+
+
+@pytest.mark.parametrize("decoder", [decode_photo, decode_cropped])
+@pytest.mark.parametrize(
+    "data", [b"", b"<html>", saved(CLOUD)[:3000]], ids=["empty", "text", "cut"]
+)
+def test_a_damaged_file_is_named(decoder, data):
+    with pytest.raises(UserError, match=r"x\.JPEG cannot be decoded"):
+        decoded(decoder, data)
+
+
+@pytest.mark.parametrize("size", [(64, 64), (299, 299)])
+def test_an_imagenet_c_image_of_another_size_is_refused(size):
+    with pytest.raises(UserError, match="never resized"):
+        decoded(decode_cropped, saved(CLOUD.resize(size)))

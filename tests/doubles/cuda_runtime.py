@@ -1,0 +1,151 @@
+"""The CUDA runtime, on host memory, with streams that are as asynchronous as CUDA allows.
+
+Queued work happens at random later moments, or only when something waits for it. So a missing
+event, or a buffer that is reused too soon, gives wrong numbers here as it could on a GPU.
+"""
+
+import ctypes
+import random
+from collections import Counter, deque
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+real = pytest.importorskip("cuda.bindings.runtime")
+OK = real.cudaError_t.cudaSuccess
+
+
+def view(pointer, shape, dtype):
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(pointer))
+
+
+@dataclass
+class Event:
+    stream: int = 0
+    happened: bool = True
+
+
+class FakeRuntime:
+    def __init__(self, seed):
+        self.name = b"Imaginary GPU"
+        self.calls = Counter()
+        self._random = random.Random(seed)
+        self._lazy = seed == 0
+        self._memory = {}
+        self._streams, self._speeds, self._captures = {}, {}, {}
+
+    def __getattr__(self, name):
+        original = getattr(real, name)  # Whatever is used must exist in cuda-python.
+        if not hasattr(type(self), f"_{name}"):
+            assert isinstance(original, (int, type)), f"{name} has no double"
+            return original
+
+        def call(*arguments):
+            self.calls[name] += 1
+            result = getattr(self, f"_{name}")(*arguments)
+            return (OK,) if result is None else (OK, result)
+
+        return call
+
+    def enqueue(self, stream, work):
+        if stream in self._captures:
+            self._captures[stream].append(work)
+            return
+        self._streams[stream].append(work)
+        for other, queue in self._streams.items():
+            while queue and self._random.random() < self._speeds[other]:
+                self._step(other)
+
+    def is_capturing(self, stream):
+        return stream in self._captures
+
+    def holds(self, pointer, size):
+        return any(p <= pointer and pointer + size <= p + len(m) for p, m in self._memory.items())
+
+    def drain(self, stream):
+        while self._streams[stream]:
+            self._step(stream)
+
+    def _step(self, stream):
+        self._streams[stream].popleft()()
+
+    def _reach(self, event):
+        while not event.happened:
+            self._step(event.stream)
+
+    def _cudaGetDeviceCount(self):
+        return 1
+
+    def _cudaGetDeviceProperties(self, device):
+        return SimpleNamespace(name=self.name, major=12, minor=0)
+
+    def _cudaMalloc(self, size):
+        assert not self._captures, "allocation during a capture"
+        memory = np.full(size, 0xFF, np.uint8)  # NaN, for whoever reads it too soon
+        self._memory[memory.ctypes.data] = memory
+        return memory.ctypes.data
+
+    def _cudaFree(self, pointer):
+        assert not self._captures, "freeing during a capture"
+        self._cudaDeviceSynchronize()
+        del self._memory[pointer]
+
+    _cudaMallocHost, _cudaFreeHost = _cudaMalloc, _cudaFree
+
+    def _cudaDeviceSynchronize(self):
+        for stream in self._streams:
+            self.drain(stream)
+
+    def _cudaStreamCreateWithFlags(self, flags):
+        handle = len(self._streams) + 1
+        self._streams[handle] = deque()
+        self._speeds[handle] = 0 if self._lazy else self._random.choice([0, 0.2, 1])
+        return handle
+
+    def _cudaMemcpyAsync(self, target, source, size, kind, stream):
+        pageable = not (self.holds(target, size) and self.holds(source, size))
+        assert self.holds(target, size) or self.holds(source, size), "a copy out of bounds"
+        self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
+        if pageable:
+            self.calls["blocking copy"] += 1
+            self.drain(stream)
+
+    def _cudaMemsetAsync(self, target, value, size, stream):
+        assert self.holds(target, size)
+        self.enqueue(stream, lambda: ctypes.memset(target, value, size))
+
+    def _cudaEventCreateWithFlags(self, flags):
+        return Event()
+
+    def _cudaEventRecord(self, event, stream):
+        event.stream, event.happened = stream, False
+        self.enqueue(stream, lambda: setattr(event, "happened", True))
+
+    def _cudaEventSynchronize(self, event):
+        assert not self._captures, "a wait during a capture"
+        self._reach(event)
+
+    def _cudaStreamWaitEvent(self, stream, event, flags):
+        self.enqueue(stream, lambda: self._reach(event))
+
+    def _cudaStreamBeginCapture(self, stream, mode):
+        assert stream in self._streams, "the default stream cannot be captured"
+        self._captures[stream] = []
+
+    def _cudaStreamEndCapture(self, stream):
+        return self._captures.pop(stream)
+
+    def _cudaGraphInstantiate(self, graph, flags):
+        return list(graph)
+
+    def _cudaGraphLaunch(self, graph, stream):
+        for work in graph:
+            self.enqueue(stream, work)
+
+    def _cudaEventDestroy(self, handle):
+        pass
+
+    _cudaGraphDestroy = _cudaGraphExecDestroy = _cudaEventDestroy

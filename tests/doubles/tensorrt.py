@@ -1,0 +1,173 @@
+"""TensorRT's runtime, specced from its real classes, that enforces the documented call order.
+
+An "engine" names its ONNX file, and ONNX Runtime computes it when the stream gets there. The
+builder is a double too; tests/build/test_compile.py covers the real one.
+"""
+
+import json
+import weakref
+from pathlib import Path
+from unittest.mock import create_autospec
+
+import numpy as np
+import onnx_ir as ir
+
+from ensdiv.graph.layers import _precision, products
+from ensdiv.runners import infer
+from ensdiv.runners.onnxruntime import cpu_runner
+from tests.doubles.cuda_runtime import view
+
+# As TensorRT 10's inspector spells them.
+FORMATS = {
+    "fp32": "Row major linear FP32",
+    "fp16": "Channel major FP16 format where channel % 8 == 0",
+    "int8": "Thirty-two wide channel vectorized row major Int8 format",
+}
+
+
+def double(kind, **methods):
+    mock = create_autospec(kind, instance=True, spec_set=True)
+    for name, method in methods.items():
+        getattr(mock, name).side_effect = method
+    return mock
+
+
+class FakeTensorRT:
+    """Stands for TensorRT 10, or for RTX once `rtx` is set."""
+
+    def __init__(self, real, gpu):
+        self._real, self._gpu = real, gpu
+        self.__version__ = "10.3.0"
+        self.rtx = False
+        self.has_int8 = True
+        self.fault = lambda logits: logits
+        self.shapes_run, self.configs, self.caches_read = set(), [], []
+
+    def __getattr__(self, name):
+        if name == "ComputeCapability" and not self.rtx:
+            raise AttributeError(name)
+        return getattr(self._real, name)
+
+    def Builder(self, logger):
+        real, engine = self._real, {}
+        self._building = engine
+
+        def network(flags):
+            assert flags == 1 << int(real.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+            return double(real.INetworkDefinition)
+
+        def config():
+            cache = double(real.ITimingCache, serialize=lambda: b"timings")
+            self.configs.append(
+                double(
+                    real.IBuilderConfig,
+                    create_timing_cache=lambda data: self.caches_read.append(data) or cache,
+                    get_timing_cache=lambda: cache,
+                )
+            )
+            return self.configs[-1]
+
+        def set_shape(name, least, usual, most):
+            engine.update(input=name, least=least[0], most=most[0])
+
+        return double(
+            real.Builder,
+            create_network=network,
+            create_builder_config=config,
+            create_optimization_profile=lambda: double(
+                real.IOptimizationProfile, set_shape=set_shape
+            ),
+            build_serialized_network=lambda network, config: json.dumps(engine).encode(),
+        )
+
+    def OnnxParser(self, network, logger):
+        return double(
+            self._real.OnnxParser,
+            parse_from_file=lambda path: self._building.update(graph=path) or True,
+        )
+
+    def Runtime(self, logger):
+        assert isinstance(logger, self._real.ILogger)
+        return double(self._real.Runtime, deserialize_cuda_engine=self._engine)
+
+    def _engine(self, data):
+        real, engine = self._real, json.loads(data)
+        path = Path(engine["graph"])
+        compute = cpu_runner(path, path.suffixes[-2][1:])
+
+        def information(format):
+            assert format == real.LayerInformationFormat.JSON
+            layers = [
+                {
+                    "Name": f"{node.name} + relu",
+                    "LayerType": "CaskConvolution",
+                    "Inputs": [
+                        {"Format/Datatype": FORMATS[_precision(node) if self.has_int8 else "fp16"]}
+                    ],
+                    "Metadata": f"[ONNX Layer: {node.name}]\x1f[ONNX Layer: relu]",
+                }
+                for node in products(ir.load(path).graph)
+            ]
+            return json.dumps({"Layers": layers})
+
+        def context(config=None):
+            if self.rtx:
+                eager = real.DynamicShapesKernelSpecializationStrategy.EAGER
+                assert config.dynamic_shapes_kernel_specialization_strategy == eager
+            return Context(self, engine, compute)
+
+        return double(
+            real.ICudaEngine,
+            create_execution_context=context,
+            create_runtime_config=lambda: double(real.IRuntimeConfig),
+            create_engine_inspector=lambda: double(
+                real.EngineInspector, get_engine_information=information
+            ),
+        )
+
+
+class Context:
+    """A plain class, so that it dies as soon as the runner lets go of it."""
+
+    def __init__(self, trt, engine, compute):
+        methods = {name for name in vars(Context) if not name.startswith("_")}
+        assert methods <= set(dir(trt.IExecutionContext))
+        self._trt, self._engine, self._compute = trt, engine, compute
+        self._shape, self._addresses = None, {}
+        self._warm = self._captured = False
+
+    def set_input_shape(self, name, shape):
+        assert name == self._engine["input"] and not self._captured
+        self._warm = False
+        fits = self._engine["least"] <= shape[0] <= self._engine["most"]
+        self._shape = tuple(shape) if fits else None
+        return fits
+
+    def set_tensor_address(self, name, pointer):
+        assert not self._captured, "a graph keeps the addresses that it was captured with"
+        self._addresses[name] = pointer
+        return True
+
+    def execute_async_v3(self, stream):
+        trt, shape, compute, gpu = self._trt, self._shape, self._compute, self._trt._gpu
+        assert stream != 0 and shape and set(self._addresses) == {"images", "logits"}
+        if gpu.is_capturing(stream):
+            assert self._warm, "enqueue once after a change of shape, before capturing"
+            assert not self._captured, "one context for each graph"
+            self._captured = True
+        self._warm = True
+        images, logits, alive = (
+            self._addresses["images"],
+            self._addresses["logits"],
+            weakref.ref(self),
+        )
+
+        def kernel():
+            assert alive(), "the context was destroyed before its work ran"
+            assert gpu.holds(images, np.prod(shape)) and gpu.holds(logits, shape[0] * 4000)
+            trt.shapes_run.add(shape[0])
+            result = infer(compute, view(images, shape, np.uint8), 1000)
+            view(logits, result.shape, np.float32)[:] = trt.fault(result)
+
+        gpu.enqueue(stream, kernel)
+        return True

@@ -1,0 +1,196 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file
+
+from bench.synthetic import TINY, random_member, randomise
+from ensdiv.errors import UserError
+from ensdiv.export import export, graphs
+from ensdiv.manifest import Manifest, Source
+from ensdiv.probe import distance, synthetic_images
+
+IMAGES = synthetic_images(5, seed=7)
+
+
+def onnx_logits(path):
+    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return session.run(None, {"images": IMAGES})[0]
+
+
+@torch.no_grad()
+def timm_logits(net):
+    config = net.pretrained_cfg
+    x = torch.tensor((IMAGES / 255 - config["mean"]) / config["std"]).float().permute(0, 3, 1, 2)
+    if config["input_size"][-1] != 224:
+        x = torch.nn.functional.interpolate(
+            x, config["input_size"][1:], mode=config["interpolation"]
+        )
+    return net.eval()(x).numpy()
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [("resnet", "CNN"), ("convnext", "CNN"), ("vit", "ViT"), ("mixer", "Mixer")]
+)
+def test_each_family_in_each_precision_is_timms_model(families, tiny_members, name, family):
+    source = tiny_members[name]
+    expected = timm_logits(
+        timm.create_model(source.model, checkpoint_path=source.checkpoint, **source.options)
+    )
+    member = Manifest.open(families).members[name]
+    assert member.family == family
+    for precision, least, most in (("fp32", 0, 1e-4), ("fp16", 1e-4, 0.02), ("int8", 0.005, 0.6)):
+        path = families / member.graphs[precision].file
+        onnx.checker.check_model(path, full_check=True)
+        assert least <= distance(onnx_logits(path), expected, expected) < most, precision
+
+
+@pytest.mark.parametrize("name", ["resnet", "convnext", "vit", "mixer"])
+def test_macs_equal_pytorchs_count(families, tiny_members, name):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    net = timm.create_model(tiny_members[name].model, **tiny_members[name].options)
+    for module in net.modules():
+        module.fused_attn = False
+    with FlopCounterMode(display=False) as counter:
+        net.eval()(torch.zeros(1, 3, 224, 224))
+    assert 2 * sum(Manifest.open(families).members[name].macs.values()) == counter.get_total_flops()
+
+
+def test_own_checkpoint_with_own_classes_and_another_input_size(tmp_path, ensdiv):
+    torch.manual_seed(0)
+    net = randomise(timm.create_model("test_resnet", num_classes=7))
+    assert net.pretrained_cfg["input_size"] == (3, 160, 160)
+    torch.save(
+        {"state_dict": {f"module.{k}": v for k, v in net.state_dict().items()}},
+        tmp_path / "my net.pth",
+    )
+
+    said = ensdiv(
+        "export",
+        "test_resnet=my net.pth",
+        "--num-classes",
+        7,
+        "--family",
+        "my net=Mine",
+        "--out",
+        "an export",
+        cwd=tmp_path,
+    )
+
+    manifest = Manifest.open(tmp_path / "an export")
+    member = manifest.members["my net"]
+    assert (manifest.classes, manifest.class_names, member.family) == (7, None, "Mine")
+    assert list(manifest.variants) == ["fp32", "fp16"]
+    if not member.graphs["fp32"].engine:
+        assert "No engines were built" in said and "ensdiv build 'an export'" in said
+    expected = timm_logits(net)
+    assert (
+        distance(
+            onnx_logits(tmp_path / "an export" / member.graphs["fp32"].file), expected, expected
+        )
+        < 1e-3
+    )
+
+
+def test_only_what_is_stale_is_redone(own_pair, export_tiny, tiny_members, tmp_path, capsys):
+    def redone(**options):
+        before = {path.name: path.stat().st_mtime_ns for path in own_pair.glob("*.onnx")}
+        export_tiny(own_pair, **options)
+        return {
+            name for name, time in before.items() if (own_pair / name).stat().st_mtime_ns != time
+        }
+
+    assert redone() == set()
+    with (own_pair / "vit.fp16.onnx").open("ab") as file:
+        file.write(b"\0")
+    assert redone() == {"vit.fp16.onnx"}
+
+    old = Manifest.open(own_pair).members["vit"]
+    replaced = random_member(tmp_path, "vit", *TINY["vit"], seed=1)
+    new = export([replaced], own_pair, precision="fp32", engines=False).members["vit"]
+    assert new.weights != old.weights and new.graphs["fp32"].sha256 != old.graphs["fp32"].sha256
+    assert list(new.graphs) == ["fp32"]
+
+
+def test_a_graph_that_ignores_the_batch_is_refused(tiny_members, tmp_path, monkeypatch):
+    class FirstImageOnly(torch.nn.Module):
+        def __init__(self, member):
+            super().__init__()
+            self.member = member
+
+        def forward(self, images):
+            return self.member(images[:1].expand_as(images))
+
+    trace = graphs.trace
+    monkeypatch.setattr(
+        graphs, "trace", lambda member, name: trace(FirstImageOnly(member).eval(), name)
+    )
+    with pytest.raises(UserError, match="does not reproduce PyTorch"):
+        export([tiny_members["resnet"]], tmp_path, precision="fp32")
+    with pytest.raises(UserError, match="cut short"):
+        Manifest.open(tmp_path)
+
+
+def test_mixes_name_a_precision_for_each_member(own_pair, export_tiny):
+    manifest = export_tiny(
+        own_pair, precision="fp32", mixes={"safe": {"resnet": "INT8", "vit": "fp16"}}
+    )
+    assert manifest.variants == {
+        "fp32": {"resnet": "fp32", "vit": "fp32"},
+        "safe": {"resnet": "int8", "vit": "fp16"},
+    }
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("a pickle was executed",)
+
+
+def test_mistakes_are_refused_before_anything_is_written(tiny_members, tmp_path):
+    resnet, out = tiny_members["resnet"], tmp_path / "out"
+    torch.save(Trap(), tmp_path / "trap.pth")
+    partial = load_file(resnet.checkpoint)
+    del partial["fc.weight"]
+    torch.save(partial, tmp_path / "partial.pth")
+    seven = timm.create_model("test_resnet", num_classes=7)
+    torch.save(seven.state_dict(), tmp_path / "seven.pth")
+    shutil.copy(resnet.checkpoint, tmp_path / "a+b.safetensors")
+
+    for members, options, message in [
+        ([resnet], {"precision": "int8"}, "needs calibration photos"),
+        ([resnet], {"precision": "fp61"}, "Did you mean 'fp16'"),
+        ([resnet], {"calib": tmp_path / "nowhere"}, "not a folder"),
+        ([resnet], {"mixes": {"../x": {"resnet": "fp16"}}}, "cannot be called"),
+        ([resnet, resnet], {}, "used twice"),
+        ([replace(resnet, checkpoint=str(tmp_path / "a+b.safetensors"))], {}, r"has a '\+'"),
+        (["resnet5o"], {}, "Unknown timm model"),
+        (["resnet50.a1_in2k"], {}, "resnet50.a1_in1k"),
+        (["resnet50=absent.pth"], {}, "does not exist"),
+        ([resnet.checkpoint], {}, "which architecture"),
+        ([f"resnet18={tmp_path}/trap.pth"], {}, "Cannot load"),
+        ([replace(resnet, checkpoint=str(tmp_path / "partial.pth"))], {}, "fc.weight"),
+        ([f"test_resnet={tmp_path}/seven.pth"], {}, "--num-classes"),
+        ([resnet, Source("test_resnet", f"{tmp_path}/seven.pth", 7)], {}, "share their classes"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            export(members, out, **options)
+        assert not out.exists()
+
+
+def test_an_untrained_head_is_refused(tmp_path):
+    net = timm.create_model("test_resnet")
+    net.fc.weight.data.zero_()
+    torch.save(net.state_dict(), tmp_path / "zeros.pth")
+    with pytest.raises(UserError, match="the same for every image"):
+        export([f"test_resnet={tmp_path}/zeros.pth"], tmp_path / "out")
+
+
+def test_distance_sees_a_shuffled_batch_under_a_large_common_offset():
+    logits = 1000 + np.random.default_rng(0).normal(size=(4, 100))
+    assert distance(logits[::-1], logits, logits) > 1

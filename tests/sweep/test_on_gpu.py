@@ -1,0 +1,158 @@
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+
+from ensdiv.build import build
+from ensdiv.errors import UserError
+from ensdiv.runners import Backend, CudaRunner, backend, cuda, pytorch
+from ensdiv.runners.backend import why_unusable
+from ensdiv.sweep import sweep
+
+SMALL = {"batch": 2, "shard_size": 5, "keep_logits": 7}
+
+
+def fingerprint(images, key):
+    """Logits that any wrong, stale or torn image would change."""
+    salt = sum(map(ord, "".join(key)))
+    return (
+        images.reshape(len(images), -1)[:, 528:].reshape(-1, 150, 1000).sum(1) * salt % 97
+    ).astype("f4")
+
+
+@pytest.fixture
+def fingerprinting(fake_gpu, monkeypatch):
+    """Runners that only fingerprint, on the CPU and on the imaginary GPU alike."""
+    from tests.doubles.cuda_runtime import view
+
+    def open_runner(self, folder, manifest, member, precision, batch):
+        def run(images, logits):
+            logits[:] = fingerprint(images, (member, precision))
+
+        def capture(*arrays):
+            views, stream = [view(a.pointer, a.shape, a.dtype) for a in arrays], cuda.stream()
+            return stream.capture(lambda: fake_gpu.enqueue(stream.handle, lambda: run(*views)))
+
+        return CudaRunner(capture, batch, 1000) if self.gpu else run
+
+    monkeypatch.setattr(Backend, "open", open_runner)
+    monkeypatch.setattr(backend, "torch_has_cuda", lambda: True)
+
+
+@pytest.fixture
+def torch_on_the_fake(fake_gpu, monkeypatch):
+    """CPU tensors on the imaginary GPU's memory, which wait their turn on the compute stream."""
+    from tests.doubles.cuda_runtime import view
+
+    @contextmanager
+    def on_compute_stream():
+        fake_gpu.drain(cuda.stream().handle)
+        yield
+
+    def as_array(tensor):
+        array = cuda.empty(tuple(tensor.shape), np.uint8)
+        view(array.pointer, array.shape, array.dtype)[:] = tensor.numpy()
+        return array
+
+    monkeypatch.setattr("ensdiv.sweep.command.torch_has_cuda", lambda: True)
+    monkeypatch.setattr(pytorch, "on_compute_stream", on_compute_stream)
+    monkeypatch.setattr(
+        pytorch, "as_tensor", lambda a: torch.from_numpy(view(a.pointer, a.shape, a.dtype))
+    )
+    monkeypatch.setattr(pytorch, "as_array", as_array)
+
+
+@pytest.mark.parametrize("fake_gpu", range(8), indirect=True)
+def test_however_the_streams_race_the_records_are_the_cpus(
+    pair, photo_folder, imagenet_c_folder, tmp_path, fingerprinting, assert_same_records, fake_gpu
+):
+    for device in ("cpu", "cuda"):
+        sweep(
+            pair,
+            photo_folder,
+            tmp_path / device,
+            imagenet_c=imagenet_c_folder,
+            backend="torch",
+            device=device,
+            **SMALL,
+        )
+    assert_same_records(tmp_path / "cpu", tmp_path / "cuda")
+
+
+@pytest.mark.parametrize("fake_gpu", range(3), indirect=True)
+def test_corrupting_and_scoring_on_the_device(
+    pair, photo_folder, tmp_path, fingerprinting, torch_on_the_fake, assert_same_records, fake_gpu
+):
+    for device in ("cpu", "cuda"):
+        sweep(
+            pair,
+            photo_folder,
+            tmp_path / device,
+            conditions="gaussian_noise:3,clean,contrast:4",
+            backend="torch",
+            device=device,
+            **SMALL,
+        )
+    assert_same_records(tmp_path / "cpu", tmp_path / "cuda")
+
+
+def test_the_host_never_waits_for_a_batch(pair, photo_folder, tmp_path, fingerprinting, fake_gpu):
+    def calls(batch):
+        fake_gpu.calls.clear()
+        sweep(
+            pair,
+            photo_folder,
+            tmp_path / str(batch),
+            conditions="clean",
+            backend="torch",
+            batch=batch,
+        )
+        return fake_gpu.calls.copy()
+
+    few, many = calls(23), calls(1)
+    assert many["cudaGraphLaunch"] == 23 * few["cudaGraphLaunch"] == 23 * 6
+    for call in ("cudaEventSynchronize", "cudaDeviceSynchronize", "cudaMalloc", "cudaMallocHost"):
+        assert many[call] == few[call]
+    assert not many["blocking copy"]
+
+
+def test_tensorrt_builds_what_is_missing_and_sweeps(
+    own_pair, photo_folder, imagenet_c_folder, tmp_path, fake_tensorrt, assert_same_records
+):
+    options = {
+        "imagenet_c": imagenet_c_folder,
+        "conditions": "clean,fog:1",
+        "limit": 7,
+        "variants": "fp32,int8",
+        **SMALL,
+    }
+    build(own_pair, max_batch=2, variants="fp32")
+    run = sweep(own_pair, photo_folder, tmp_path / "gpu", **options)
+    sweep(own_pair, photo_folder, tmp_path / "cpu", device="cpu", **options)
+
+    assert {(e.backend, e.simulated) for e in run.info.variants["int8"].values()} == {
+        ("tensorrt", False)
+    }
+    assert_same_records(tmp_path / "cpu", tmp_path / "gpu", tolerance=1e-3)
+    with pytest.raises(UserError, match="take at most 2"):
+        sweep(own_pair, photo_folder, tmp_path / "gpu", **options | {"batch": 3})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", backend.BACKENDS)
+@pytest.mark.parametrize("generated", [False, True])
+def test_a_real_gpu_gives_the_cpus_records(
+    own_pair, photo_folder, imagenet_c_folder, tmp_path, assert_same_records, name, generated
+):
+    if problem := why_unusable(name, cuda.find_gpu()):
+        pytest.skip(problem)
+    options = (
+        {"conditions": "clean,contrast:4,gaussian_noise:3"}
+        if generated
+        else {"imagenet_c": imagenet_c_folder}
+    )
+    options |= {"variants": "fp32", **SMALL}
+    sweep(own_pair, photo_folder, tmp_path / "gpu", backend=name, device="cuda", **options)
+    sweep(own_pair, photo_folder, tmp_path / "cpu", device="cpu", **options)
+    assert_same_records(tmp_path / "cpu", tmp_path / "gpu", tolerance=0.02 if generated else 1e-3)
