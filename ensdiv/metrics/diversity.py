@@ -28,24 +28,26 @@ def ce_diversity(log_p_label: ArrayLike) -> float:
     return cross_entropy(log_p).value
 
 
-def kappa(a: np.ndarray, b: np.ndarray) -> Estimate:
+def kappa(correct_a: np.ndarray, correct_b: np.ndarray) -> Estimate:
     """(c_obs - c_exp) / (1 - c_exp), written as 1 - observed / expected disagreement."""
-    acc_a, acc_b, observed = (int(np.count_nonzero(x)) / len(a) for x in (a, b, a ^ b))
+    a, b, observed = map(Estimate.mean, (correct_a, correct_b, correct_a ^ correct_b))
+    acc_a, acc_b = a.value, b.value
     expected = acc_a * (1 - acc_b) + acc_b * (1 - acc_a)
     if expected == 0:
-        return Estimate.undefined(len(a))
-    ratio = observed / expected
-    # An image's influence depends only on who is right: neither, a, b or both.
+        return Estimate.undefined(len(correct_a))
+    ratio = observed.value / expected
     slope_a, slope_b = ratio * (1 - 2 * acc_b), ratio * (1 - 2 * acc_a)
-    cells = np.array([0, slope_a - 1, slope_b - 1, slope_a + slope_b])
-    cells = (cells - slope_a * acc_a - slope_b * acc_b + observed) / expected
-    influence = cells.astype("f4").take(a + b * np.uint8(2))
-    return Estimate(1 - ratio, influence, float(cells.max() - cells.min()))
+    influence = (slope_a * a.influence + slope_b * b.influence - observed.influence) / expected
+    # An image's influence depends only on who is right: neither, a, b or both.
+    cases = 0, slope_a - 1, slope_b - 1, slope_a + slope_b
+    return Estimate(1 - ratio, influence, (max(cases) - min(cases)) / expected)
 
 
 def zero_one(correct: np.ndarray) -> Estimate:
     members = len(correct)
-    right = correct.sum(0, dtype="i4")
+    if members == 2:
+        return Estimate.mean(correct[0] ^ correct[1]) * (1 / 4)
+    right = correct.sum(0)
     return Estimate.mean(right * (members - right), members**2 // 4) * (1 / members**2)
 
 

@@ -4,10 +4,11 @@ Each file carries a fingerprint of everything that decided its contents. A file 
 is not the one that `run.json` implies is stale, and counts as absent.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,8 @@ from ensdiv.records.scores import Scores
 from ensdiv.storage import atomic, digest, read_json, write_json
 
 _SCORES = [field.name for field in fields(Scores)]
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -109,13 +112,13 @@ class Run:
     def finished(self, variant: str, condition: Condition) -> np.ndarray:
         """The rows of `images` that have records, found without reading any."""
         done = np.zeros(len(self.images), bool)
-        for shard, _ in self._tables("records", variant, condition, []):
+        for shard, _ in self._read("records", variant, condition, lambda file: None):
             done[self.shards[shard]] = True
         return np.flatnonzero(done)
 
     def records(self, variant: str, condition: Condition) -> Records | None:
         """Everything finished for this variant and condition, or None if nothing is."""
-        tables = dict(self._tables("records", variant, condition, ["checksum", *_SCORES]))
+        tables = dict(self._read("records", variant, condition, _read_scores))
         if not tables:
             return None
         subjects = len(self.info_of(variant).subjects)
@@ -136,11 +139,12 @@ class Run:
         """
         shards = None if around is None else np.unique(around // self.info.shard_size).tolist()
         images, values = [], []
-        for shard, table in self._tables("logits", variant, condition, ["logits"], shards):
+        for shard, flat in self._read("logits", variant, condition, _read_logits, shards):
             images.append(self.shards[shard].start + np.arange(self.kept(shard), dtype="i4"))
-            flat = table["logits"].combine_chunks().flatten().to_numpy()
             values.append(flat.reshape(len(self.info.variants[variant]), self.kept(shard), -1))
-        return Logits(np.concatenate(images), np.concatenate(values, axis=1)) if images else None
+        if not images:
+            return None
+        return Logits(np.hstack(images), np.hstack(values) if len(values) > 1 else values[0])
 
     def write(
         self,
@@ -181,14 +185,15 @@ class Run:
                 return False
         return True
 
-    def _tables(
+    def _read(
         self,
         kind: str,
         variant: str,
         condition: Condition,
-        columns: list[str],
+        read: Callable[[pq.ParquetFile], T],
         shards: Iterable[int] | None = None,
-    ) -> Iterator[tuple[int, pa.Table]]:
+    ) -> Iterator[tuple[int, T]]:
+        """Each shard that is present and not stale, with what `read` makes of its file."""
         if variant not in self.info.variants or condition not in self.info.conditions:
             return
         for shard in range(len(self.shards)) if shards is None else shards:
@@ -199,7 +204,7 @@ class Run:
             try:
                 with _open(path) as file:
                     if (file.metadata.metadata or {}).get(b"fingerprint") == expected:
-                        yield shard, file.read(columns, use_threads=False)
+                        yield shard, read(file)
             except (OSError, pa.ArrowException) as error:
                 raise _damaged(path) from error
 
@@ -261,7 +266,17 @@ def _rows(subjects: list[str], start: int, count: int) -> dict:
 
 
 def _open(path: Path) -> pq.ParquetFile:
-    return pq.ParquetFile(path, page_checksum_verification=True)
+    return pq.ParquetFile(path, pre_buffer=False, page_checksum_verification=True)
+
+
+def _read_scores(file: pq.ParquetFile) -> pa.Table:
+    return file.read(["checksum", *_SCORES], use_threads=False)
+
+
+def _read_logits(file: pq.ParquetFile) -> np.ndarray:
+    # In small batches, Arrow's list decoding stays in cache and takes half the time.
+    batches = file.iter_batches(256, columns=["logits"], use_threads=False)
+    return np.concatenate([batch["logits"].flatten().to_numpy() for batch in batches])
 
 
 def _damaged(path: Path) -> UserError:

@@ -25,7 +25,7 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            ceiling = 1 if name == "kappa_shift" else 100
+            ceiling = {"kappa_shift": 1, "diversity_percent": 1000}.get(name, 100)
             is_number = isinstance(value, Real) and not isinstance(value, bool)
             if not (is_number and 0 < float(value) <= ceiling):
                 raise UserError(
