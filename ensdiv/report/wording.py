@@ -161,8 +161,8 @@ def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
     ran, before = (
         joined.variants[v].executions[found.member] for v in (case.variant, case.reference)
     )
-    if ran.precision == before.precision:
-        yield f"Find what changed in {found.member} since {case.reference}: its precision did not."
+    if ran.precision in (before.precision, "fp32"):
+        yield f"Find what changed in {found.member} since {case.reference}: it lost no precision."
     else:
         yield f"Keep {found.member} in a higher precision than {ran.precision}, and sweep that mix."
         failed = (check.rule for check in worst.checks if check.verdict == "fail")
