@@ -67,7 +67,12 @@ def _print_grid(console: Console, grid: Grid, numeric: bool) -> None:
     for heading, is_number in zip(grid.headings, numbers, strict=True):
         if is_number:  # the unit goes on a line of its own, to fit 80 columns
             heading = heading.replace(" ", "\n", 1)
-        table.add_column(Text(heading), justify="right" if is_number else "left", overflow="fold")
+        table.add_column(
+            Text(heading),
+            justify="right" if is_number else "left",
+            overflow="fold",
+            no_wrap=heading in overview.CHECK_HEADINGS[:2] and console.width >= 80,
+        )
     for row in grid.rows:
         table.add_row(*map(_text, row, numbers))
     console.print(Text(f"\n{grid.title}", "bold"))

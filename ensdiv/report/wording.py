@@ -113,7 +113,8 @@ def culprit(comparison: Comparison, judgement: Judgement) -> str | None:
     if found.metric == "flip_rate":
         return f"{who} moved most: {found.change.estimate:.1%} of its answers changed."
     place = PLACES.get(found.condition, f"in {found.condition}")
-    return f"{who} lost most: its top-1 changed by {interval(found.change)} {place}."
+    also = f" {' and '.join(found.others)} lost at least half as much." if found.others else ""
+    return f"{who} lost most: its top-1 changed by {interval(found.change)} {place}.{also}"
 
 
 def undefined_kappa(comparison: Comparison, case: Case) -> list[str]:
@@ -164,11 +165,12 @@ def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
     if ran.precision in (before.precision, "fp32"):
         yield f"Find what changed in {found.member} since {case.reference}: it lost no precision."
     else:
-        yield f"Keep {found.member} in a higher precision than {ran.precision}, and sweep that mix."
+        members = " and ".join((found.member, *found.others))
+        yield f"Keep {members} in a higher precision than {ran.precision}, and sweep again."
         failed = (check.rule for check in worst.checks if check.verdict == "fail")
         corruption = next((rule.condition for rule in failed if rule.on_one_corruption), None)
         if corruption and ran.precision in ("int8", "fp8"):
-            yield f"Or calibrate it again, on photos that resemble {corruption}."
+            yield f"Or calibrate again, on photos that resemble {corruption}."
     passed = [j.case for j in comparison.judgements if j.verdict == "pass"]
     if others := [other.variant for other in passed if other.members == case.members]:
         yield f"The same members pass in {', '.join(others)}."

@@ -1,6 +1,6 @@
 """Which member is behind a verdict that is not a pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import Interval
@@ -14,6 +14,8 @@ class Blame:
     metric: str
     condition: str
     change: Interval
+    others: tuple[str, ...] = ()
+    """The members that surely lost too, and at least half as much."""
 
 
 def blame(table: Table, judgement: Judgement) -> Blame | None:
@@ -35,7 +37,9 @@ def blame(table: Table, judgement: Judgement) -> Blame | None:
 
     losses = [b for b in suspects("top1", judgement.checks[0].rule.condition) if b.change.high < 0]
     if losses:
-        return min(losses, key=lambda b: b.change.estimate)
+        worst, *rest = sorted(losses, key=lambda b: b.change.estimate)
+        others = (b.member for b in rest if b.change.estimate <= worst.change.estimate / 2)
+        return replace(worst, others=tuple(others))
     flips = [b for b in suspects("flip_rate", MEAN_ALL) if b.change.estimate > 0]
     if flips and judgement.verdict == "fail":
         return max(flips, key=lambda b: b.change.estimate)

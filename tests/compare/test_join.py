@@ -222,3 +222,23 @@ def test_comparing_loads_no_torch_onnx_or_cuda(tmp_path):
     loaded = subprocess.check_output([sys.executable, "-c", code, run], text=True).split()
     assert "numpy" in loaded
     assert not [m for m in loaded if m.startswith(("torch", "timm", "onnx", "cuda", "tensorrt"))]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(10))
+def test_a_tiny_ragged_run_gives_a_report_and_never_a_pass(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    images, members = make_images(rng.integers(1, 7)), {f"m{i}": "CNN" for i in range(1 + seed % 4)}
+    fp32 = perturb(make_logits(images, len(members)), rng.choice([0, 30]), seed)
+    run = write_run(
+        tmp_path,
+        images,
+        {"fp32": fp32, "int8": perturb(fp32, rng.choice([0, 30]))},
+        members,
+        shard_size=2,
+        keep_logits=int(rng.integers(4)),
+        skip=lambda v, c, shard: (v, c) != ("fp32", CONDITIONS[1]) and rng.random() < 0.25,
+    )
+    comparison = compare(run, svg=True)
+    assert comparison.verdict != "pass"
+    assert f"<h1>{comparison.verdict.capitalize()}</h1>" in (run / "report.html").read_text("utf-8")

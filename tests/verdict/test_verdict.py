@@ -76,6 +76,11 @@ def test_a_collapse_in_one_condition_fails_although_clean_is_untouched(tmp_path)
     assert document(comparison)["ensembles"][0]["blame"] == "vit"
 
 
+def test_members_that_lose_alike_share_the_blame(tmp_path):
+    written = document(judge(tmp_path, perturb(FP32, [3, 3, 0])))
+    assert "cnn1" in written["next_steps"][0] and "cnn2" in written["next_steps"][0]
+
+
 def test_lost_diversity_alone_fails_and_is_named(tmp_path):
     alike = {condition: 0.3 * x + 0.7 * x.mean(0) for condition, x in FP32.items()}
     written = document(judge(tmp_path, alike))
