@@ -32,11 +32,16 @@ class Source:
     """Where a member's weights come from."""
 
     model: str
-    """A timm name, a Hugging Face repository or a folder."""
+    """A timm name, a Hugging Face repository, a folder or an ONNX file."""
     checkpoint: str | None = None
     num_classes: int | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """Further arguments of `timm.create_model`."""
+    mean: tuple[float, float, float] | None = None
+    std: tuple[float, float, float] | None = None
+    """The normalisation of RGB in 0 to 1, where it is not timm's or not known."""
+    quantized: str | None = None
+    """An ONNX file that takes the place of our own INT8 or FP8 graph."""
     name: str | None = None
     family: str | None = None
     recipe: str | None = None
@@ -47,6 +52,10 @@ class Source:
         """Read `resnet50.a1_in1k` or `resnet50=mine.pth`."""
         model, _, checkpoint = (text, "", "") if Path(text).exists() else text.partition("=")
         return cls(model, checkpoint or None)
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.model.lower().endswith(".onnx")
 
     @property
     def is_local(self) -> bool:
@@ -87,9 +96,13 @@ class Graph:
     made_from: str
     """A hash of the weights, the calibration photos and the options."""
     error: float
-    """Distance from PyTorch's logits (see `ensdiv.probe`)."""
+    """Distance from its source's logits (see `ensdiv.probe`)."""
     mac_shares: dict[str, float]
     """The share of the MACs that the graph asks for in each precision."""
+    macs: dict[str, int]
+    """For each convolution and matrix product, by node name, on one image."""
+    problems: tuple[str, ...] = ()
+    """What TensorRT would reject in it, or run in float."""
     engine: Engine | None = None
 
 
@@ -99,8 +112,6 @@ class Exported:
     family: str
     weights: str
     """SHA-256 of the FP32 weights and of the normalisation."""
-    macs: dict[str, int]
-    """For each convolution and matrix product, by node name, on one image."""
     graphs: dict[str, Graph]
     """By precision."""
 

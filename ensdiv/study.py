@@ -87,7 +87,10 @@ def read_study(study: str | Path) -> Study:
     def located(source: Source) -> Source:
         local = replace(source, model=str(beside(source.model)))
         source = local if local.is_local else source
-        return replace(source, checkpoint=source.checkpoint and str(beside(source.checkpoint)))
+        checkpoint, quantized = (
+            f and str(beside(f)) for f in (source.checkpoint, source.quantized)
+        )
+        return replace(source, checkpoint=checkpoint, quantized=quantized)
 
     folders: dict[str, Any] = {
         key: beside(table[key]) for key in ("data", "imagenet_c", "calib") if key in table

@@ -26,13 +26,15 @@ def test_a_study_runs_every_step_and_then_skips_them(
     own_pair, tiny_members, photo_folder, calibration_folder, tmp_path, ensdiv
 ):
     shutil.copytree(photo_folder, tmp_path / "studies" / "photos")
-    text = f'data = "photos"\ncalib = \'{calibration_folder}\'\nconditions = "clean, Contrast:4"\nrecipe.name = "plain"\n'
+    text = f"data = 'photos'\ncalib = '{calibration_folder}'\n"
+    text += "conditions = 'clean, Contrast:4'\nrecipe.name = 'plain'\n"
     for name in ("resnet", "vit"):
         source = tiny_members[name]
         options = ", ".join(
             f"{k} = {list(v) if isinstance(v, tuple) else v}" for k, v in source.options.items()
         )
-        text += f"[[members]]\nmodel = '{source.model}'\ncheckpoint = '{source.checkpoint}'\noptions = {{{options}}}\n"
+        text += f"[[members]]\nmodel = '{source.model}'\ncheckpoint = '{source.checkpoint}'\n"
+        text += f"options = {{{options}}}\n"
     (tmp_path / "studies" / "mine.toml").write_text(text, "utf-8-sig", newline="\r\n")
     command = ["run", "studies/mine.toml", "--engines", own_pair, "--limit", 10, "--device", "cpu"]
 

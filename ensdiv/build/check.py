@@ -6,8 +6,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from ensdiv.errors import UserError
-from ensdiv.manifest import is_quantized
-from ensdiv.probe import TOLERANCE, distance, probe_file
+from ensdiv.probe import distance, probe_file, rounding_limit
 from ensdiv.runners import infer
 from ensdiv.runners.tensorrt import LoadedEngine
 
@@ -22,12 +21,7 @@ def check(engine: LoadedEngine, graph: Path, precision: str, max_batch: int) -> 
             f"{probe_file(graph)} is missing or damaged. Repeat `ensdiv export`."
         ) from cause
 
-    limit = TOLERANCE["fp32" if precision == "fp32" else "fp16"]
-    if is_quantized(precision):
-        # One flipped rounding flips others, until right runs differ as much as they do from FP32.
-        limit += 1.5 * distance(expected, reference, reference)
-
-    worst = 0.0
+    limit, worst = rounding_limit(precision, expected, reference), 0.0
     for batch in sorted({1, min(2, max_batch), max_batch}):
         runner = engine.runner(batch, expected.shape[1])
         for size in sorted({batch, batch // 2 + 1}, reverse=True):

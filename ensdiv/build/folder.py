@@ -43,9 +43,7 @@ def build(
                     continue
                 say(f"{graph.engine.file} {reason}, so it is rebuilt.")
             start = time.perf_counter()
-            engine = _build(
-                trt, gpu, verified(folder, graph), precision, manifest.members[member].macs, batch
-            )
+            engine = _build(trt, gpu, verified(folder, graph), precision, graph.macs, batch)
             manifest = manifest.with_graph(member, precision, replace(graph, engine=engine))
             manifest.save(folder)
             checked = "" if engine.error is None else f", {engine.error:.1e} from its graph"

@@ -17,12 +17,14 @@ def _quantization(help: str, default: str | bool = True) -> Any:
 def export(
     members: Annotated[
         list[str],
-        Argument(help="timm names, NAME=CHECKPOINT, or Hugging Face repositories or folders."),
+        Argument(help="timm names, NAME=CHECKPOINT, hub repositories, folders or ONNX files."),
     ],
     out: Annotated[Path, Option(help="The folder to write.")],
     precision: Precision = None,
     calib: Calib = None,
     num_classes: Annotated[int | None, Option(help="Of your checkpoints' heads.")] = None,
+    mean: Annotated[str | None, Option(help="R,G,B that your files were normalised with.")] = None,
+    std: Annotated[str | None, Option(help="The same for the standard deviation.")] = None,
     family: Annotated[
         list[str] | None,
         Option(help="MEMBER=FAMILY. Repeat for more.", show_default="from the graph"),
@@ -43,6 +45,9 @@ def export(
     plan: Annotated[
         list[Path] | None, _quantization("Apply this plan, and do not calibrate.")
     ] = None,
+    quantized: Annotated[
+        list[str] | None, _quantization("MEMBER=FILE: your own Q/DQ graph of that member.")
+    ] = None,
 ) -> None:
     """Write checked ONNX graphs in each precision, and engines where TensorRT can run."""
     from ensdiv.manifest import Source
@@ -51,8 +56,17 @@ def export(
     sources = [Source.parse(text) for text in members]
     names = [source.member for source in sources]
     families = assignments(family, "--family", "mine=CNN")
-    if stray := [name for name in families if name not in names]:
-        raise unknown("member in --family:", stray[0], names)
+    graphs = assignments(quantized, "--quantized", "mine=mine-int8.onnx")
+    if stray := [name for name in (*families, *graphs) if name not in names]:
+        raise unknown("member", stray[0], names)
+    for i, (name, source) in enumerate(zip(names, sources, strict=True)):
+        source = replace(
+            source, num_classes=num_classes, family=families.get(name), quantized=graphs.get(name)
+        )
+        own_file = source.checkpoint or source.is_onnx or source.quantized
+        sources[i] = replace(source, mean=_rgb(mean), std=_rgb(std)) if own_file else source
+    if (mean or std) and not any(source.mean or source.std for source in sources):
+        raise UserError("--mean and --std describe a checkpoint or an ONNX file. Leave them out.")
     mixes = {
         name: text.split(",") for name, text in assignments(mix, "--mix", "a=int8,fp16").items()
     }
@@ -70,7 +84,7 @@ def export(
     from ensdiv.export import export
 
     export(
-        [replace(s, num_classes=num_classes, family=families.get(s.member)) for s in sources],
+        sources,
         out,
         precision=precision,
         calib=calib,
@@ -88,3 +102,13 @@ def build(folder: Folder, max_batch: MaxBatch = None, variants: Variants = None)
     from ensdiv.build import build
 
     build(folder, max_batch=max_batch, variants=variants)
+
+
+def _rgb(text: str | None) -> tuple[float, float, float] | None:
+    if text is None:
+        return None
+    try:
+        red, green, blue = map(float, text.split(","))
+    except ValueError:
+        raise UserError(f"{text!r} is not three numbers. Write them as 0.5,0.5,0.5.") from None
+    return red, green, blue

@@ -7,22 +7,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from ensdiv.build import build, describe_shares
 from ensdiv.console import say
-from ensdiv.data.photos import find_photos, sample
 from ensdiv.errors import UserError
-from ensdiv.export.graphs import Calibration, MemberExport, file_stem
-from ensdiv.export.members import check_source, load
+from ensdiv.export.calibration import gather
+from ensdiv.export.graphs import MemberExport, file_stem
+from ensdiv.export.members import check_source
+from ensdiv.export.own_onnx import OwnOnnx, load_member
 from ensdiv.export.variants import plan_variants
-from ensdiv.manifest import Manifest, Source, is_quantized, versions
-from ensdiv.quantize.plan import Plan, Recipe
+from ensdiv.manifest import Exported, Manifest, Source, is_quantized, versions
+from ensdiv.quantize.plan import Recipe
 from ensdiv.runners import cuda
 from ensdiv.runners.backend import why_unusable
-from ensdiv.storage import digest, exclusive, file_digest, read_json
+from ensdiv.storage import exclusive, read_json
 
-MAX_CALIBRATION_PHOTOS = 1024
 _FAMILIES = {"cnn": "CNN", "vit": "ViT", "mixer": "Mixer"}
 
 
@@ -44,52 +42,52 @@ def export(
     """
     out = Path(out)
     sources = _sources(members)
+    own = {name: graph for name, source in sources.items() if (graph := _own_quantized(source))}
     if precision is None:
-        precision = "fp32,fp16,int8" if calib else "fp32,fp16"
+        precision = ["fp16", *["int8"] * bool(calib)]
     variants = plan_variants(list(sources), precision, mixes or {})
+    for name, graph in own.items():
+        if not sources[name].quantized:  # There is no float form of it to run instead.
+            variants = {v: {**chosen, name: graph.precision} for v, chosen in variants.items()}
+        elif all(chosen[name] != graph.precision for chosen in variants.values()):
+            raise UserError(
+                f"{sources[name].quantized} is {graph.precision}. Add that to --precision."
+            )
     needed = {name: list(dict.fromkeys(v[name] for v in variants.values())) for name in sources}
-    own_plans = [read_json(Path(path), Plan) for path in plans]
-    quantized = [(name, p) for name in sources for p in needed[name] if is_quantized(p)]
-    if quantized and not calib and not own_plans:
-        raise _needs_photos(*quantized[0])
-
-    photos = sample(find_photos(calib))[:MAX_CALIBRATION_PHOTOS] if calib else []
-    if len(photos) == MAX_CALIBRATION_PHOTOS:
-        say(f"Calibration takes at most {len(photos):,} photos: a seeded sample of {calib}.")
-    sizes = {file_digest(photo.path): photo.path.stat().st_size for photo in photos}
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    calibration = Calibration(
-        photos, digest(list(sizes), [p.id for p in photos]), recipe, own_plans, device
-    )
+    to_plan = [
+        (name, p)
+        for name in sources
+        for p in needed[name]
+        if is_quantized(p) and not (name in own and own[name].precision == p)
+    ]
+    calibration = gather(calib, recipe, plans)
+    if to_plan and not calib and not calibration.plans:
+        raise _needs_photos(*to_plan[0])
 
     weights, classes, class_names = _inspect(sources)
-    planned = {(plan.weights, plan.precision) for plan in own_plans}
-    if not planned <= {(weights[name], p) for name, p in quantized}:
+    planned = {(plan.weights, plan.precision) for plan in calibration.plans}
+    if not planned <= {(weights[name], p) for name, p in to_plan}:
         raise UserError(
             "A --plan fits none of these members' weights and precisions. Leave it out."
         )
-    for name, p in quantized:
-        if not photos and (weights[name], p) not in planned:
+    for name, p in to_plan:
+        if not calib and (weights[name], p) not in planned:
             raise _needs_photos(name, p)
 
     with exclusive(out):
-        before = (
-            read_json(out / "manifest.json", Manifest).members
-            if (out / "manifest.json").exists()
-            else {}
+        kept = _reusable(out, weights)
+        manifest = Manifest(
+            kept, variants, classes, versions(), class_names, calibration.sizes, finished=False
         )
-        if dropped := [name for name in before if name not in sources]:
-            say(f"Not named now, so no longer members of {out}: {', '.join(dropped)}")
-        kept = {name: m for name, m in before.items() if weights.get(name) == m.weights}
-        manifest = Manifest(kept, variants, classes, versions(), class_names, sizes, finished=False)
         manifest.save(out)
         for name, source in sources.items():
             say(name)
-            job = MemberExport(source, weights[name], out, calibration, kept.get(name))
+            job = MemberExport(
+                source, weights[name], out, calibration, kept.get(name), own.get(name)
+            )
             manifest = _export_member(job, needed[name], manifest)
-        manifest = replace(
-            manifest, members={n: manifest.members[n] for n in sources}, finished=True
-        )
+        in_order = {name: manifest.members[name] for name in sources}
+        manifest = replace(manifest, members=in_order, finished=True)
         manifest.save(out)
 
     if not engines:
@@ -101,6 +99,26 @@ def export(
     return build(out, max_batch=max_batch)
 
 
+def _reusable(folder: Path, weights: dict[str, str]) -> dict[str, Exported]:
+    path = folder / "manifest.json"
+    before = read_json(path, Manifest).members if path.exists() else {}
+    if dropped := [name for name in before if name not in weights]:
+        say(f"Not named now, so no longer members of {folder}: {', '.join(dropped)}")
+    return {name: member for name, member in before.items() if weights.get(name) == member.weights}
+
+
+def _own_quantized(source: Source) -> OwnOnnx | None:
+    if not (path := source.quantized or (source.is_onnx and source.model)):
+        return None
+    graph = OwnOnnx(path, source)
+    if source.quantized and not is_quantized(graph.precision):
+        raise UserError(
+            f"No layer of {path} has both its input and its weight quantized, so TensorRT would "
+            "run it all in float. Put Q/DQ nodes on both."
+        )
+    return graph if is_quantized(graph.precision) else None
+
+
 def _export_member(job: MemberExport, precisions: list[str], manifest: Manifest) -> Manifest:
     name, start = job.source.member, time.perf_counter()
     manifest = replace(manifest, members={**manifest.members, name: job.describe()})
@@ -110,10 +128,12 @@ def _export_member(job: MemberExport, precisions: list[str], manifest: Manifest)
             manifest.save(job.folder)
             say(
                 f"  {graph.file}: {describe_shares(graph.mac_shares)}, {graph.error:.1e} from "
-                f"PyTorch, {time.perf_counter() - start:.0f} s"
+                f"its source, {time.perf_counter() - start:.0f} s"
             )
         else:
             say(f"  {manifest.graph(name, precision).file}: up to date")
+        for problem in manifest.graph(name, precision).problems:
+            say(f"    Warning: {problem}")
         start = time.perf_counter()
     return manifest
 
@@ -139,6 +159,7 @@ def _sources(members: Sequence[str | Source]) -> dict[str, Source]:
             name=source.member,
             model=str(Path(source.model).resolve()) if source.is_local else source.model,
             checkpoint=source.checkpoint and str(Path(source.checkpoint).resolve()),
+            quantized=source.quantized and str(Path(source.quantized).resolve()),
             family=source.family and _FAMILIES.get(source.family.lower(), source.family),
         )
     return dict(sorted(named.items()))
@@ -148,7 +169,7 @@ def _inspect(sources: dict[str, Source]) -> tuple[dict[str, str], int, tuple[str
     """Load each member once before any is exported, so that a mistake shows at the start."""
     weights, heads = {}, {}
     for name, source in sources.items():
-        member = load(source)
+        member = load_member(source)
         weights[name], heads[name] = member.digest(), (member.classes, member.class_names)
     (first, head), *others = heads.items()
     for name, other in others:

@@ -1,7 +1,7 @@
 """Export one member. Each step is done once, and only if some graph needs it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +16,12 @@ from ensdiv.conditions import CLEAN, parse_conditions
 from ensdiv.console import say
 from ensdiv.corruptions import GENERATOR_VERSION
 from ensdiv.data.decode import read_photo
-from ensdiv.data.photos import Photo
 from ensdiv.errors import UserError
+from ensdiv.export.calibration import Calibration
 from ensdiv.export.check import check
-from ensdiv.export.members import load
+from ensdiv.export.own_onnx import OwnOnnx, load_member
 from ensdiv.export.trace import trace
-from ensdiv.graph import files, layers
+from ensdiv.graph import files, layers, lint
 from ensdiv.graph.half import FP16_MAX, to_half
 from ensdiv.graph.macs import count_macs
 from ensdiv.graph.operators import Unsupported
@@ -42,16 +42,6 @@ FP16_HEADROOM = 2.0
 """Corrupted images reach beyond what the clean calibration photos show."""
 
 
-@dataclass(frozen=True)
-class Calibration:
-    photos: Sequence[Photo]
-    digest: str
-    recipe: Recipe
-    plans: Sequence[Plan]
-    """The user's own, which take the place of calibration for the weights that they fit."""
-    device: str
-
-
 @dataclass
 class MemberExport:
     source: Source
@@ -60,18 +50,23 @@ class MemberExport:
     calibration: Calibration
     before: Exported | None
     """What the folder already holds for the same weights."""
+    own: OwnOnnx | None
+    """The user's quantized graph."""
 
     def describe(self) -> Exported:
         """The member, with the graphs that it had before."""
-        if self.before and self._is_current("fp32", self._made_from("fp32")):
-            family = layers.family(ir.load(self._path("fp32")).graph)
-            return replace(self.before, source=self.source, family=self.source.family or family)
         family = self.source.family or layers.family(self._model.graph)
-        graphs = self.before.graphs if self.before else {}
-        return Exported(self.source, family, self.weights, self._macs, graphs)
+        return Exported(
+            self.source, family, self.weights, self.before.graphs if self.before else {}
+        )
 
     def graph(self, precision: str) -> Graph | None:
         """Write and check a graph, or return None if the one in the folder is up to date."""
+        if self.own and precision == self.own.precision:
+            made_from = digest(EXPORTER, self.weights, self.own.digest())
+            return (
+                None if self._is_current(precision, made_from) else self._adopt(self.own, made_from)
+            )
         plan = self._plan(precision) if is_quantized(precision) else None
         made_from = self._made_from(precision, plan)
         if self._is_current(precision, made_from):
@@ -79,19 +74,25 @@ class MemberExport:
         model = self._model
         if plan:
             model = quantized(model, plan)
+            if plan.precision not in layers.mac_shares(model.graph, self._macs):
+                raise UserError(f"The plan leaves no layer of {self.source.member} in {precision}.")
         elif precision == "fp16":
             model = model.clone()
             to_half(model, self._too_large)
-        shares = layers.mac_shares(model.graph, self._macs)
-        if plan and plan.precision not in shares:
-            raise UserError(
-                f"No layer of {self.source.member} is {plan.precision}. Use fp16 for it."
-            )
+        return self._save(model, precision, made_from, self._macs)
+
+    def _adopt(self, own: OwnOnnx, made_from: str) -> Graph:
+        model = own.graph()
+        return self._save(model, own.precision, made_from, count_macs(model))
+
+    def _save(self, model: ir.Model, precision: str, made_from: str, macs: dict[str, int]) -> Graph:
         path = self._path(precision)
         files.save(model, path)
-        del model
         error = check(path, precision, self._probe, self._expected)
-        return Graph(path.name, str(artefact_digest(path)), made_from, error, shares)
+        shares, problems = layers.mac_shares(model.graph, macs), lint.problems(model.graph)
+        return Graph(
+            path.name, str(artefact_digest(path)), made_from, error, shares, macs, tuple(problems)
+        )
 
     def _made_from(self, precision: str, plan: Plan | None = None) -> str:
         photos = self.calibration.digest if precision == "fp16" else None
@@ -148,9 +149,9 @@ class MemberExport:
     def _model(self) -> ir.Model:
         if self._is_current("fp32", self._made_from("fp32")):
             return ir.load(self._path("fp32"))
-        member = load(self.source)
+        member = load_member(self.source)
         self._expected = self._run(member)
-        return trace(member, self.source.member)
+        return member.graph() if isinstance(member, OwnOnnx) else trace(member, self.source.member)
 
     @cached_property
     def _macs(self) -> dict[str, int]:
@@ -164,9 +165,9 @@ class MemberExport:
 
     @cached_property
     def _expected(self) -> np.ndarray:
-        return self._run(load(self.source))
+        return self._run(load_member(self.source))
 
-    def _run(self, member: torch.nn.Module) -> np.ndarray:
+    def _run(self, member: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
         logits = member(torch.from_numpy(self._probe)).numpy()
         if not np.isfinite(logits).all() or not np.ptp(logits, axis=0).any():
             raise UserError(

@@ -29,13 +29,14 @@ class Classifier(nn.Module):
         self.net = net
         self.size = tuple(config["input_size"][1:])
         self.interpolation = "bicubic" if config["interpolation"] == "bicubic" else "bilinear"
-        self.register_buffer("mean", 255 * torch.tensor(config["mean"]))
-        self.register_buffer("scale", 1 / (255 * torch.tensor(config["std"])))
+        self.normalise(config["mean"], config["std"])
         self.classes: int = net.num_classes  # type: ignore[assignment]
-        if names is None and self.classes == 1000:
-            names = ImageNetInfo("imagenet-1k").label_names()
-        self.class_names = tuple(names) if names else None
+        self.class_names = tuple(names) if names else default_names(self.classes)
         self.eval().requires_grad_(False)
+
+    def normalise(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        self.register_buffer("mean", 255 * torch.tensor(mean))
+        self.register_buffer("scale", 1 / (255 * torch.tensor(std)))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         # TensorRT takes uint8 only into a cast, so the cast comes before the transpose.
@@ -52,10 +53,23 @@ class Classifier(nn.Module):
         return sha.hexdigest()
 
 
+def default_names(classes: int) -> tuple[str, ...] | None:
+    """A head of 1,000 classes that does not name them is taken to be ImageNet's."""
+    return tuple(ImageNetInfo("imagenet-1k").label_names()) if classes == 1000 else None
+
+
 def check_source(source: Source) -> None:
     """Refuse what can be refused before anything is downloaded."""
-    if source.checkpoint and not Path(source.checkpoint).is_file():
-        raise UserError(f"The checkpoint {source.checkpoint} does not exist. Check its path.")
+    for file in (source.checkpoint, source.quantized, source.is_onnx and source.model):
+        if file and not Path(file).is_file():
+            raise UserError(f"The file {file} does not exist. Check its path.")
+    if bool(source.mean) != bool(source.std) or not all(0 < s <= 1 for s in source.std or ()):
+        raise UserError(
+            f"Give {source.member} both --mean and --std, for pixels that run from 0 to 1, as in "
+            "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."
+        )
+    if source.is_onnx:
+        return
     if Path(source.model).is_file():
         raise UserError(
             f"{source.model} does not say which architecture it is. Put timm's name for it first, "
@@ -101,6 +115,8 @@ def load(source: Source) -> Classifier:
             f"{source.member} has {member.classes:,} classes, not {source.num_classes:,}. "
             "--num-classes describes your own checkpoint; it cannot change a trained head."
         )
+    if source.mean and source.std:
+        member.normalise(source.mean, source.std)
     if member.classes < 2:
         raise UserError(f"{source.member} has no classification head. Choose a fine-tuned model.")
     return member

@@ -16,9 +16,10 @@ from ensdiv.manifest import Manifest, verified
 def torch_model(
     folder: Path, manifest: Manifest, name: str, precision: str, device: str
 ) -> Callable[[torch.Tensor], torch.Tensor]:
-    """timm's own module where PyTorch has the precision. Otherwise the graph, simulated."""
+    """timm's own module where PyTorch has the precision. Otherwise the exported graph."""
     exported = manifest.members[name]
-    if precision == "fp32" or (precision == "fp16" and device != "cpu"):
+    native = precision == "fp32" or (precision == "fp16" and device != "cpu")
+    if native and not exported.source.is_onnx:
         member = load(exported.source)
         if member.digest() != exported.weights:
             raise UserError(
@@ -28,5 +29,6 @@ def torch_model(
         member.net.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return member.to(device)
     model = ir.load(verified(folder, manifest.graph(name, precision)))
-    widen(model)
+    if not native:
+        widen(model)
     return Interpreter(model, device)

@@ -12,6 +12,7 @@ _PRECISIONS = {
     ir.DataType.FLOAT: "fp32",
     ir.DataType.FLOAT16: "fp16",
     ir.DataType.INT8: "int8",
+    ir.DataType.UINT8: "int8",
     ir.DataType.FLOAT8E4M3FN: "fp8",
 }
 
@@ -34,7 +35,7 @@ def mac_shares(graph: ir.Graph, macs: dict[str, int]) -> dict[str, float]:
     """The share of the MACs that the graph asks for in each precision."""
     totals: Counter[str] = Counter()
     for node in products(graph):
-        totals[_precision(node)] += macs.get(str(node.name), 0)
+        totals[precision_of(node)] += macs.get(str(node.name), 0)
     return {precision: count / sum(macs.values()) for precision, count in sorted((+totals).items())}
 
 
@@ -68,12 +69,15 @@ def family(graph: ir.Graph) -> str:
     return "Mixer"
 
 
-def _precision(node: ir.Node) -> str:
+def dequantizer(value: ir.Value) -> ir.Node | None:
+    node = value.producer()
+    while node and node.op_type in ("Transpose", "Reshape"):  # TensorRT moves a DQ past these
+        node = operand(node, 0).producer()
+    return node if node and node.op_type == "DequantizeLinear" else None
+
+
+def precision_of(node: ir.Node) -> str:
     """A product is quantized only if both of its operands are."""
-    makers = [operand(node, i).producer() for i in (0, 1)]
-    if all(maker and maker.op_type == "DequantizeLinear" for maker in makers):
-        assert makers[0] is not None
-        dtype = operand(makers[0], 0).dtype
-    else:
-        dtype = node.outputs[0].dtype
+    left, right = (dequantizer(operand(node, i)) for i in (0, 1))
+    dtype = operand(left, 0).dtype if left and right else node.outputs[0].dtype
     return _PRECISIONS.get(dtype, str(dtype).lower())  # type: ignore[arg-type]

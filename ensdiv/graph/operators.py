@@ -55,6 +55,28 @@ def average_pool(
     )
 
 
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    weight = b.ndim == 2 and not b.requires_grad
+    if weight and a.is_cpu and a.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return _PointwiseProduct.apply(a, b)
+    return a @ b
+
+
+class _PointwiseProduct(torch.autograd.Function):
+    """`x @ w` as oneDNN's 1x1 convolution, which on AMD processors has twice the speed of MKL."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, w: Tensor) -> Tensor:
+        context.w = w
+        rows = x.reshape(1, -1, 1, len(w)).permute(0, 3, 1, 2)
+        y = torch.mkldnn_convolution(rows, w.T[:, :, None, None], None, (0, 0), (1, 1), (1, 1), 1)
+        return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return matmul(gradient, context.w.T), None
+
+
 def gemm(
     a: Tensor, b: Tensor, c: Tensor | None = None, *,
     alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
@@ -204,7 +226,7 @@ def _require(supported: object, what: str) -> None:
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{op: getattr(torch, op.lower()) for op in (
-        "Abs", "Add", "Cos", "Erf", "Exp", "Floor", "Log", "MatMul", "Mul", "Neg", "Pow",
+        "Abs", "Add", "Cos", "Erf", "Exp", "Floor", "Log", "Mul", "Neg", "Pow",
         "Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Sub", "Tanh", "Where",
     )},
     "AveragePool": average_pool,
@@ -233,6 +255,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "InstanceNormalization": instance_norm,
     "LayerNormalization": layer_norm,
     "LeakyRelu": lambda x, *, alpha=0.01: F.leaky_relu(x, alpha),
+    "MatMul": matmul,
     "Max": lambda *xs: reduce(torch.maximum, xs),
     "MaxPool": max_pool,
     "Min": lambda *xs: reduce(torch.minimum, xs),

@@ -12,7 +12,8 @@ _TYPES = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
 
 def storable(scale: np.ndarray | float) -> np.ndarray:
     """Round up to FP16. Rounded down, a tiny scale would clip, or be 0, which TensorRT rejects."""
-    nearest = np.asarray(scale, np.float16)
+    scale = np.asarray(scale, np.float64)
+    nearest = scale.astype(np.float16)
     up = np.nextafter(nearest, np.float16(np.inf))
     return np.where((nearest < scale) | (nearest == 0), up, nearest).astype(np.float32)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from math import prod
 
 import onnx_ir as ir
 import torch
@@ -68,7 +69,9 @@ def _observe(
     }
     names = {str(value.name) for value in (*axes, *(layer.output for layer in layers))}
     statistics: dict[ir.Value, ChannelStatistics] = {}
-    importance = {layer: torch.zeros(len(layer.matrix), device=device) for layer in layers}
+    importance = {
+        layer: torch.zeros(layer.shape[layer.output_axis], device=device) for layer in layers
+    }
     for tensors, gradients in with_gradients(model, names, batches, device):
         for value, axis in axes.items():
             x = tensors[str(value.name)]
@@ -93,7 +96,7 @@ def _best_factors(
         for layer, importance in readers.items():
             step = (weights[layer] * factors).amax(1) / LARGEST["int8"]
             # Variances, since bias correction takes care of the means.
-            energy = (tensors[layer.input].variance / factors**2).sum() * layer.matrix.shape[2]
+            energy = (tensors[layer.input].variance / factors**2).sum() * prod(layer.shape[2:])
             total += (importance * step**2 / 12).sum() * energy
         return float(total)
 

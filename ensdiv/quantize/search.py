@@ -1,6 +1,5 @@
 """Make a plan: scales for every layer, and the fewest MACs in FP16 that keep the KL in budget."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -24,8 +23,8 @@ from ensdiv.quantize.scales import choose_scales
 from ensdiv.quantize.sites import Layer, quantizable, skip_input
 from ensdiv.quantize.views import Views
 
-SAMPLE = 16
-"""Photos in each condition that layers are ranked on, and as many again that plans are tried on."""
+RANKED_ON, JUDGED_ON = 8, 16
+"""Photos in each condition."""
 
 
 def plain_plan(
@@ -43,7 +42,7 @@ def robust_plan(
     scales = choose_scales(model, blank.precision, (x for _, x in views.each_photo()), views.device)
     plan = replace(blank, smoothing=scales.smoothing, input_means=scales.input_means)
     plan = _with_steps(layers, plan, scales.steps, macs)
-    plan = _with_sensitivities(model, plan, (x for _, x in views.sample(SAMPLE)), views.device)
+    plan = _with_sensitivities(model, plan, (x for _, x in views.sample(RANKED_ON)), views.device)
 
     # Layers that read one tensor go together. First to leave are those with most KL for their MACs.
     readers = defaultdict(list)
@@ -55,26 +54,36 @@ def robust_plan(
             -sum(plan.layers[n].sensitivity or 0 for n in names) / sum(macs[n] for n in names)
         ),
     )
+    risks = [sum(plan.layers[name].sensitivity or 0 for name in names) for names in order]
+    predicted = np.cumsum(risks[::-1])[::-1] / recipe.max_kl
     judge = _Judge(model, views)
-    tried: dict[int, Plan] = {}
 
-    def fits(count: int) -> bool:
+    # The answer lies above `too_few` and at most at `enough`. Each trial rescales the prediction.
+    too_few, enough, best, correction = -1, len(order), None, 1.0
+    while too_few + 1 < enough:
+        count = max(int((predicted * correction > 1).sum()), too_few + 1)
+        if count >= enough and best:
+            break
+        count = min(count, enough - 1)
         trial = _leave_in_fp16(layers, plan, {name for names in order[:count] for name in names})
-        tried[count] = trial = replace(trial, kl=judge(trial))
+        trial = replace(trial, kl=judge(trial))
         mean, worst = fmean(trial.kl.values()), max(trial.kl, key=trial.kl.__getitem__)
         share = sum(e.mac_share or 0 for e in trial.layers.values() if e.precision != "fp16")
         say(
             f"    {share:4.0%} in {plan.precision}: KL {mean:.3f}, {trial.kl[worst]:.3f} in {worst}"
         )
-        return mean <= recipe.max_kl and trial.kl[worst] <= recipe.max_worst_kl
-
-    count = bisect_left(range(len(order)), True, key=fits)
-    if count == len(order):
+        spent = max(mean / recipe.max_kl, trial.kl[worst] / recipe.max_worst_kl)
+        correction = spent / max(predicted[count], 1e-12)
+        if spent <= 1:
+            enough, best = count, trial
+        else:
+            too_few = count
+    if best is None:
         raise UserError(
             f"No layer can be {plan.precision} within a KL of {recipe.max_kl} on average and "
             f"{recipe.max_worst_kl} at worst. Raise --max-kl and --max-worst-kl, or use fp16."
         )
-    return tried[count]
+    return best
 
 
 def _with_steps(
@@ -146,7 +155,7 @@ class _Judge:
 
     def __init__(self, model: ir.Model, views: Views) -> None:
         self._model, self._device = model, views.device
-        self._batches = list(views.sample(SAMPLE, start=len(views.photos) // 2))
+        self._batches = list(views.sample(JUDGED_ON, start=len(views.photos) // 2))
         self._reference = self._log_softmax(model)
 
     def __call__(self, plan: Plan) -> dict[str, float]:
@@ -162,4 +171,4 @@ class _Judge:
     @torch.no_grad()
     def _log_softmax(self, model: ir.Model) -> list[Tensor]:
         run = Interpreter(model, self._device)
-        return [run(images).log_softmax(1) for _, images in self._batches]
+        return [run(images).double().log_softmax(1) for _, images in self._batches]

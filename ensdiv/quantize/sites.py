@@ -36,6 +36,13 @@ class Layer:
         return tensor.numpy()
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The weight's."""
+        tensor = operand(self.node, 1).const_value
+        assert tensor is not None
+        return tuple(tensor.shape.numpy())
+
+    @property
     def output_axis(self) -> int:
         """The axis of the weight that runs over output channels."""
         return 0 if self.node.op_type == "Conv" or attribute(self.node, "transB") else 1
@@ -43,7 +50,7 @@ class Layer:
     @property
     def channel_axis(self) -> int:
         """The axis of the input and of the output that runs over channels, from the end."""
-        return 1 - self.weight.ndim
+        return 1 - len(self.shape)
 
     @property
     def matrix(self) -> np.ndarray:
@@ -70,7 +77,7 @@ def quantizable(graph: ir.Graph) -> list[Layer]:
     return [
         layer
         for layer in layers[1:-1]
-        if min(layer.matrix.shape[:2]) >= MIN_CHANNELS and sees_images(layer.input)
+        if min(layer.shape[:2]) >= MIN_CHANNELS and sees_images(layer.input)
     ]
 
 

@@ -32,7 +32,7 @@ class Channels:
         for node, index, axis in sorted(self.writers, key=lambda c: (str(c[0].name), c[1])):
             _multiply(node, index, axis, 1 / factors)
         for layer in self.readers:
-            _multiply(layer.node, 1, 1 - layer.output_axis - layer.weight.ndim, factors)
+            _multiply(layer.node, 1, 1 - layer.output_axis - len(layer.shape), factors)
 
 
 def channels_of(layer: Layer) -> Channels | None:
@@ -66,7 +66,7 @@ def _upstream(node: ir.Node, axis: int, channels: Channels) -> list[tuple[ir.Val
         same_shape = computed and all(v.shape == node.outputs[0].shape for v in computed)
         return [(v, axis) for v in computed] if node.op_type == "Add" and same_shape else None
     if (layer := as_layer(node)) and axis == layer.channel_axis:
-        channels.writers.add((node, 1, layer.output_axis - layer.weight.ndim))
+        channels.writers.add((node, 1, layer.output_axis - len(layer.shape)))
         channels.writers.update((node, i, -1) for i in constants if i == 2)
         return []
     if node.op_type == "LayerNormalization" and axis == attribute(node, "axis", -1) == -1:

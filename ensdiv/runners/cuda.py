@@ -155,12 +155,15 @@ class Stream:
         """Record what `enqueue` queues as a CUDA graph, and return the function that replays it."""
         enqueue()  # The first call allocates and picks kernels, which a capture forbids.
         self.synchronize()
-        gc.collect()  # Nor may anything be freed during one.
+        collecting = gc.isenabled()
+        gc.disable()  # Nor may anything be freed during one.
         mode = runtime().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
         call("cudaStreamBeginCapture", self.handle, mode)
         try:
             enqueue()
         finally:
+            if collecting:
+                gc.enable()
             graph = _Handle(call("cudaStreamEndCapture", self.handle), "cudaGraphDestroy")
         ready = _Handle(call("cudaGraphInstantiate", graph.value, 0), "cudaGraphExecDestroy")
         return lambda: call("cudaGraphLaunch", ready.value, self.handle)

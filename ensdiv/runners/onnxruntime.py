@@ -11,7 +11,7 @@ from ensdiv.data.feed import cores
 from ensdiv.errors import UserError
 from ensdiv.graph.files import is_large
 from ensdiv.graph.half import widen
-from ensdiv.manifest import INPUT, OUTPUT
+from ensdiv.manifest import INPUT, OUTPUT, number_format
 from ensdiv.runners import cuda
 from ensdiv.runners.cuda import DeviceArray
 from ensdiv.runners.runner import CudaRunner, Runner
@@ -19,9 +19,15 @@ from ensdiv.runners.runner import CudaRunner, Runner
 CUDA = "CUDAExecutionProvider"
 
 
-def cpu_runner(path: Path, precision: str) -> Runner:
+def cpu_runner(path: Path, precision: str, optimise: bool = True) -> Runner:
     """FP16 is simulated: weights are rounded to it, and the arithmetic is FP32."""
     options = _options()
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    elif number_format(precision) == "fp8":
+        # Its Q/DQ fusions take FP8 for an unsigned type, and drop the ReLU before it.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.intra_op_num_threads = cores()
     # An idle session's threads must not spin on the cores that the next member needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -1,7 +1,7 @@
 """`ensdiv sweep`: describe the run, find what it lacks, and do that."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -85,7 +85,7 @@ def sweep(
         versions=versions(),
         data=str(Path(data).resolve()),
         imagenet_c=str(Path(imagenet_c).resolve()) if imagenet_c else None,
-        notes=_notes(manifest, names, inputs),
+        notes=tuple(_notes(manifest, names, inputs)),
     )
     run = Run(out, info, inputs.images)
     say(inputs.describe())
@@ -161,12 +161,16 @@ def _choose_batch(
     return asked or most
 
 
-def _notes(manifest: Manifest, variants: list[str], inputs: Inputs) -> tuple[str, ...]:
-    if not any(is_quantized(precision) for _, precision in manifest.used(variants)):
-        return ()
-    if not (overlap := calibration_overlap(inputs.photos, manifest.calibration)):
-        return ()
-    return (
-        f"{len(overlap):,} of the {len(inputs.photos):,} images, such as {overlap[0]}, were also "
-        "calibration photos, which flatters the quantized variants. Calibrate on other photos.",
-    )
+def _notes(manifest: Manifest, variants: list[str], inputs: Inputs) -> Iterator[str]:
+    for member, precision in manifest.variants["fp32"].items():
+        if precision != "fp32":
+            yield (
+                f"{member} exists only in {precision}, so every variant runs that, and its own "
+                "loss is not measured. To measure it, give its float model and --quantized."
+            )
+    quantized = any(is_quantized(precision) for _, precision in manifest.used(variants))
+    if quantized and (overlap := calibration_overlap(inputs.photos, manifest.calibration)):
+        yield (
+            f"{len(overlap):,} of the {len(inputs.photos):,} images, such as {overlap[0]}, were "
+            "also calibration photos, which flatters the quantized variants. Calibrate on others."
+        )

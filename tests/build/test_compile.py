@@ -6,10 +6,15 @@ from dataclasses import replace
 import onnx_ir as ir
 import pytest
 
+from bench.synthetic import random_member
 from ensdiv.build import build
+from ensdiv.build.compile import compile_graph
+from ensdiv.build.layers import from_log
 from ensdiv.errors import UserError
+from ensdiv.export import export
 from ensdiv.manifest import Manifest, artefact_digest
-from ensdiv.runners import tensorrt
+from ensdiv.quantize.plan import Recipe
+from ensdiv.runners import cuda, tensorrt
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -29,7 +34,7 @@ def built(families, tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["resnet", "vit", "convnext", "mixer"])
 def test_engines_run_the_macs_in_the_precision_that_was_asked_for(built, name):
-    graphs, macs = built.members[name].graphs, built.members[name].macs
+    graphs, macs = built.members[name].graphs, built.graph(name, "fp32").macs
     assert graphs["fp32"].engine.mac_shares == {"fp32": 1}
     assert graphs["fp16"].engine.mac_shares == {"fp16": 1}
 
@@ -70,3 +75,19 @@ def test_a_graph_that_does_not_parse_is_reported_with_its_node(own_pair):
     rewrite(own_pair, unknown_operator)
     with pytest.raises(UserError, match=r"(?s)rejects .*Imaginary"):
         build(own_pair, variants="int8")
+
+
+@pytest.mark.parametrize("model", ["vit_base_patch16_224", "vit_base_patch8_224"])
+def test_attention_stays_one_fused_kernel(tmp_path, calibration_folder, compiler, model):
+    if cuda.find_gpu():
+        pytest.skip("reads the log of a build without a GPU")
+    member = random_member(tmp_path, "vit", model, {"depth": 1})
+    export([member], tmp_path, calib=calibration_folder, recipe=Recipe("plain"), engines=False)
+    for precision in ("fp16", "int8"):
+        log = compile_graph(compiler, tmp_path / f"vit.{precision}.onnx", 8, None)[1]
+        (kernel,) = (
+            layer
+            for layer in from_log(log)
+            if "blocks.0.attn_1" in layer.nodes and layer.multiplies
+        )
+        assert "mha" in kernel.name and "blocks.0.attn" in kernel.nodes

@@ -12,7 +12,7 @@ from unittest.mock import create_autospec
 import numpy as np
 import onnx_ir as ir
 
-from ensdiv.graph.layers import _precision, products
+from ensdiv.graph.layers import precision_of, products
 from ensdiv.runners import infer
 from ensdiv.runners.onnxruntime import cpu_runner
 from tests.doubles.cuda_runtime import view
@@ -102,7 +102,11 @@ class FakeTensorRT:
                     "Name": f"{node.name} + relu",
                     "LayerType": "CaskConvolution",
                     "Inputs": [
-                        {"Format/Datatype": FORMATS[_precision(node) if self.has_int8 else "fp16"]}
+                        {
+                            "Format/Datatype": FORMATS[
+                                precision_of(node) if self.has_int8 else "fp16"
+                            ]
+                        }
                     ],
                     "Metadata": f"[ONNX Layer: {node.name}]\x1f[ONNX Layer: relu]",
                 }

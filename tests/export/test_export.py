@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 import timm
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 from bench.synthetic import TINY, random_member, randomise
 from ensdiv.errors import UserError
 from ensdiv.export import export, graphs
+from ensdiv.graph.interpreter import Interpreter
 from ensdiv.manifest import Manifest, Source
 from ensdiv.probe import distance, synthetic_images
 
@@ -59,7 +61,10 @@ def test_macs_equal_pytorchs_count(families, tiny_members, name):
         module.fused_attn = False
     with FlopCounterMode(display=False) as counter:
         net.eval()(torch.zeros(1, 3, 224, 224))
-    assert 2 * sum(Manifest.open(families).members[name].macs.values()) == counter.get_total_flops()
+    assert (
+        2 * sum(Manifest.open(families).graph(name, "fp32").macs.values())
+        == counter.get_total_flops()
+    )
 
 
 def test_own_checkpoint_with_own_classes_and_another_input_size(tmp_path, ensdiv):
@@ -131,7 +136,7 @@ def test_a_graph_that_ignores_the_batch_is_refused(tiny_members, tmp_path, monke
     monkeypatch.setattr(
         graphs, "trace", lambda member, name: trace(FirstImageOnly(member).eval(), name)
     )
-    with pytest.raises(UserError, match="does not reproduce PyTorch"):
+    with pytest.raises(UserError, match="does not reproduce its source"):
         export([tiny_members["resnet"]], tmp_path, precision="fp32")
     with pytest.raises(UserError, match="cut short"):
         Manifest.open(tmp_path)
@@ -194,3 +199,25 @@ def test_an_untrained_head_is_refused(tmp_path):
 def test_distance_sees_a_shuffled_batch_under_a_large_common_offset():
     logits = 1000 + np.random.default_rng(0).normal(size=(4, 100))
     assert distance(logits[::-1], logits, logits) > 1
+
+
+def test_tensors_that_would_overflow_fp16_stay_fp32(
+    tiny_members, calibration_folder, tmp_path, capsys
+):
+    weights = load_file(tiny_members["resnet"].checkpoint)
+    for name in ("layer2.0.bn1.weight", "layer2.0.bn1.bias"):
+        weights[name] *= 2e5
+    weights["layer2.0.conv2.weight"] /= 2e5
+    torch.save(weights, tmp_path / "loud.pth")
+    source = replace(tiny_members["resnet"], checkpoint=str(tmp_path / "loud.pth"))
+
+    graph = export(
+        [source], tmp_path, precision="fp16", calib=calibration_folder, engines=False
+    ).graph("loud", "fp16")
+
+    assert "2 tensors would overflow FP16" in capsys.readouterr().out
+    both = graph.macs["layer2.0.conv1"] + graph.macs["layer2.0.conv2"]
+    assert graph.mac_shares["fp32"] == pytest.approx(both / sum(graph.macs.values()))
+    in_real_fp16 = Interpreter(ir.load(tmp_path / graph.file))(torch.from_numpy(IMAGES)).numpy()
+    expected = onnx_logits(tmp_path / "loud.fp32.onnx")
+    assert distance(in_real_fp16, expected, expected) < 0.05

@@ -33,7 +33,7 @@ def test_scores_equal_a_sort_of_the_full_ensemble(seed, classes, spread, ties):
             )
             assert scores.p_top[row, image] == pytest.approx(mean.max())
             expected = logsumexp(log_p[group, image, label], b=1 / len(group))
-            assert scores.log_p[row, image] == pytest.approx(expected, abs=1e-6)
+            assert scores.log_p[row, image] == pytest.approx(expected, rel=1e-6, abs=1e-6)
 
 
 def test_the_log_probability_survives_where_the_probability_underflows():

@@ -50,6 +50,11 @@ def torch_on_the_fake(fake_gpu, monkeypatch):
         fake_gpu.drain(cuda.stream().handle)
         yield
 
+    def as_tensor(array):
+        tensor = torch.from_numpy(view(array.pointer, array.shape, array.dtype))
+        tensor.owner = array  # as `torch.as_tensor` holds on to a CUDA array
+        return tensor
+
     def as_array(tensor):
         array = cuda.empty(tuple(tensor.shape), np.uint8)
         view(array.pointer, array.shape, array.dtype)[:] = tensor.numpy()
@@ -57,9 +62,7 @@ def torch_on_the_fake(fake_gpu, monkeypatch):
 
     monkeypatch.setattr("ensdiv.sweep.command.torch_has_cuda", lambda: True)
     monkeypatch.setattr(pytorch, "on_compute_stream", on_compute_stream)
-    monkeypatch.setattr(
-        pytorch, "as_tensor", lambda a: torch.from_numpy(view(a.pointer, a.shape, a.dtype))
-    )
+    monkeypatch.setattr(pytorch, "as_tensor", as_tensor)
     monkeypatch.setattr(pytorch, "as_array", as_array)
 
 

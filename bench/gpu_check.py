@@ -1,0 +1,169 @@
+"""Everything that needs a GPU, in one offline command: the `gpu` tests, then the speed ratios.
+
+    python bench/gpu_check.py                # under 8 minutes on an H100, by design
+    python bench/gpu_check.py --device cpu   # the same steps at toy size
+
+Weights are random and the JPEGs are made here. The JSON file is rewritten after every stage, so a
+stage that fails or runs out of time loses nothing before it. The exit status is 1 if one failed.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path[0] = str(ROOT)  # so that it runs from a bare checkout
+
+import numpy as np
+import torch
+import typer
+
+from bench import harness
+from bench.corruptions_speed import device_rates
+from bench.record import RESULTS, record
+from bench.synthetic import TINY, random_member, write_photos
+from bench.throughput import feed_ratios, member_ratios
+from ensdiv.build import build
+from ensdiv.data.decode import read_photo
+from ensdiv.data.photos import find_photos
+from ensdiv.errors import UserError
+from ensdiv.export import export
+from ensdiv.manifest import Manifest
+from ensdiv.runners import Backend, choose_backend
+from ensdiv.runners.backend import BACKENDS, why_unusable
+from ensdiv.study import read_study
+from ensdiv.sweep.command import CPU_BATCH, GPU_BATCH
+
+Members = dict[str, tuple[str, dict[str, Any]]]
+
+
+def export_one(folder: Path, name: str, model: str, options: dict[str, Any]) -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tests have the GPU meanwhile.
+    torch.set_num_threads(2)
+    member = random_member(folder, name, model, options)
+    export([member], folder / name, precision="fp16", engines=False)
+
+
+def export_all(folder: Path, groups: dict[str, Members], processes: int) -> dict[str, list[str]]:
+    """Tracing takes one core, so the members are exported side by side and then gathered."""
+    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+        jobs = [
+            pool.submit(export_one, folder / group, name, *member)
+            for group, members in groups.items()
+            for name, member in members.items()
+        ]
+        for job in jobs:
+            job.result()
+    for group, members in groups.items():
+        parts = {name: Manifest.open(folder / group / name) for name in members}
+        for file in (folder / group).glob("*/*.fp*"):
+            file.rename(folder / group / file.name)
+        first = next(iter(parts.values()))
+        variants = {precision: dict.fromkeys(members, precision) for precision in first.variants}
+        exported = {name: part.members[name] for name, part in parts.items()}
+        Manifest(exported, variants, first.classes, first.versions, first.class_names).save(
+            folder / group
+        )
+    return {group: list(members) for group, members in groups.items()}
+
+
+def finish_tests(process: subprocess.Popen[bytes], log: Path) -> dict[str, Any]:
+    status = process.wait()
+    lines = log.read_text().splitlines()
+    print("\n".join(lines[-60:]))
+    return {"summary": lines[-1], "failed": status != 0}
+
+
+def sweep_ratios(
+    data: harness.Data, folder: Path, backend: Backend, repeats: int, generate: str
+) -> dict[str, Any]:
+    if backend.name == "tensorrt":
+        build(folder, variants="fp16")
+    precision, batch = ("fp16", GPU_BATCH) if backend.gpu else ("fp32", CPU_BATCH)
+    ratios = member_ratios(data, folder, precision, backend, batch, repeats, generate)
+    members = Manifest.open(folder).members.values()
+    macs = sum(sum(member.graphs["fp32"].macs.values()) for member in members)
+    teraflops = 2 * macs * ratios["from files / resident"]["sweep"] / 1e12
+    return {"images": data.images, "batch": batch, "teraflop_per_second": teraflops, **ratios}
+
+
+def corruption_rates(photos: Path, device: str, batch: int, repeats: int) -> dict[str, Any]:
+    images = np.stack([read_photo(photo.path) for photo in find_photos(photos)[:batch]])
+    return device_rates(device, torch.from_numpy(images), repeats)
+
+
+def main(device: str = "cuda", out: Path | None = None, tests: bool = True) -> None:
+    try:
+        gpu = choose_backend("torch", device).gpu
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from None
+    out = out or RESULTS / f"gpu_check-{(gpu.name if gpu else 'cpu').replace(' ', '-')}.json"
+    results: dict[str, Any] = {}
+
+    def stage(name: str, measure: Callable[[], dict[str, Any]]) -> None:
+        print(f"== {name}", flush=True)
+        start = time.perf_counter()
+        try:
+            results[name] = measure()
+        except Exception as error:
+            traceback.print_exc()
+            results[name] = {"failed": True, "error": repr(error)}
+        results[name]["seconds"] = time.perf_counter() - start
+        record(out, results)
+        if gpu:
+            torch.cuda.empty_cache()
+
+    # Each group: its members, and the images a condition that keep it busy for some seconds.
+    groups: dict[str, Members] = {"toy": {name: TINY[name] for name in ("resnet", "vit")}}
+    sizes = {"feed": 32, "toy": 8}
+    if gpu:
+        paper = [source.model.partition(".")[0] for source in read_study("paper").members]
+        groups = {
+            "resnets": {name: (name, {}) for name in ("resnet18", "resnet50")},
+            "paper": {name: (name, {}) for name in paper},
+        }
+        sizes = {"feed": 8192, "resnets": 8192, "paper": 1024}
+
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        with (folder / "tests.log").open("w") as log:
+            command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short"]
+            pytest = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log) if tests else None
+        photos = write_photos(folder / "photos", 256 if gpu else 8)
+        data = {n: harness.make_data(photos, folder / f"data-{n}", n) for n in set(sizes.values())}
+        stage("export", partial(export_all, folder, groups, 8 if gpu else 2))
+        if pytest:
+            stage("gpu tests", partial(finish_tests, pytest, folder / "tests.log"))
+        stage(
+            "corruptions", partial(corruption_rates, photos, device, *((256, 3) if gpu else (1, 1)))
+        )
+        generate = ",".join(harness.CONDITIONS)
+        for name in BACKENDS:
+            if problem := why_unusable(name, gpu):
+                results[name] = {"not measured": problem}
+                continue
+            for group in groups:
+                ratios = partial(
+                    sweep_ratios, data[sizes[group]], folder / group, Backend(name, gpu)
+                )
+                stage(f"{name}: {group}", partial(ratios, 1, generate))
+        stage("harness", partial(feed_ratios, data[sizes["feed"]], 1))
+
+    if failed := [name for name, result in results.items() if result.get("failed")]:
+        print(f"Failed: {json.dumps(failed)}")
+        raise typer.Exit(1)
+
+
+if __name__ == "__main__":
+    typer.run(main)

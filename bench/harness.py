@@ -1,0 +1,215 @@
+"""The sweep and its baselines, each as a function that returns images/s."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import simplejpeg
+import torch
+from timm.data import ImageNetInfo, resolve_model_data_config
+from torch.utils.data import DataLoader
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from ensdiv.console import console
+from ensdiv.corruptions.folder import write_folder
+from ensdiv.data.decode import PREPROCESSING, SHAPE, decode_cropped, read_photo
+from ensdiv.data.feed import cores, feed
+from ensdiv.data.photos import find_photos
+from ensdiv.manifest import ensembles_of
+from ensdiv.records import Execution, Member, Run, RunInfo
+from ensdiv.runners import Runner, cuda
+from ensdiv.sweep.command import SHARD_SIZE, complete
+from ensdiv.sweep.inputs import choose_inputs
+
+CLASSES = 1000
+CONDITIONS = ("gaussian_noise:3", "gaussian_blur:3", "fog:3", "contrast:3")
+
+
+@dataclass(frozen=True)
+class Data:
+    """Clean photos and an ImageNet-C folder of `CONDITIONS`, with `images` in each."""
+
+    photos: Path
+    imagenet_c: Path
+    images: int
+
+    @property
+    def folders(self) -> list[Path]:
+        return [self.imagenet_c / condition.replace(":", "/") for condition in CONDITIONS]
+
+    def files(self) -> list[str]:
+        return [str(photo.path) for folder in self.folders for photo in find_photos(folder)]
+
+
+def make_data(photos: Path, folder: Path, images: int) -> Data:
+    """Corrupt up to 200 photos, and repeat them under other names until there are `images`."""
+    originals = find_photos(photos)[: min(images, 200)]
+    for photo in originals:
+        (folder / "few" / photo.class_name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo.path, folder / "few" / f"{photo.id}.JPEG")
+    write_folder(folder / "few", folder / "few-c", CONDITIONS)
+    data = Data(folder / "photos", folder / "imagenet-c", images)
+    sources = [folder / "few", *Data(photos, folder / "few-c", 0).folders]
+    for source, target in zip(sources, [data.photos, *data.folders], strict=True):
+        for i in range(images):
+            photo = originals[i % len(originals)]
+            (target / photo.class_name).mkdir(parents=True, exist_ok=True)
+            os.link(source / f"{photo.id}.JPEG", target / f"{photo.id}_{i}.JPEG")
+    return data
+
+
+def side_by_side(repeats: int, **rates: Callable[[], float]) -> dict[str, float]:
+    """Medians of interleaved repeats, and the ratio of the first to the second."""
+    rounds = [[rate() for rate in rates.values()] for _ in range(repeats)]
+    medians = dict(zip(rates, map(median, zip(*rounds, strict=True)), strict=True))
+    return {**medians, "ratio": median(first / second for first, second in rounds)}
+
+
+def sweep_rate(
+    data: Data, runners: Mapping[str, Runner], batch: int, gpu: bool = False, generate: str = ""
+) -> float:
+    """The product's own sweep, from listing the files to the last record on disk."""
+    with TemporaryDirectory() as out, _quiet():
+        start = time.perf_counter()
+        inputs = choose_inputs(
+            data.photos,
+            CLASSES,
+            _WNIDS,
+            imagenet_c=None if generate else data.imagenet_c,
+            conditions=generate or CONDITIONS,
+        )
+        info = RunInfo(
+            members=dict.fromkeys(runners, Member("", None)),
+            ensembles=ensembles_of(runners),
+            variants={"timed": dict.fromkeys(runners, Execution("", "", "", False, ""))},
+            conditions=inputs.conditions,
+            corruptions=inputs.corruptions,
+            preprocessing=PREPROCESSING,
+            image_list=inputs.images.digest(),
+            shard_size=SHARD_SIZE,
+            keep_logits=1000,
+            versions={},
+        )
+        complete(
+            Run(Path(out), info, inputs.images),
+            inputs,
+            {"timed": [(name, "") for name in runners]},
+            lambda key: runners[key[0]],
+            classes=CLASSES,
+            batch=batch,
+            workers=cores(),
+            gpu=gpu,
+        )
+        return data.images * len(inputs.conditions) / (time.perf_counter() - start)
+
+
+def resident_rate(
+    data: Data, runners: Mapping[str, Runner], batch: int, gpu: bool = False
+) -> float:
+    """The same members, on one batch of real pixels that is already in their memory."""
+    images: Any = np.stack([read_photo(photo.path) for photo in find_photos(data.photos)[:batch]])
+    logits: Any = np.empty((len(images), CLASSES), np.float32)
+    if gpu:
+        images, logits = cuda.uploaded(images), cuda.uploaded(logits)
+
+    def run(batches: int) -> float:
+        start = time.perf_counter()
+        for _ in range(batches):
+            for runner in runners.values():
+                runner(images, logits)
+        if gpu:
+            cuda.stream().synchronize()
+        return batches * len(images) / (time.perf_counter() - start)
+
+    run(1)
+    return run(ceil(data.images * len(CONDITIONS) / batch))
+
+
+def sleeper(images_per_second: float) -> Runner:
+    """Takes a GPU's time and no CPU. With a rate of infinity it does nothing."""
+
+    def run(images: np.ndarray, logits: np.ndarray) -> None:
+        logits[:] = 0
+        if images_per_second < np.inf:
+            time.sleep(len(images) / images_per_second)
+
+    return run
+
+
+def loader_rate(
+    data: Data, nets: list[torch.nn.Module | None], batch: int, device: str = "cpu"
+) -> float:
+    """A validation loop as timm's, once for each member and condition. None only loads."""
+    start = time.perf_counter()
+    for net in nets:
+        config = resolve_model_data_config(net)
+        usual = [transforms.ToTensor(), transforms.Normalize(config["mean"], config["std"])]
+        for folder in data.folders:
+            loader = DataLoader(
+                ImageFolder(folder, transforms.Compose(usual)),
+                batch,
+                num_workers=cores(),
+                pin_memory=device == "cuda",
+            )
+            with torch.inference_mode(), torch.autocast(device, enabled=device == "cuda"):
+                for images, labels in loader:
+                    if net is not None:
+                        best = net(images.to(device, non_blocking=True)).topk(5).indices
+                        (best == labels.to(device)[:, None]).sum().item()
+    return data.images * len(CONDITIONS) / (time.perf_counter() - start)
+
+
+@dataclass(frozen=True)
+class _Files:
+    paths: list[str]
+    decoder = staticmethod(decode_cropped)
+
+
+def feed_rate(data: Data) -> float:
+    """Files to shards of pixels: reading and checksums included."""
+    paths = data.files()
+    work = [_Files(paths[i : i + SHARD_SIZE]) for i in range(0, len(paths), SHARD_SIZE)]
+    buffers = [np.ones((SHARD_SIZE, *SHAPE), np.uint8) for _ in range(2)]
+    start = time.perf_counter()
+    with closing(feed(work, buffers, cores())) as shards:
+        for shard in shards:
+            shard.wait_for(slice(0, len(shard.pixels)))
+    return len(paths) / (time.perf_counter() - start)
+
+
+def bare_decode_rate(data: Data) -> float:
+    """libjpeg-turbo alone, on bytes that are in memory, into one buffer for each core."""
+    files = [Path(path).read_bytes() for path in data.files()]
+
+    def decode(core: int) -> None:
+        pixels = np.empty(SHAPE, np.uint8)
+        for file in files[core :: cores()]:
+            simplejpeg.decode_jpeg(file, buffer=pixels)
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(decode, range(cores())))
+    return len(files) / (time.perf_counter() - start)
+
+
+_WNIDS = tuple(ImageNetInfo("imagenet-1k").label_names())
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    console.quiet = True
+    try:
+        yield
+    finally:
+        console.quiet = False

@@ -1,0 +1,150 @@
+"""How INT8 holds up under corruption: our recipe, min-max, and two other tools.
+
+    python -m bench.int8 measure MEMBER PHOTOS CALIBRATION_PHOTOS [--modelopt-python PYTHON]
+    python -m bench.int8 plot
+
+Finished exports and sweeps in --work are reused.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import typer
+
+from bench.record import RESULTS, record
+from ensdiv.build import build
+from ensdiv.compare import compare
+from ensdiv.data.decode import read_photo
+from ensdiv.data.photos import find_photos, sample
+from ensdiv.export import export
+from ensdiv.export.graphs import file_stem
+from ensdiv.manifest import Source
+from ensdiv.metrics.averages import MEAN_ALL
+from ensdiv.metrics.table import Key
+from ensdiv.quantize.plan import SEARCH_CONDITIONS, Recipe
+from ensdiv.sweep import sweep
+
+IMAGES, PEER_PHOTOS = 200, 32
+_SEVERE = (
+    "contrast fog snow frost brightness gaussian_noise impulse_noise gaussian_blur motion_blur"
+)
+CONDITIONS = ("clean", "contrast:4", *(f"{n}:5" for n in (*_SEVERE.split(), "jpeg_compression")))
+PEER_CONDITIONS = ("clean", "contrast:4", "fog:5", "gaussian_noise:5")
+
+app = typer.Typer()
+
+
+def evaluate(
+    name: str, folder: Path, photos: Path, reference: Path, conditions: tuple[str, ...]
+) -> dict[str, Any]:
+    """An export's INT8 against FP32, with the share of INT8 that its compiled engine shows."""
+    run = sweep(
+        folder, photos, folder / "run", conditions=conditions, limit=IMAGES, variants="int8"
+    )
+    table = compare([reference, run.folder], run.folder, conditions=conditions).table
+    kl = {c: table[Key("int8", name, c, "kl")].value for c in conditions}
+    top1 = {c: [table[Key(v, name, c, "top1")].value for v in ("fp32", "int8")] for c in conditions}
+    change = table[Key("int8", name, MEAN_ALL, "top1")].change
+    engine = build(folder, variants="int8").graph(name, "int8").engine
+    return {
+        "int8_share": engine.mac_shares["int8"],
+        "kl_mean": fmean(kl.values()),
+        "kl_worst": max(kl.values()),
+        "top1_change": {"mean": change.estimate, "low": change.low, "high": change.high},
+        "kl": kl,
+        "top1_fp32_int8": top1,
+    }
+
+
+def quantize_with(
+    python: str, tool: str, graph: Path, images: np.ndarray, out: Path, *excluded: str
+) -> Path:
+    if not out.exists():
+        out.parent.mkdir(parents=True, exist_ok=True)
+        np.save(out.with_suffix(".npy"), images)
+        script = Path(__file__).with_name("int8_peers.py")
+        subprocess.run(
+            [python, script, tool, graph, out.with_suffix(".npy"), out, *excluded], check=True
+        )
+    return out
+
+
+@app.command()
+def measure(
+    member: str,
+    photos: Path,
+    calibration: Path,
+    methods: str = "robust,plain,onnxruntime,modelopt",
+    modelopt_python: str = sys.executable,
+    work: Path = Path("engines/int8"),
+) -> None:
+    """`held-out` is one more method: the robust recipe, with fog and contrast out of its search."""
+    work, path = work / file_stem(member), RESULTS / f"int8-{file_stem(member)}.json"
+    results = json.loads(path.read_text())["methods"] if path.exists() else {}
+    base = work / "fp32"
+    graph = (
+        base / export([member], base, precision="fp32", engines=False).graph(member, "fp32").file
+    )
+    sweep(base, photos, base / "run", conditions=CONDITIONS, limit=IMAGES)
+
+    unseen = tuple(c for c in SEARCH_CONDITIONS if not c.startswith(("fog", "contrast")))
+    recipes = {"robust": Recipe(), "held-out": Recipe(conditions=unseen), "plain": Recipe("plain")}
+    for method in methods.split(","):
+        folder = work / method
+        if not folder.exists():
+            shutil.copytree(base, folder, ignore=shutil.ignore_patterns("run"))
+        if method in recipes:
+            export(
+                [member],
+                folder,
+                precision="int8",
+                calib=calibration,
+                recipe=recipes[method],
+                engines=False,
+            )
+        else:
+            few = sample(find_photos(calibration), limit=PEER_PHOTOS)
+            images = np.stack([read_photo(photo.path) for photo in few])
+            python = modelopt_python if method == "modelopt" else sys.executable
+            theirs = quantize_with(python, method, graph, images, folder / "theirs.onnx")
+            export([Source(member, quantized=str(theirs))], folder, precision="int8", engines=False)
+        conditions = CONDITIONS if method in ("robust", "held-out") else PEER_CONDITIONS
+        results[method] = evaluate(member, folder, photos, base / "run", conditions)
+        record(path, {"member": member, "images": IMAGES, "methods": results})
+
+
+@app.command()
+def plot(out: Path = Path("docs/images/int8.svg")) -> None:
+    """The worst KL on the four conditions that all methods ran, against the share of INT8."""
+    from matplotlib.figure import Figure
+
+    labels = {
+        "robust": "ensdiv",
+        "plain": "ensdiv, plain",
+        "onnxruntime": "ONNX Runtime",
+        "modelopt": "Model Optimizer",
+    }
+    paths = sorted(RESULTS.glob("int8-*.json"))
+    figure = Figure(figsize=(3 * len(paths), 3), layout="constrained")
+    axes = figure.subplots(1, len(paths), sharex=True, sharey=True, squeeze=False)[0]
+    for axis, path in zip(axes, paths, strict=True):
+        results = json.loads(path.read_text())
+        for i, (method, label) in enumerate(labels.items()):
+            if found := results["methods"].get(method):
+                worst = max(found["kl"][condition] for condition in PEER_CONDITIONS)
+                axis.plot(100 * found["int8_share"], worst, "osD^"[i], color=f"C{i}", label=label)
+        axis.set(title=results["member"], yscale="log", xlabel="MACs in INT8 (%)")
+        axis.grid(alpha=0.3)
+    axes[0].set_ylabel("KL from FP32, worst condition")
+    figure.legend(*axes[-1].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.savefig(out, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    app()
