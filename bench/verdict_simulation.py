@@ -1,6 +1,7 @@
 """Do the intervals cover, and how often is the verdict wrong?
 
-    python -m bench.verdict_simulation     # writes bench/results/verdict_simulation.json
+    python -m bench.verdict_simulation checks   # writes bench/results/verdict_checks.json
+    python -m bench.verdict_simulation others   # the metrics that no check uses
 
 Each scenario is a finite population of photos, scored by a pair of correlated members in
 correlated conditions. A trial draws photos from it with replacement and puts them through the
@@ -26,10 +27,11 @@ from ensdiv.metrics.measure import Roster, measure
 from ensdiv.metrics.table import Key, Table, rows
 from ensdiv.records import Scores, score
 from ensdiv.verdict import Case, Judgement, Limits, judge
-from ensdiv.verdict.checks import Rule
+from ensdiv.verdict.checks import DIVERSITY_METRICS, Rule
 
 ROSTER = Roster(("a", "b"), (("a", "b"),))
 CLASSES = 8
+JUDGED = ("top1", "joint_error_top1", *DIVERSITY_METRICS)
 SIZES = (20, 100, 500, 5_000, 50_000)
 
 Damage = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -62,6 +64,9 @@ def broken_member(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def unchanged(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return logits
+
+
+SCENARIOS = rounding, blind_spots, broken_member
 
 
 @dataclass(frozen=True)
@@ -194,29 +199,41 @@ def describe(population: Population) -> dict[str, list[float]]:
     return {name: [round(r.value, 4), round(r.change.estimate, 4)] for name, r in found.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=2000)
-    trials = parser.parse_args().trials
-    plans = {
-        "rounding": (Population.make(rounding), SIZES, trials),
-        "blind spots": (Population.make(blind_spots), SIZES, trials),
-        "broken member": (Population.make(broken_member), SIZES, trials),
-        "rounding, 96 conditions": (Population.make(rounding, 95, 2000), (2000,), trials // 5),
-    }
+def checks() -> dict[str, dict]:
+    plans = {damage.__name__: (Population.make(damage), SIZES, 2000) for damage in SCENARIOS}
+    plans["rounding, 96 conditions"] = Population.make(rounding, 95, 2000), (2000,), 400
     results: dict[str, dict] = {}
-    for name, (population, sizes, count) in plans.items():
+    for name, (population, sizes, trials) in plans.items():
         results[name] = {"true value and change": describe(population)}
         for images in sizes:
-            rates = results[name][f"{images} images"] = error_rates(population, images, count)
-            print(name, images, rates, flush=True)
+            rates = results[name][f"{images} images"] = error_rates(population, images, trials)
+            rates["coverage"] = {m: share for m, share in rates["coverage"].items() if m in JUDGED}
     same = Population.make(unchanged)
     results["unchanged, share that passes"] = {
-        f"{images} images": pass_rate(same, images, trials // 5) for images in (20, 300, 500, 1000)
+        f"{images} images": pass_rate(same, images, 400) for images in (20, 300, 500, 1000)
     }
-    print(results["unchanged, share that passes"])
-    path = Path(__file__).parent / "results" / "verdict_simulation.json"
-    path.write_text(json.dumps(results, indent=1) + "\n")
+    return results
+
+
+def others() -> dict[str, dict]:
+    results: dict[str, dict] = {}
+    for damage in SCENARIOS:
+        population, found = Population.make(damage), results.setdefault(damage.__name__, {})
+        for images in SIZES:
+            coverage = error_rates(population, images, 500)["coverage"]
+            found[f"{images} images"] = {
+                m: share for m, share in coverage.items() if m not in JUDGED
+            }
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=("checks", "others"))
+    part = parser.parse_args().part
+    text = json.dumps(checks() if part == "checks" else others(), indent=1)
+    (Path(__file__).parent / "results" / f"verdict_{part}.json").write_text(text + "\n")
+    print(text)
 
 
 if __name__ == "__main__":

@@ -94,4 +94,5 @@ class _Sum:
 
 def _add_in_place(total: Estimate, term: Estimate) -> Estimate:
     influence = np.add(total.influence, term.influence, out=total.influence)
-    return Estimate(total.value + term.value, influence, total.reach + term.reach)
+    value = total.value + term.value
+    return Estimate(value, influence, total.reach + term.reach, total.slack + term.slack)

@@ -16,8 +16,8 @@ def flip_rate(top: np.ndarray, reference_top: np.ndarray) -> Estimate:
 
 
 def mean_kl(divergences: np.ndarray) -> Estimate:
-    # KL has no worst case. The largest one seen stands in, and at least one nat.
-    return Estimate.mean(divergences, reach=max(float(divergences.max()), 1.0))
+    # KL has no worst case. The largest seen stands in, and at least that of a sure answer lost.
+    return Estimate.mean(divergences, reach=max(float(divergences.max()), 10.0))
 
 
 def softmaxes(roster: Roster, logits: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

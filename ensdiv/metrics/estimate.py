@@ -6,7 +6,7 @@ them, which clusters by source image.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, isnan, nan, sqrt
 from statistics import NormalDist
 
@@ -27,6 +27,8 @@ class Estimate:
     """float32[image], with a mean of zero."""
     reach: float
     """The widest gap that there could be between two images' influences."""
+    slack: float = 0.0
+    """Allows for the upward bias of a max or an abs near its kink, which no influence shows."""
 
     @classmethod
     def mean(cls, values: np.ndarray, reach: float = 1.0) -> "Estimate":
@@ -41,15 +43,15 @@ class Estimate:
         return cls(nan, np.zeros(images, "f4"), nan)
 
     def __add__(self, other: "Estimate") -> "Estimate":
-        return Estimate(
-            self.value + other.value, self.influence + other.influence, self.reach + other.reach
-        )
+        value, influence = self.value + other.value, self.influence + other.influence
+        return Estimate(value, influence, self.reach + other.reach, self.slack + other.slack)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return self + other * -1
 
     def __mul__(self, factor: float) -> "Estimate":
-        return Estimate(self.value * factor, self.influence * factor, self.reach * abs(factor))
+        value, influence = self.value * factor, self.influence * factor
+        return Estimate(value, influence, self.reach * abs(factor), self.slack * abs(factor))
 
     def __truediv__(self, other: "Estimate") -> "Estimate":
         if other.value == 0:
@@ -62,6 +64,17 @@ class Estimate:
 def average(estimates: Iterable[Estimate]) -> Estimate:
     first, *rest = estimates
     return sum(rest, first) * (1 / (1 + len(rest))) if rest else first
+
+
+def maximum(estimates: Iterable[Estimate]) -> Estimate:
+    best, second, *_ = sorted(estimates, key=lambda estimate: -estimate.value)
+    error = sqrt(_mean_square(best.influence - second.influence) / len(best.influence))
+    return replace(best, slack=slack_at_kink(best.value - second.value, error))
+
+
+def slack_at_kink(gap: float | np.ndarray, error: float | np.ndarray) -> float:
+    """One standard error for each gap that is zero, fading to none at two errors from zero."""
+    return float(np.maximum(error - np.abs(gap) / 2, 0).sum())
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +114,7 @@ class Paired:
     value_spread: Spread
     reference_spread: Spread
     change_spread: Spread
+    slack: float
 
     @classmethod
     def of(cls, variant: Estimate, reference: Estimate) -> "Paired":
@@ -112,12 +126,13 @@ class Paired:
             Spread(_mean_square(variant.influence), own),
             Spread(_mean_square(reference.influence), other),
             Spread(_mean_square(variant.influence - reference.influence), own + other),
+            max(variant.slack, reference.slack),  # both biases point the same way
         )
 
     def difference(self, z: float = Z95) -> Interval:
         """`value - reference`, give or take `z` standard errors."""
         change = self.value - self.reference
-        margin = z * sqrt(self.change_spread.variance(self.images))
+        margin = z * sqrt(self.change_spread.variance(self.images)) + self.slack
         return Interval(change, change - margin, change + margin)
 
     def relative(self, z: float = Z95) -> Interval:

@@ -1,14 +1,14 @@
 """Every figure of one variant in one condition, from its per-image scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from ensdiv.metrics.diversity import cross_entropy, kappa, zero_one
-from ensdiv.metrics.estimate import Estimate, average
+from ensdiv.metrics.estimate import Estimate, average, maximum, slack_at_kink
 from ensdiv.records import Scores, ensemble_name
 
 KS = (1, 5, 10)
@@ -67,8 +67,7 @@ def measure(
     for row, subject in enumerate(roster.subjects):
         figures[subject, "ece"] = calibration_error(correct[row], scores.p_top[row])
         if rows := roster.groups.get(subject, []):
-            members = (figures[roster.members[member], "top1"] for member in rows)
-            best = max(members, key=lambda accuracy: accuracy.value)
+            best = maximum(figures[roster.members[member], "top1"] for member in rows)
             figures[subject, "gain_top1"] = figures[subject, "top1"] - best
             figures[subject, "diversity_ce"] = cross_entropy(scores.log_p[rows])
             for metric, estimate in _warnings(scores.top[rows], ~correct[row]):
@@ -99,5 +98,6 @@ def calibration_error(correct: np.ndarray, confidence: np.ndarray) -> Estimate:
     """Expected calibration error over equal-width bins of confidence, each closed on the right."""
     bins = np.ceil(confidence * CALIBRATION_BINS).astype(np.intp)
     gap = correct - confidence
-    sign = np.sign(np.bincount(bins, gap)).astype("f4")
-    return Estimate.mean(sign.take(bins) * gap, reach=2)
+    totals, errors = np.bincount(bins, gap), np.sqrt(np.bincount(bins, gap * gap))
+    estimate = Estimate.mean(np.sign(totals).astype("f4").take(bins) * gap, reach=2)
+    return replace(estimate, slack=slack_at_kink(totals, errors) / len(gap))

@@ -9,7 +9,7 @@ from scipy import stats
 
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.metrics.averages import MEAN_CORRUPTED, Averages
-from ensdiv.metrics.estimate import Z95, Estimate, Paired
+from ensdiv.metrics.estimate import Z95, Estimate, Paired, maximum
 from ensdiv.metrics.measure import Roster, measure
 from ensdiv.records import Scores, score
 from tests.compare.synthetic import make_images, make_logits
@@ -91,3 +91,15 @@ def test_conditions_that_repeat_the_same_photos_add_no_certainty():
     assert Paired.of(*means).difference().low == pytest.approx(
         pair(*correct).difference().low, 1e-4
     )
+
+
+def test_the_best_of_two_tied_members_is_covered_despite_its_bias():
+    rng = np.random.default_rng(0)
+    covered = []
+    for _ in range(300):
+        a, b = rng.random((2, 5000)) < 0.7
+        worse = a & (rng.random(5000) > 0.05)  # the best stays at 0.7, but is now surely b
+        before, after = (maximum(map(Estimate.mean, members)) for members in ((a, b), (worse, b)))
+        change = Paired.of(after, before).difference()
+        covered.append(change.low <= 0 <= change.high)
+    assert np.mean(covered) >= 0.93
