@@ -8,7 +8,8 @@ Prints JSON, and exits with 1 if a row misses its target. docs/corruptions.md ha
 import argparse
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +45,15 @@ def theirs(oracle: Oracle, photos: Photos, name: str, severity: int, seed: int =
     return np.stack([oracle.seeded(pixels, name, severity, seed) for pixels, seed in pairs])
 
 
-def pixels(oracle: Oracle, photos: Photos) -> Rows:
+def pixels(oracle: Oracle, photos: Photos, names: Sequence[str], seed: int) -> Rows:
     """Given the same draws, 99.9% of pixels are within one level, before the JPEG step."""
 
     def compare(name: str, severity: int, our_textures: bool = False) -> dict[str, Any]:
         expected = [
-            oracle.replayed(image, name, severity, file.key, our_textures)
+            oracle.replayed(image, name, severity, file.key, seed, our_textures)
             for file, image in zip(*photos, strict=True)
         ]
-        error = abs(ours(photos, name, severity, jpeg=False).astype(int) - expected)
+        error = abs(ours(photos, name, severity, jpeg=False, seed=seed).astype(int) - expected)
         close = (error.max(axis=-1) <= 1).mean()
         return {
             "within_one_level": round(close, 6),
@@ -61,13 +62,13 @@ def pixels(oracle: Oracle, photos: Photos) -> Rows:
             "met": bool(close >= 0.999),
         }
 
-    for name, severity in CONDITIONS:
+    for name, severity in product(names, SEVERITIES):
         yield f"{name}:{severity}", compare(name, severity)
         if name == "frost":
             yield f"frost:{severity}, same textures", compare(name, severity, our_textures=True)
 
 
-def statistics(oracle: Oracle, photos: Photos) -> Rows:
+def statistics(oracle: Oracle, photos: Photos, names: Sequence[str], seed: int) -> Rows:
     """With its own draws, each statistic is within 3% or the range of the original's seeds."""
 
     def measure(images: np.ndarray) -> list[float]:
@@ -75,8 +76,8 @@ def statistics(oracle: Oracle, photos: Photos) -> Rows:
         detail = levels - ndimage.uniform_filter(levels, 3, axes=(1, 2))
         return [abs(levels - photos.pixels).mean(), levels.mean(), np.square(detail).mean()]
 
-    for condition in CONDITIONS:
-        seeds = range(1 if condition[0] in DETERMINISTIC else SEEDS)
+    for condition in product(names, SEVERITIES):
+        seeds = range(seed, seed + (1 if condition[0] in DETERMINISTIC else SEEDS))
         original = np.array([measure(theirs(oracle, photos, *condition, s)) for s in seeds], float)
         ensdiv = np.array([measure(ours(photos, *condition, seed=s)) for s in seeds], float)
         gaps = ensdiv.mean(axis=0) / original.mean(axis=0) - 1
@@ -90,7 +91,7 @@ def statistics(oracle: Oracle, photos: Photos) -> Rows:
         yield "{}:{}".format(*condition), row | {"met": bool(met)}
 
 
-def accuracy(oracle: Oracle, photos: Photos) -> Rows:
+def accuracy(oracle: Oracle, photos: Photos, names: Sequence[str], seed: int) -> Rows:
     """ResNet-18's top-1 does not differ at the 5% level, by McNemar's exact test.
 
     Each severity gets its own fifth of the photos, so that the pairs are independent.
@@ -107,11 +108,13 @@ def accuracy(oracle: Oracle, photos: Photos) -> Rows:
         return wnids[top.numpy()] == [file.class_name for file in part.files]
 
     parts = {s: Photos(photos.files[s - 1 :: 5], photos.pixels[s - 1 :: 5]) for s in SEVERITIES}
-    for name in CORRUPTIONS:
+    for name in names:
         original = np.concatenate(
-            [correct(theirs(oracle, part, name, s), part) for s, part in parts.items()]
+            [correct(theirs(oracle, part, name, s, seed), part) for s, part in parts.items()]
         )
-        ensdiv = np.concatenate([correct(ours(part, name, s), part) for s, part in parts.items()])
+        ensdiv = np.concatenate(
+            [correct(ours(part, name, s, seed=seed), part) for s, part in parts.items()]
+        )
         gained, changed = int((ensdiv & ~original).sum()), int((ensdiv != original).sum())
         p_value = stats.binomtest(gained, changed).pvalue if changed else 1.0
         row = {
@@ -130,12 +133,14 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="a folder of <wnid>/<file>")
     parser.add_argument("--oracle", type=Path, required=True)
     parser.add_argument("--count", type=int, help="photos: 20, 16 and 400 for the three checks")
+    parser.add_argument("--only", nargs="+", choices=CORRUPTIONS, default=CORRUPTIONS)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     check, count = checks[args.check]
     photos = load_photos(args.photos, args.count or count)
 
     rows = {}
-    for name, row in check(Oracle(args.oracle), photos):
+    for name, row in check(Oracle(args.oracle), photos, args.only, args.seed):
         rows[name] = row
         print(name, json.dumps(row), file=sys.stderr)
     missed = [name for name, row in rows.items() if not row["met"]]

@@ -74,10 +74,16 @@ class Oracle:
             return self(pixels, name, severity)
 
     def replayed(
-        self, pixels: np.ndarray, name: str, severity: int, key: int, our_textures: bool = False
+        self,
+        pixels: np.ndarray,
+        name: str,
+        severity: int,
+        key: int,
+        seed: int = 0,
+        our_textures: bool = False,
     ) -> np.ndarray:
-        """With the draws that ensdiv makes for `key` at seed 0, before the JPEG step."""
-        replay = Replay(name, severity, key)
+        """With the draws that ensdiv makes for `key` and `seed`, before the JPEG step."""
+        replay = Replay(name, severity, key, seed)
         self(pixels, "contrast", 1)  # Its imports must not meet the patches.
         import cv2
 
@@ -99,8 +105,8 @@ class Replay:
 
     METHODS = ("uniform", "randint", "normal", "poisson")
 
-    def __init__(self, name: str, severity: int, key: int) -> None:
-        draws = Draws(initial_states(torch.tensor([key]), 0, name, severity))
+    def __init__(self, name: str, severity: int, key: int, seed: int) -> None:
+        draws = Draws(initial_states(torch.tensor([key]), seed, name, severity))
         self._levels = draws.levels(6 * 224 * 224)[0].numpy().astype(np.int64)
         self._used = 0
 

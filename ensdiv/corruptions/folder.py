@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +13,10 @@ from ensdiv.conditions import CLEAN, Condition, parse_conditions
 from ensdiv.corruptions.generate import GENERATOR_VERSION, check_size, corrupt
 from ensdiv.corruptions.jpeg import IMAGENET_C_QUALITY, encode
 from ensdiv.data.decode import open_rgb, read_photo
+from ensdiv.data.imagenet_c import MARKER, Generated
 from ensdiv.data.photos import Photo, find_photos
 from ensdiv.errors import UserError
-from ensdiv.storage import FORMAT, atomic, exclusive, read_json, write_json
-
-MARKER = "generated.json"
-
-
-@dataclass(frozen=True)
-class Generated:
-    """What `generated.json` holds. It tells a written folder from the published files."""
-
-    seed: int
-    generator_version: int
-    keep_size: bool
-    format: int = FORMAT
+from ensdiv.storage import atomic, exclusive, read_json, write_json
 
 
 def write_folder(

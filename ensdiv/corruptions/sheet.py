@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from ensdiv.conditions import Condition
 from ensdiv.corruptions.folder import corrupted_only, find_device, load
@@ -54,9 +54,9 @@ def _arrange(rows: list[list[tuple[str, Image.Image]]]) -> Image.Image:
     _, first = rows[0][0]
     width, height = max(first.width, MIN_CELL_WIDTH) + GAP, first.height + CAPTION
     sheet = Image.new("RGB", (GAP + width * max(map(len, rows)), height * len(rows) + GAP), "white")
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    draw = ImageDraw.Draw(sheet)
     for y, row in enumerate(rows):
         for x, (caption, tile) in enumerate(row):
-            draw.text((GAP + x * width, y * height + 4), caption, "black", font)
+            draw.text((GAP + x * width, y * height + 8), caption, "black")
             sheet.paste(tile, (GAP + x * width, y * height + CAPTION))
     return sheet
