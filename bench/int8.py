@@ -91,7 +91,7 @@ def measure(
     graph = (
         base / export([member], base, precision="fp32", engines=False).graph(member, "fp32").file
     )
-    sweep(base, photos, base / "run", conditions=CONDITIONS, limit=IMAGES)
+    sweep(base, photos, base / "run", conditions=CONDITIONS, limit=IMAGES, backend="torch")
 
     unseen = tuple(c for c in SEARCH_CONDITIONS if not c.startswith(("fog", "contrast")))
     recipes = {"robust": Recipe(), "held-out": Recipe(conditions=unseen), "plain": Recipe("plain")}

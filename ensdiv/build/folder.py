@@ -79,7 +79,8 @@ def _build(
             layers.from_inspector(loaded.layer_information()) if loaded else layers.from_log(log)
         )
         shares = layers.mac_shares(found, macs)
-        if is_quantized(precision) and number_format(precision) not in shares:
+        computed = {layer.precision for layer in found if layer.multiplies}
+        if is_quantized(precision) and number_format(precision) not in computed:
             raise UserError(
                 f"{tensorrt.version(trt)} built no {number_format(precision)} layer for "
                 f"{graph.name}, but {describe_shares(shares)}. Use a precision that the GPU has."

@@ -27,7 +27,7 @@ class EngineLayer:
     name: str
     kind: str
     precision: str | None
-    """The narrowest type that it reads. A fused residual or bias may be wider than the product."""
+    """That of a convolution's input, or else the narrowest type that it reads."""
     nodes: tuple[str, ...]
     """The ONNX nodes that were fused into it."""
 
@@ -83,7 +83,8 @@ def mac_shares(layers: list[EngineLayer], macs: dict[str, int]) -> dict[str, flo
 
 
 def _layer(name: str, kind: str, types: list[str], metadata: str) -> EngineLayer:
-    read = " ".join(types)
+    is_convolution = re.search("conv|correlation", kind, re.IGNORECASE)
+    read = " ".join(types[:1] if is_convolution else types)  # A second input is a residual.
     precision = next((name for name, pattern in _TYPES.items() if re.search(pattern, read)), None)
     nodes = re.findall(r"\[ONNX Layer: (.*?)\]", metadata) or name.split(" + ")
     return EngineLayer(name, kind, precision, tuple(nodes))

@@ -133,11 +133,12 @@ class MemberExport:
 
     def _calibrate(self, precision: Any, recipe: Recipe, made_from: str) -> Plan:
         photos, device = self.calibration.photos, self.calibration.device
+        where = "CPU" if device == "cpu" else "GPU"
         if not quantizable(self._model.graph):
             raise UserError(
                 f"{self.source.member} has no layer that gains from {precision}. Use fp16."
             )
-        say(f"  {precision}: {recipe.name} recipe, {len(photos):,} photos, on the {device.upper()}")
+        say(f"  {precision}: {recipe.name} recipe, {len(photos):,} photos, on the {where}")
         blank = Plan(self.weights, precision, made_from, {}, {}, self._too_large)
         if recipe.name == "plain":
             return plain_plan(self._model, blank, self._largest, self._macs)

@@ -121,4 +121,4 @@ def test_fp8_takes_the_same_path_to_a_real_engine(search, own_pair, name):
 @pytest.mark.gpu
 def test_the_search_runs_on_the_gpu(search, capsys):
     graph = search("vit")[0]
-    assert "on the CUDA" in capsys.readouterr().out and graph.error < 0.3
+    assert "on the GPU" in capsys.readouterr().out and graph.error < 0.3

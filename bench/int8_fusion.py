@@ -1,0 +1,68 @@
+"""Layers and reformats in compiled INT8 engines: our Q/DQ beside Model Optimizer's.
+
+python -m bench.int8_fusion MODELOPT_PYTHON
+
+Weights are random, as only the places of the nodes count. Model Optimizer runs twice: on the
+layers that we quantize, and with its defaults, which quantize everything.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnx_ir as ir
+import typer
+
+from bench.int8 import quantize_with
+from bench.record import RESULTS, record
+from bench.synthetic import random_member, write_photos
+from ensdiv.build import build
+from ensdiv.export import export
+from ensdiv.graph.layers import precision_of, products
+from ensdiv.probe import synthetic_images
+from ensdiv.quantize.plan import Recipe
+
+MODELS: dict[str, dict[str, Any]] = {
+    "resnet18": {},
+    "vit_tiny_patch16_224": {},
+    "convnext_atto": {"conv_mlp": False},
+    "mixer_s32_224": {},
+}
+
+
+def compiled(folder: Path) -> dict[str, float]:
+    engine = build(folder, variants="int8").graph("member", "int8").engine
+    share = engine.mac_shares["int8"]
+    return {"int8_share": share, "layers": engine.layers, "reformats": engine.reformats}
+
+
+def measure(model: str, python: str, folder: Path) -> dict[str, dict[str, float]]:
+    member, photos = (
+        random_member(folder, "member", model, MODELS[model]),
+        write_photos(folder / "photos", 4),
+    )
+    export([member], folder, precision="int8", calib=photos, recipe=Recipe("plain"), engines=False)
+    results = {"ensdiv": compiled(folder)}
+    ours = products(ir.load(folder / "member.int8.onnx").graph)
+    in_float = [str(node.name) for node in ours if precision_of(node) != "int8"]
+    for name, excluded in (("modelopt, same layers", in_float), ("modelopt, defaults", [])):
+        out = folder / f"theirs-{len(excluded)}.onnx"
+        quantize_with(
+            python, "modelopt-max", folder / "member.fp32.onnx", synthetic_images(2), out, *excluded
+        )
+        export([replace(member, quantized=str(out))], folder, precision="int8", engines=False)
+        results[name] = compiled(folder)
+    return results
+
+
+def main(modelopt_python: str) -> None:
+    results = {}
+    for model in MODELS:
+        with TemporaryDirectory() as scratch:
+            results[model] = measure(model, modelopt_python, Path(scratch))
+        record(RESULTS / "int8_fusion.json", {"models": results})
+
+
+if __name__ == "__main__":
+    typer.run(main)
