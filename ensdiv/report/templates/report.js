@@ -64,3 +64,7 @@ for (const figure of document.querySelectorAll("figure")) {
   figure.querySelector("button").addEventListener("click", () => save(figure));
   figure.addEventListener("change", () => redraw(figure));
 }
+
+addEventListener("beforeprint", () => {
+  for (const details of document.querySelectorAll("details")) details.open = true;
+});
