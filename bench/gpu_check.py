@@ -1,6 +1,6 @@
 """Everything that needs a GPU, in one offline command: the `gpu` tests, then the speed ratios.
 
-    python bench/gpu_check.py                # under 8 minutes on an H100, by design
+    python bench/gpu_check.py                # stops itself within 8 minutes
     python bench/gpu_check.py --device cpu   # the same steps at toy size
 
 Weights are random and the JPEGs are made here. The JSON file is rewritten after every stage, so a
@@ -9,14 +9,16 @@ stage that fails or runs out of time loses nothing before it. The exit status is
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
+from multiprocessing.pool import AsyncResult
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -54,31 +56,25 @@ def export_one(folder: Path, name: str, model: str, options: dict[str, Any]) -> 
     export([member], folder / name, precision="fp16", engines=False)
 
 
-def export_all(folder: Path, groups: dict[str, Members], processes: int) -> dict[str, list[str]]:
-    """Tracing takes one core, so the members are exported side by side and then gathered."""
-    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
-        jobs = [
-            pool.submit(export_one, folder / group, name, *member)
-            for group, members in groups.items()
-            for name, member in members.items()
-        ]
-        for job in jobs:
-            job.result()
-    for group, members in groups.items():
-        parts = {name: Manifest.open(folder / group / name) for name in members}
-        for file in (folder / group).glob("*/*.fp*"):
-            file.rename(folder / group / file.name)
-        first = next(iter(parts.values()))
-        variants = {precision: dict.fromkeys(members, precision) for precision in first.variants}
-        exported = {name: part.members[name] for name, part in parts.items()}
-        Manifest(exported, variants, first.classes, first.versions, first.class_names).save(
-            folder / group
-        )
-    return {group: list(members) for group, members in groups.items()}
+def gather(folder: Path, jobs: dict[str, AsyncResult[None]]) -> dict[str, Any]:
+    """Tracing takes one core, so members are exported side by side, and then put in one folder."""
+    for job in jobs.values():
+        job.get()
+    parts = {name: Manifest.open(folder / name) for name in jobs}
+    for file in folder.glob("*/*.fp*"):
+        file.rename(folder / file.name)
+    first = next(iter(parts.values()))
+    variants = {precision: dict.fromkeys(parts, precision) for precision in first.variants}
+    members = {name: part.members[name] for name, part in parts.items()}
+    replace(first, members=members, variants=variants).save(folder)
+    return {"members": list(members)}
 
 
 def finish_tests(process: subprocess.Popen[bytes], log: Path) -> dict[str, Any]:
-    status = process.wait()
+    try:
+        status = process.wait()
+    finally:
+        process.kill()
     lines = log.read_text().splitlines()
     print("\n".join(lines[-60:]))
     return {"summary": lines[-1], "failed": status != 0}
@@ -102,7 +98,16 @@ def corruption_rates(photos: Path, device: str, batch: int, repeats: int) -> dic
     return device_rates(device, torch.from_numpy(images), repeats)
 
 
-def main(device: str = "cuda", out: Path | None = None, tests: bool = True) -> None:
+def out_of_time(*_: object) -> None:
+    raise TimeoutError("This stage ran out of time.")
+
+
+def main(
+    device: str = "cuda", out: Path | None = None, tests: bool = True, minutes: float = 7.5
+) -> None:
+    """Raise `minutes` where TensorRT has the paper's six engines to build."""
+    deadline = time.perf_counter() + 60 * minutes
+    signal.signal(signal.SIGALRM, out_of_time)
     try:
         gpu = choose_backend("torch", device).gpu
     except UserError as error:
@@ -111,18 +116,20 @@ def main(device: str = "cuda", out: Path | None = None, tests: bool = True) -> N
     out = out or RESULTS / f"gpu_check-{(gpu.name if gpu else 'cpu').replace(' ', '-')}.json"
     results: dict[str, Any] = {}
 
-    def stage(name: str, measure: Callable[[], dict[str, Any]]) -> None:
+    def stage(name: str, measure: Callable[[], dict[str, Any]], most: float = 90) -> None:
         print(f"== {name}", flush=True)
         start = time.perf_counter()
         try:
+            signal.alarm(max(1, int(min(most, deadline - start))))
             results[name] = measure()
+            torch.cuda.empty_cache()
         except Exception as error:
             traceback.print_exc()
             results[name] = {"failed": True, "error": repr(error)}
+        finally:
+            signal.alarm(0)
         results[name]["seconds"] = time.perf_counter() - start
         record(out, results)
-        if gpu:
-            torch.cuda.empty_cache()
 
     # Each group: its members, and the images a condition that keep it busy for some seconds.
     groups: dict[str, Members] = {"toy": {name: TINY[name] for name in ("resnet", "vit")}}
@@ -142,7 +149,16 @@ def main(device: str = "cuda", out: Path | None = None, tests: bool = True) -> N
             pytest = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log) if tests else None
         photos = write_photos(folder / "photos", 256 if gpu else 8)
         data = {n: harness.make_data(photos, folder / f"data-{n}", n) for n in set(sizes.values())}
-        stage("export", partial(export_all, folder, groups, 8 if gpu else 2))
+        with get_context("spawn").Pool(8 if gpu else 2) as pool:
+            jobs = {
+                group: {
+                    n: pool.apply_async(export_one, (folder / group, n, *m))
+                    for n, m in members.items()
+                }
+                for group, members in groups.items()
+            }
+            for group in groups:
+                stage(f"export: {group}", partial(gather, folder / group, jobs[group]), most=210)
         if pytest:
             stage("gpu tests", partial(finish_tests, pytest, folder / "tests.log"))
         stage(
@@ -157,7 +173,7 @@ def main(device: str = "cuda", out: Path | None = None, tests: bool = True) -> N
                 ratios = partial(
                     sweep_ratios, data[sizes[group]], folder / group, Backend(name, gpu)
                 )
-                stage(f"{name}: {group}", partial(ratios, 1, generate))
+                stage(f"{name}: {group}", partial(ratios, 1, generate), most=60 * minutes)
         stage("harness", partial(feed_ratios, data[sizes["feed"]], 1))
 
     if failed := [name for name, result in results.items() if result.get("failed")]:

@@ -17,7 +17,7 @@ import numpy as np
 import simplejpeg
 import torch
 from timm.data import ImageNetInfo, resolve_model_data_config
-from torch.utils.data import DataLoader
+from torch.utils.data import ConcatDataset, DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -150,23 +150,23 @@ def sleeper(images_per_second: float) -> Runner:
 def loader_rate(
     data: Data, nets: list[torch.nn.Module | None], batch: int, device: str = "cpu"
 ) -> float:
-    """A validation loop as timm's, once for each member and condition. None only loads."""
+    """A validation loop as timm's, once for each member. With None it only loads.
+
+    One loader serves all conditions: at these sizes, starting one for each would flatter us.
+    """
     start = time.perf_counter()
     for net in nets:
         config = resolve_model_data_config(net)
         usual = [transforms.ToTensor(), transforms.Normalize(config["mean"], config["std"])]
-        for folder in data.folders:
-            loader = DataLoader(
-                ImageFolder(folder, transforms.Compose(usual)),
-                batch,
-                num_workers=cores(),
-                pin_memory=device == "cuda",
-            )
-            with torch.inference_mode(), torch.autocast(device, enabled=device == "cuda"):
-                for images, labels in loader:
-                    if net is not None:
-                        best = net(images.to(device, non_blocking=True)).topk(5).indices
-                        (best == labels.to(device)[:, None]).sum().item()
+        folders = [ImageFolder(folder, transforms.Compose(usual)) for folder in data.folders]
+        loader = DataLoader(
+            ConcatDataset(folders), batch, num_workers=cores(), pin_memory=device == "cuda"
+        )
+        with torch.inference_mode(), torch.autocast(device, enabled=device == "cuda"):
+            for images, labels in loader:
+                if net is not None:
+                    best = net(images.to(device, non_blocking=True)).topk(5).indices
+                    (best == labels.to(device)[:, None]).sum().item()
     return data.images * len(CONDITIONS) / (time.perf_counter() - start)
 
 

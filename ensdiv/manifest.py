@@ -103,6 +103,8 @@ class Graph:
     """For each convolution and matrix product, by node name, on one image."""
     problems: tuple[str, ...] = ()
     """What TensorRT would reject in it, or run in float."""
+    too_large: tuple[str, ...] = ()
+    """Tensors that stay FP32 because they would overflow FP16."""
     engine: Engine | None = None
 
 
@@ -111,7 +113,7 @@ class Exported:
     source: Source
     family: str
     weights: str
-    """SHA-256 of the FP32 weights and of the normalisation."""
+    """SHA-256 of the FP32 weights, the architecture and the normalisation."""
     graphs: dict[str, Graph]
     """By precision."""
 

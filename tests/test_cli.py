@@ -32,6 +32,7 @@ def test_a_board_needs_no_torch_or_onnx_to_build_and_sweep():
         ("sweep nowhere --data . --out run", "no manifest.json"),
         ("sweep nowhere --data . --out run --keep-logits some", "--keep-logits"),
         ("export a b --out x --mix mine=int8", "needs 2 precisions"),
+        ("export a.onnx b=c.pth --out x --mean 0.5,0.5,0.5", "--mean mine=0.5"),
         ("run nothing", "demo, paper"),
     ],
 )

@@ -1,5 +1,5 @@
 """ONNX to TensorRT. Nothing here imports torch, timm or onnx, which a board may lack."""
 
-from ensdiv.build.folder import MAX_BATCH, build, describe_shares
+from ensdiv.build.folder import MAX_BATCH, build, describe_shares, shortfall
 
-__all__ = ["MAX_BATCH", "build", "describe_shares"]
+__all__ = ["MAX_BATCH", "build", "describe_shares", "shortfall"]

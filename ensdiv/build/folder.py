@@ -11,7 +11,15 @@ from ensdiv.build.check import check
 from ensdiv.build.compile import OFFLINE_TARGET, compile_graph
 from ensdiv.console import say
 from ensdiv.errors import UserError
-from ensdiv.manifest import Engine, Manifest, artefact_digest, is_quantized, number_format, verified
+from ensdiv.manifest import (
+    Engine,
+    Graph,
+    Manifest,
+    artefact_digest,
+    is_quantized,
+    number_format,
+    verified,
+)
 from ensdiv.runners import cuda, tensorrt
 from ensdiv.storage import atomic, exclusive
 
@@ -51,10 +59,20 @@ def build(
                 f"{engine.file}: {describe_shares(engine.mac_shares)}, {engine.layers} layers"
                 f"{checked}, {time.perf_counter() - start:.0f} s"
             )
-            asked = graph.mac_shares.get(number_format(precision), 0)
-            if engine.mac_shares.get(number_format(precision), 0) < asked - 0.01:
-                say(f"  Warning: its graph asks for {describe_shares(graph.mac_shares)}.")
+            if warning := shortfall(manifest.graph(member, precision), precision):
+                say(f"  Warning: {warning}")
     return manifest
+
+
+def shortfall(graph: Graph, precision: str) -> str | None:
+    """Says so if an engine has less of its precision than its graph asks for."""
+    engine, wanted = graph.engine, number_format(precision)
+    if not engine or engine.mac_shares.get(wanted, 0) >= graph.mac_shares.get(wanted, 0) - 0.01:
+        return None
+    return (
+        f"{engine.file} runs {describe_shares(engine.mac_shares)}, where its graph asks for "
+        f"{describe_shares(graph.mac_shares)}."
+    )
 
 
 def describe_shares(shares: dict[str, float]) -> str:

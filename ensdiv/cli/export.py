@@ -23,8 +23,10 @@ def export(
     precision: Precision = None,
     calib: Calib = None,
     num_classes: Annotated[int | None, Option(help="Of your checkpoints' heads.")] = None,
-    mean: Annotated[str | None, Option(help="R,G,B that your files were normalised with.")] = None,
-    std: Annotated[str | None, Option(help="The same for the standard deviation.")] = None,
+    mean: Annotated[
+        list[str] | None, Option(help="[MEMBER=]R,G,B that your file was normalised with.")
+    ] = None,
+    std: Annotated[list[str] | None, Option(help="The same for the standard deviation.")] = None,
     family: Annotated[
         list[str] | None,
         Option(help="MEMBER=FAMILY. Repeat for more.", show_default="from the graph"),
@@ -57,16 +59,21 @@ def export(
     names = [source.member for source in sources]
     families = assignments(family, "--family", "mine=CNN")
     graphs = assignments(quantized, "--quantized", "mine=mine-int8.onnx")
-    if stray := [name for name in (*families, *graphs) if name not in names]:
+    own = [s.member for s in sources if s.checkpoint or s.is_onnx or s.member in graphs]
+    means, stds = _colours(mean, "--mean", own), _colours(std, "--std", own)
+    if stray := [name for name in (*families, *graphs, *means, *stds) if name not in names]:
         raise unknown("member", stray[0], names)
-    for i, (name, source) in enumerate(zip(names, sources, strict=True)):
-        source = replace(
-            source, num_classes=num_classes, family=families.get(name), quantized=graphs.get(name)
+    sources = [
+        replace(
+            source,
+            num_classes=num_classes,
+            family=families.get(name),
+            quantized=graphs.get(name),
+            mean=means.get(name),
+            std=stds.get(name),
         )
-        own_file = source.checkpoint or source.is_onnx or source.quantized
-        sources[i] = replace(source, mean=_rgb(mean), std=_rgb(std)) if own_file else source
-    if (mean or std) and not any(source.mean or source.std for source in sources):
-        raise UserError("--mean and --std describe a checkpoint or an ONNX file. Leave them out.")
+        for name, source in zip(names, sources, strict=True)
+    ]
     mixes = {
         name: text.split(",") for name, text in assignments(mix, "--mix", "a=int8,fp16").items()
     }
@@ -104,11 +111,17 @@ def build(folder: Folder, max_batch: MaxBatch = None, variants: Variants = None)
     build(folder, max_batch=max_batch, variants=variants)
 
 
-def _rgb(text: str | None) -> tuple[float, float, float] | None:
-    if text is None:
-        return None
-    try:
-        red, green, blue = map(float, text.split(","))
-    except ValueError:
-        raise UserError(f"{text!r} is not three numbers. Write them as 0.5,0.5,0.5.") from None
-    return red, green, blue
+def _colours(
+    texts: list[str] | None, flag: str, own: list[str]
+) -> dict[str, tuple[float, float, float]]:
+    """By member. The name may be left out where only one member is the user's own file."""
+    if texts and len(own) == 1:
+        texts = [text if "=" in text else f"{own[0]}={text}" for text in texts]
+    colours = {}
+    for name, text in assignments(texts, flag, "mine=0.5,0.5,0.5").items():
+        try:
+            red, green, blue = map(float, text.split(","))
+        except ValueError:
+            raise UserError(f"{flag} {text} is not three numbers, such as 0.5,0.5,0.5.") from None
+        colours[name] = red, green, blue
+    return colours

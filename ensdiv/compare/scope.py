@@ -75,6 +75,7 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
     if names := dict.fromkeys(without_kl):
         yield f"KL was not measured in full for {', '.join(names)}: logits are not at hand."
 
+    yield from dict.fromkeys(note for run in joined.runs for note in run.info.notes)
     for run in joined.runs:
         if (total := len(run.images)) > len(joined.images):
             yield f"Only {len(joined.images):,} of the {total:,} images of {run.folder} were used."

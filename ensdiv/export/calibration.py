@@ -28,6 +28,11 @@ class Calibration:
     def digest(self) -> str:
         return digest(list(self.sizes), [photo.id for photo in self.photos])
 
+    @property
+    def seen(self) -> dict[str, int]:
+        """`sizes`, with the photos that the user's plans were made from."""
+        return self.sizes | {sha: size for plan in self.plans for sha, size in plan.photos.items()}
+
 
 def gather(folder: str | Path | None, recipe: Recipe, plans: Iterable[str | Path]) -> Calibration:
     photos = sample(find_photos(folder)) if folder else []

@@ -77,7 +77,7 @@ def export(
     with exclusive(out):
         kept = _reusable(out, weights)
         manifest = Manifest(
-            kept, variants, classes, versions(), class_names, calibration.sizes, finished=False
+            kept, variants, classes, versions(), class_names, calibration.seen, finished=False
         )
         manifest.save(out)
         for name, source in sources.items():

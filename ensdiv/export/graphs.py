@@ -79,7 +79,8 @@ class MemberExport:
         elif precision == "fp16":
             model = model.clone()
             to_half(model, self._too_large)
-        return self._save(model, precision, made_from, self._macs)
+        too_large = plan.too_large if plan else self._too_large if precision == "fp16" else ()
+        return replace(self._save(model, precision, made_from, self._macs), too_large=too_large)
 
     def _adopt(self, own: OwnOnnx, made_from: str) -> Graph:
         model = own.graph()
@@ -139,7 +140,15 @@ class MemberExport:
                 f"{self.source.member} has no layer that gains from {precision}. Use fp16."
             )
         say(f"  {precision}: {recipe.name} recipe, {len(photos):,} photos, on the {where}")
-        blank = Plan(self.weights, precision, made_from, {}, {}, self._too_large)
+        blank = Plan(
+            self.weights,
+            precision,
+            made_from,
+            {},
+            {},
+            self._too_large,
+            photos=self.calibration.sizes,
+        )
         if recipe.name == "plain":
             return plain_plan(self._model, blank, self._largest, self._macs)
         views = Views(photos, parse_conditions(recipe.conditions), device)

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import timm
 import torch
 from huggingface_hub import hf_hub_download
@@ -15,6 +17,7 @@ from ensdiv.data.decode import SIZE
 from ensdiv.errors import UserError, unknown
 from ensdiv.export.transformers_vit import load_vit
 from ensdiv.manifest import Source
+from ensdiv.storage import digest
 
 
 class Classifier(nn.Module):
@@ -23,8 +26,12 @@ class Classifier(nn.Module):
     mean: torch.Tensor
     scale: torch.Tensor
 
-    def __init__(self, net: nn.Module, names: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, net: nn.Module, names: Sequence[str] | None = None, architecture: object = None
+    ) -> None:
+        """`architecture` is JSON for what the weights do not show, such as the number of heads."""
         super().__init__()
+        self.architecture = architecture
         config = resolve_model_data_config(net)
         self.net = net
         self.size = tuple(config["input_size"][1:])
@@ -46,7 +53,7 @@ class Classifier(nn.Module):
         return self.net(x.to(next(self.net.parameters()).dtype)).float()
 
     def digest(self) -> str:
-        sha = hashlib.sha256(repr((self.size, self.interpolation)).encode())
+        sha = hashlib.sha256(digest(self.architecture, self.size, self.interpolation).encode())
         for name, tensor in sorted(self.state_dict().items()):
             sha.update(name.encode())
             sha.update(tensor.contiguous().reshape(-1).numpy().data)
@@ -126,13 +133,17 @@ def _load(source: Source) -> Classifier:
     # timm would replace a pretrained head of another size with a random one, without a word.
     if "num_classes" in source.options:
         raise UserError(f"Set num_classes beside the model of {source.member}, not in its options.")
+    architecture = source.model.partition(".")[0], source.options
     if source.checkpoint:
         net = timm.create_model(source.model, num_classes=source.num_classes, **source.options)
         timm.models.load_checkpoint(net, source.checkpoint, strict=True, weights_only=True)
-        return Classifier(net)
+        if source.checkpoint.lower().endswith((".npz", ".npy")):
+            _require_head(source.checkpoint, net)
+        return Classifier(net, None, architecture)
     local = source.is_local
     if not local and "/" not in source.model:
-        return Classifier(timm.create_model(source.model, pretrained=True, **source.options))
+        net = timm.create_model(source.model, pretrained=True, **source.options)
+        return Classifier(net, None, architecture)
 
     repository = source.model.removeprefix("hf-hub:").removeprefix("hf_hub:")
 
@@ -144,10 +155,27 @@ def _load(source: Source) -> Classifier:
         net = timm.create_model(
             f"{'local-dir' if local else 'hf-hub'}:{repository}", pretrained=True
         )
-        return Classifier(net, config.get("label_names"))
+        return Classifier(
+            net, config.get("label_names"), (config["architecture"], config.get("model_args", {}))
+        )
     if config.get("model_type") != "vit":
         raise UserError(
             f"{source.model} is a transformers model of type {config.get('model_type')!r}, and "
             "only 'vit' can be read. Use the timm version of this model."
         )
-    return Classifier(*load_vit(config, fetch))
+    unseen = [config.get(key) for key in ("num_attention_heads", "hidden_act", "layer_norm_eps")]
+    return Classifier(*load_vit(config, fetch), unseen)
+
+
+def _require_head(checkpoint: str, net: nn.Module) -> None:
+    """From a JAX file timm passes over a head of another size, and keeps its random one."""
+    with np.load(checkpoint) as arrays:
+        sizes = [
+            len(arrays[key]) for key in arrays.files if re.search(r"head/(conv2d/)?bias$", key)
+        ]
+    if net.num_classes not in sizes:
+        found = f"a head of {sizes[0]:,} classes" if sizes else "no head"
+        raise UserError(
+            f"{checkpoint} has {found}, and the model has {net.num_classes:,} classes. Use a "
+            "fine-tuned checkpoint, or set --num-classes."
+        )

@@ -79,7 +79,10 @@ class Interpreter:
 def _execute(step: _Step, inputs: list[Any]) -> dict[str, torch.Tensor]:
     split = FIRST_HOST_INPUT.get(step.op, len(inputs))
     plain = [None if tensor is None else tensor.tolist() for tensor in inputs[split:]]
-    result = OPERATORS[step.op](*inputs[:split], *plain, **step.attributes)
+    try:
+        result = OPERATORS[step.op](*inputs[:split], *plain, **step.attributes)
+    except TypeError as error:  # an attribute or an input that its function does not take
+        raise Unsupported(f"the {step.op} that makes {step.outputs[0]} ({error})") from error
     return dict(zip(step.outputs, result if isinstance(result, tuple) else [result], strict=False))
 
 

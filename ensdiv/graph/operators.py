@@ -23,7 +23,8 @@ Ints = list[int] | tuple[int, ...]
 class Unsupported(UserError):
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"ensdiv cannot calibrate or simulate {what}. Use this member in fp32 or fp16."
+            f"ensdiv cannot run {what} in PyTorch, which calibration and the torch back end need. "
+            "Use this member in fp32 or fp16, on another --backend."
         )
 
 
@@ -46,8 +47,9 @@ def max_pool(
 
 def average_pool(
     x: Tensor, *, kernel_shape: Ints, strides: Ints = (1,), pads: Ints = (0, 0),
-    ceil_mode: int = 0, count_include_pad: int = 0, auto_pad: str = "NOTSET",
+    ceil_mode: int = 0, count_include_pad: int = 0, auto_pad: str = "NOTSET", dilations: Ints = (),
 ) -> Tensor:  # fmt: skip
+    _require(set(dilations) <= {1}, "a dilated AveragePool")
     padded, padding = _even_padding(x, pads, auto_pad, 0.0)
     _require(padded is x or count_include_pad, "AveragePool with uneven padding")
     return F.avg_pool2d(

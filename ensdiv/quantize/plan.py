@@ -69,4 +69,6 @@ class Plan:
     """What each channel of a layer's input is divided by."""
     input_means: dict[str, list[Finite]] = field(default_factory=dict)
     """Each channel's mean after smoothing, with which biases make up for rounded weights."""
+    photos: dict[str, int] = field(default_factory=dict)
+    """The size in bytes of each calibration photo, by its SHA-256."""
     format: int = FORMAT

@@ -16,7 +16,7 @@ def ensemble_name(members: Iterable[str]) -> str:
 class Member:
     family: str
     weights: str | None
-    """SHA-256 of the FP32 weights and of the normalisation. Imported logits have none."""
+    """SHA-256 of the FP32 weights, architecture and normalisation. Imported logits have none."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Execution:
     simulated: bool
     artefact: str
     """SHA-256 of the engine, graph or weights that ran."""
+    version: str = ""
+    """The back end's."""
 
 
 @dataclass(frozen=True)

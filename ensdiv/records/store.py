@@ -5,6 +5,7 @@ is not the one that `run.json` implies is stale, and counts as absent.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -185,6 +186,20 @@ class Run:
                 return False
         return True
 
+    def discard_if_files_changed(
+        self, variant: str, condition: Condition, shard: int, stamp: str
+    ) -> None:
+        """Only a sweep can see that input files changed, so it must not leave the unit behind."""
+        for kind in ("records", "logits"):
+            found = self._read(
+                kind, variant, condition, lambda file: file.metadata.metadata, [shard]
+            )
+            with suppress(
+                UserError
+            ):  # A damaged file stays until it is replaced: none can read it.
+                if any(metadata[b"stamp"] != stamp.encode() for _, metadata in list(found)):
+                    self._path(kind, variant, condition, shard).unlink()
+
     def _read(
         self,
         kind: str,
@@ -246,7 +261,10 @@ class Run:
             variant: digest(
                 info.subjects,
                 info.preprocessing,
-                {name: (e.artefact, e.precision, e.backend, e.device) for name, e in ran.items()},
+                {
+                    name: (e.artefact, e.precision, e.backend, e.version, e.device)
+                    for name, e in ran.items()
+                },
             )
             for variant, ran in info.variants.items()
         }

@@ -71,7 +71,7 @@ def _print_grid(console: Console, grid: Grid, numeric: bool) -> None:
             Text(heading),
             justify="right" if is_number else "left",
             overflow="fold",
-            no_wrap=heading in overview.CHECK_HEADINGS[:2] and console.width >= 80,
+            no_wrap=heading in ("variant", "", "limit") and not numeric and console.width >= 80,
         )
     for row in grid.rows:
         table.add_row(*map(_text, row, numbers))

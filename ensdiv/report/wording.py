@@ -170,7 +170,7 @@ def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
         failed = (check.rule for check in worst.checks if check.verdict == "fail")
         corruption = next((rule.condition for rule in failed if rule.on_one_corruption), None)
         if corruption and ran.precision in ("int8", "fp8"):
-            yield f"Or calibrate again, on photos that resemble {corruption}."
+            yield f"Or export it with the default recipe, and {corruption} in --search-conditions."
     passed = [j.case for j in comparison.judgements if j.verdict == "pass"]
     if others := [other.variant for other in passed if other.members == case.members]:
         yield f"The same members pass in {', '.join(others)}."

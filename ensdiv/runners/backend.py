@@ -1,11 +1,12 @@
 """Choose a back end and a device, say why, and open runners on them."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from ensdiv.errors import UserError, unknown
-from ensdiv.manifest import Manifest, number_format, verified
+from ensdiv.manifest import Exported, Manifest, number_format, verified
 from ensdiv.records import Execution
 from ensdiv.runners import cuda, tensorrt
 from ensdiv.runners.runner import Runner
@@ -28,14 +29,17 @@ class Backend:
         return f"{self.name} on the {self.device}"
 
     def execution(self, manifest: Manifest, member: str, precision: str) -> Execution:
-        graph = manifest.graph(member, precision)
+        graph, ran = (
+            manifest.graph(member, precision),
+            (number_format(precision), self.name, self.device),
+        )
         if self.name == "tensorrt":
             assert graph.engine is not None
-            return Execution(
-                number_format(precision), self.name, self.device, False, graph.engine.sha256
-            )
-        native = precision == "fp32" or (precision == "fp16" and self.gpu is not None)
-        return Execution(number_format(precision), self.name, self.device, not native, graph.sha256)
+            return Execution(*ran, False, graph.engine.sha256, graph.engine.tensorrt)
+        exported = manifest.members[member]
+        artefact = exported.weights if self._runs_timm(exported, precision) else graph.sha256
+        version = import_module(self.name).__version__
+        return Execution(*ran, not self._is_native(precision), artefact, str(version))
 
     def open(
         self, folder: Path, manifest: Manifest, member: str, precision: str, batch: int
@@ -52,15 +56,29 @@ class Backend:
                 return onnxruntime.cuda_runner(verified(folder, graph), batch, manifest.classes)
             return onnxruntime.cpu_runner(verified(folder, graph), precision)
 
-        from ensdiv.export.reference import torch_model
+        from ensdiv.export.reference import as_graph, as_timm_module
         from ensdiv.runners import pytorch
 
-        model = torch_model(folder, manifest, member, precision, "cuda" if self.gpu else "cpu")
+        exported, device = manifest.members[member], "cuda" if self.gpu else "cpu"
+        if self._runs_timm(exported, precision):
+            model = as_timm_module(exported, precision, device)
+        else:
+            model = as_graph(
+                verified(folder, graph), device, simulate=not self._is_native(precision)
+            )
         return (
             pytorch.cuda_runner(model, batch, manifest.classes)
             if self.gpu
             else pytorch.cpu_runner(model)
         )
+
+    def _is_native(self, precision: str) -> bool:
+        return precision == "fp32" or (precision == "fp16" and self.gpu is not None)
+
+    def _runs_timm(self, member: Exported, precision: str) -> bool:
+        """timm's own module is the reference, but cannot keep the odd tensor in FP32."""
+        needs_graph = member.source.is_onnx or member.graphs[precision].too_large
+        return self.name == "torch" and self._is_native(precision) and not needs_graph
 
 
 def choose_backend(name: str = "auto", device: str = "auto") -> Backend:

@@ -14,6 +14,8 @@ from numpy.typing import DTypeLike
 
 from ensdiv.errors import UserError
 
+OUT_OF_MEMORY = "The GPU is out of memory. Lower --batch, or choose fewer --variants."
+
 
 @cache
 def runtime() -> Any:
@@ -26,7 +28,7 @@ def call(name: str, *arguments: object) -> Any:
     """Call the runtime, raise if it failed, and return its result if it has one."""
     status, *results = getattr(runtime(), name)(*arguments)
     if status.name == "cudaErrorMemoryAllocation":
-        raise UserError("The GPU is out of memory. Lower --batch, or choose fewer --variants.")
+        raise UserError(OUT_OF_MEMORY)
     if status.name != "cudaSuccess":
         raise RuntimeError(f"{name} failed with {status.name}")
     return results[0] if results else None

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from ensdiv.errors import UserError
 from ensdiv.runners import cuda
 from ensdiv.runners.cuda import DeviceArray
 from ensdiv.runners.runner import CudaRunner, Runner
@@ -24,13 +25,16 @@ def cpu_runner(model: Model) -> Runner:
 def cuda_runner(model: Model, batch: int, classes: int) -> Runner:
     def capture(images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
         inputs, outputs = as_tensor(images), as_tensor(logits)
-        graph = torch.cuda.CUDAGraph()
-        torch.cuda.synchronize()  # The weights were uploaded on another stream.
-        with exact_fp32(), on_compute_stream():
-            for _ in range(2):  # cuDNN picks its kernels, which a capture forbids
-                model(inputs)
-            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-                outputs.copy_(model(inputs))
+        # cuBLAS keeps a workspace for each stream, and a graph that dies may take it along.
+        graph, own_stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        torch.cuda.synchronize()  # The weights and the input were written on other streams.
+        try:
+            with exact_fp32(), torch.no_grad(), torch.cuda.stream(own_stream):
+                model(inputs)  # The first call loads kernels, which a capture forbids.
+                with torch.cuda.graph(graph, stream=own_stream):
+                    outputs.copy_(model(inputs))
+        except torch.cuda.OutOfMemoryError as error:
+            raise UserError(cuda.OUT_OF_MEMORY) from error
 
         def replay() -> None:
             with on_compute_stream():
@@ -44,11 +48,16 @@ def cuda_runner(model: Model, batch: int, classes: int) -> Runner:
 
 @contextmanager
 def exact_fp32() -> Iterator[None]:
-    """No TF32, which has FP16's mantissa and is on by default for convolutions."""
+    """No TF32, which has FP16's mantissa and is on by default for convolutions.
+
+    Nor are kernels picked by timing them, as a resumed sweep must get the same ones.
+    """
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest")
     try:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        with torch.backends.cudnn.flags(
+            enabled=True, benchmark=False, deterministic=True, allow_tf32=False
+        ):
             yield
     finally:
         torch.set_float32_matmul_precision(before)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ensdiv.build import build
+from ensdiv.build import build, shortfall
 from ensdiv.console import progress, say
 from ensdiv.data.decode import PREPROCESSING
 from ensdiv.data.feed import cores
@@ -85,7 +85,7 @@ def sweep(
         versions=versions(),
         data=str(Path(data).resolve()),
         imagenet_c=str(Path(imagenet_c).resolve()) if imagenet_c else None,
-        notes=tuple(_notes(manifest, names, inputs)),
+        notes=tuple(_notes(manifest, names, inputs, chosen)),
     )
     run = Run(out, info, inputs.images)
     say(inputs.describe())
@@ -125,6 +125,10 @@ def complete(
     steps = [(run.shards[task.shard], step) for task in tasks for step in task.steps]
     needed = dict.fromkeys(key for _, step in steps for v in step.variants for key in variants[v])
     runners = {key: open_runner(key) for key in needed}
+    for task in tasks:
+        for step in task.steps:
+            for variant in step.variants:
+                run.discard_if_files_changed(variant, step.condition, task.shard, task.stamp)
     run.save()
     units = len(run.shards) * len(run.info.conditions) * len(variants)
     if done := units - sum(len(step.variants) for _, step in steps):
@@ -161,7 +165,14 @@ def _choose_batch(
     return asked or most
 
 
-def _notes(manifest: Manifest, variants: list[str], inputs: Inputs) -> Iterator[str]:
+def _notes(
+    manifest: Manifest, variants: list[str], inputs: Inputs, backend: Backend
+) -> Iterator[str]:
+    for member, precision in manifest.used(variants):
+        graph = manifest.graph(member, precision)
+        yield from (f"In {graph.file}, {problem}" for problem in graph.problems)
+        if backend.name == "tensorrt" and (warning := shortfall(graph, precision)):
+            yield warning
     for member, precision in manifest.variants["fp32"].items():
         if precision != "fp32":
             yield (

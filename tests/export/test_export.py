@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from bench.synthetic import TINY, random_member, randomise
 from ensdiv.errors import UserError
 from ensdiv.export import export, graphs
+from ensdiv.export.members import load
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.manifest import Manifest, Source
 from ensdiv.probe import distance, synthetic_images
@@ -221,3 +222,17 @@ def test_tensors_that_would_overflow_fp16_stay_fp32(
     in_real_fp16 = Interpreter(ir.load(tmp_path / graph.file))(torch.from_numpy(IMAGES)).numpy()
     expected = onnx_logits(tmp_path / "loud.fp32.onnx")
     assert distance(in_real_fp16, expected, expected) < 0.05
+
+
+def test_the_architecture_is_part_of_a_members_hash(tiny_members):
+    vit = tiny_members["vit"]
+    other = replace(vit, options=vit.options | {"num_heads": 4})
+    assert load(vit).digest() == load(vit).digest() != load(other).digest()
+
+
+def test_a_jax_file_whose_head_timm_would_skip_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(timm.models, "load_checkpoint", lambda *arguments, **options: None)
+    np.savez(tmp_path / "in21k.npz", **{"head/bias": np.zeros(21843)})
+    with pytest.raises(UserError, match="a head of 21,843 classes"):
+        load(Source("test_vit", str(tmp_path / "in21k.npz")))
+    assert load(Source("test_vit", str(tmp_path / "in21k.npz"), 21843)).classes == 21843

@@ -14,6 +14,7 @@ from scipy.special import softmax
 from timm.data import ImageNetInfo
 from torchvision import transforms
 
+from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN, parse_conditions
 from ensdiv.corruptions import corrupt
 from ensdiv.data.decode import read_photo
@@ -223,6 +224,7 @@ def test_calibration_photos_among_the_images_are_found_by_content(
     run = sweep(pair, data, tmp_path / "run", conditions="clean", variants="int8", **SMALL)
     assert "1 of the 24 images, such as n01440764/renamed" in run.info.notes[0]
     assert run.info.notes[0] in capsys.readouterr().out
+    assert run.info.notes[0] in compare(run.folder).notes
 
 
 def test_mistakes(pair, photo_folder, imagenet_c_folder, tmp_path):
@@ -243,3 +245,19 @@ def test_mistakes(pair, photo_folder, imagenet_c_folder, tmp_path):
         assert not (tmp_path / "run/run.json").exists()
     with exclusive(tmp_path / "run"), pytest.raises(UserError, match="Another ensdiv command"):
         sweep(pair, photo_folder, tmp_path / "run", device="cpu")
+
+
+def test_a_stopped_sweep_leaves_no_records_of_files_that_changed(
+    pair, photo_folder, imagenet_c_folder, tmp_path
+):
+    options = {"conditions": "clean,fog:1", "variants": "fp32", "limit": 4, **SMALL}
+    run = sweep(pair, photo_folder, tmp_path / "run", imagenet_c=imagenet_c_folder, **options)
+    other = shutil.copytree(imagenet_c_folder, tmp_path / "other")
+    (other / "fog/1" / f"{run.images.ids[0]}.JPEG").write_bytes(b"")
+
+    with pytest.raises(UserError, match="cannot be decoded"):
+        sweep(pair, photo_folder, tmp_path / "run", imagenet_c=other, **options)
+
+    run = Run.open(tmp_path / "run")
+    assert run.records("fp32", FOG) is None and run.logits("fp32", FOG) is None
+    assert run.records("fp32", CLEAN) is not None
