@@ -32,6 +32,8 @@ class Joined:
     """References first."""
     references: dict[str, str]
     """The reference of each variant that is judged."""
+    unjudged: tuple[str, ...] = ()
+    """Variants of the reference run that the user may take to be covered, and that are not."""
 
     @cached_property
     def families(self) -> dict[str, str]:
@@ -66,6 +68,7 @@ def join(
     if not runs:
         raise UserError("No run was given. Name the --out folder of a sweep.")
     chosen, release = _parse_reference(reference, runs)
+    listed = release and any(run.folder.samefile(release.folder) for run in runs)
     if release:
         runs = [run for run in runs if not run.folder.samefile(release.folder)]
         if not runs:
@@ -84,8 +87,14 @@ def join(
     for run in runs:
         for source in _sources(run, images):
             _admit(variants, source, len(images))
+    unjudged: tuple[str, ...] = ()
     if release:
         references = _admit_release(variants, _sources(release, images), chosen, len(images))
+        used = {FP32, *(variants[name].sources[0].stored_as for name in references.values())}
+        if listed or not chosen:
+            unjudged = tuple(
+                f"{v} of {release.folder}" for v in release.info.variants if v not in used
+            )
     else:
         if chosen and chosen not in variants:
             raise _no_such_reference(chosen, list(variants))
@@ -98,7 +107,7 @@ def join(
             "Repeat its sweep: it does only what is missing."
         )
     variants = dict(sorted(variants.items(), key=lambda item: item[0] in references))
-    return Joined(tuple(everything), images, ordered, variants, references)
+    return Joined(tuple(everything), images, ordered, variants, references, unjudged)
 
 
 def _parse_reference(

@@ -1,6 +1,7 @@
 """What a comparison judges, what it lacks, and what it leaves unsaid."""
 
 from collections.abc import Collection, Iterator
+from itertools import combinations
 
 from ensdiv.compare.compatible import UNKNOWN
 from ensdiv.compare.join import FP32, Joined
@@ -34,6 +35,7 @@ def cases(joined: Joined, averaged: Collection[str]) -> Iterator[Case]:
                 conditions if name in averaged and not absent else (),
                 simulated=any(side.is_simulated(members) for side in sides),
                 missing=(*absent, *gaps),
+                has_every_condition=conditions == joined.conditions,
             )
 
 
@@ -45,6 +47,7 @@ def missing(joined: Joined, judged: Collection[Case]) -> tuple[str, ...]:
         own = joined.variants[name].roster.members
         absent = [m for m in joined.variants[reference].roster.members if m not in own]
         gaps += [f"{name} lacks the member {member}." for member in absent]
+    gaps += [f"The {name} was not judged, nor is it a reference." for name in joined.unjudged]
     return tuple(dict.fromkeys(gaps))
 
 
@@ -75,6 +78,15 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
     if names := dict.fromkeys(without_kl):
         yield f"KL was not measured in full for {', '.join(names)}: logits are not at hand."
 
+    measured = {condition for run in joined.runs for condition in run.info.conditions}
+    if left_out := measured - set(joined.conditions):
+        yield f"Measured but not judged, being outside --conditions: {spell(left_out)}."
+    for name, variant in joined.variants.items():
+        if 0 < (count := len(joined.paired_images(name))) < len(joined.conditions):
+            yield f"The means of {name} cover only {count} of the conditions, and decide nothing."
+        for first, later in combinations((source.run for source in variant.sources), 2):
+            if set(first.info.conditions) & set(later.info.conditions):
+                yield f"Where {first.folder} and {later.folder} both have {name}, the first counts."
     yield from dict.fromkeys(note for run in joined.runs for note in run.info.notes)
     for run in joined.runs:
         if (total := len(run.images)) > len(joined.images):

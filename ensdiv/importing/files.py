@@ -71,6 +71,9 @@ def find_outputs(root: Path) -> dict[Slot, Path]:
                     raise UserError(f"{first} and {path} hold the same condition. Remove one.")
     if not found:
         raise UserError(f"{root} holds no .npz files. Arrange the logits as {LAYOUT}.")
+    for inner in root.glob("[!._]*"):  # A member without files is listed later, a variant is not.
+        if inner.is_dir() and not any(path.is_relative_to(inner) for path in found.values()):
+            raise UserError(f"{inner} holds no .npz files. Remove it, or fill it as {LAYOUT}.")
     return found
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from ensdiv.conditions import ALL_CONDITIONS, Condition
 from ensdiv.data.photos import Photo, sample
 from ensdiv.errors import UserError, unknown
 from ensdiv.importing.files import Slot, find_outputs, read_outputs
+from ensdiv.manifest import ensembles_of
 from ensdiv.records import Corruptions, Execution, Images, Member, Run, RunInfo, score
 from ensdiv.storage import digest, exclusive, file_digest
 
@@ -55,8 +55,8 @@ def import_logits(
         raise UserError(f"{out} holds a sweep, which this would replace. Choose another --out.")
     model = Run.open(like).info if like else None
     members = _members(files, families or {}, model)
-    groups = _ensembles(ensembles, list(members))
-    images = _checked_images(list(files.values()))
+    groups = ensembles_of(members, ensembles)
+    images, classes = _checked_images(list(files.values()))
     info = RunInfo(
         members=members,
         ensembles=groups,
@@ -68,10 +68,18 @@ def import_logits(
         shard_size=SHARD_SIZE,
         keep_logits=len(images) if keep_logits is None else keep_logits,
         versions={"ensdiv": __version__},
+        classes=classes,
     )
     if model:
+        note = (
+            f"That the imported logits saw the images of {like} is stated by --like, not checked."
+        )
         info = replace(
-            info, corruptions=model.corruptions, data=model.data, imagenet_c=model.imagenet_c
+            info,
+            corruptions=model.corruptions,
+            data=model.data,
+            imagenet_c=model.imagenet_c,
+            notes=(note,),
         )
 
     run, left_out = Run(out, info, images), []
@@ -103,26 +111,13 @@ def _family(member: str) -> str:
     return UNKNOWN
 
 
-def _ensembles(
-    ensembles: Sequence[Sequence[str]] | None, members: list[str]
-) -> tuple[tuple[str, ...], ...]:
-    if ensembles is None:
-        return tuple(combinations(members, 2))
-    for ensemble in ensembles:
-        if stray := set(ensemble) - set(members):
-            raise unknown("member", min(stray), members)
-        if not len(set(ensemble)) == len(ensemble) >= 2:
-            raise UserError(f"{'+'.join(ensemble)} is no ensemble. Name two or more members, once.")
-    return tuple(dict.fromkeys(tuple(sorted(ensemble)) for ensemble in ensembles))
-
-
-def _checked_images(paths: list[Path]) -> Images:
+def _checked_images(paths: list[Path]) -> tuple[Images, int]:
     """In a sweep's seeded order, so that the kept logits are a fair sample of a sorted file."""
     first = read_outputs(paths[0])
     for path in paths[1:]:
         read_outputs(path).require_same_as(first)
     ids = [photo.id for photo in sample([Photo(id, Path()) for id in first.labels])]
-    return Images(ids, np.array([first.labels[id] for id in ids]))
+    return Images(ids, np.array([first.labels[id] for id in ids])), first.logits.shape[1]
 
 
 def _executions(files: dict[Slot, Path]) -> dict[str, dict[str, Execution]]:

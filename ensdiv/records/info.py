@@ -57,6 +57,7 @@ class RunInfo:
     keep_logits: int
     """How many images, from the first, have their full logits stored in each condition."""
     versions: dict[str, str]
+    classes: int | None = None
     data: str | None = None
     """The folder of clean photos, on the machine that made the run."""
     imagenet_c: str | None = None

@@ -44,7 +44,7 @@ def score_table(
     `log_p` is NaN where any of an image's logits is not finite.
     """
     images = xp.ones_like(labels).cumsum(0) - 1  # arange, on whichever device holds the labels
-    classes = xp.ones_like(logits[0][0]).cumsum(0) - 1
+    classes = xp.ones_like(logits[0][0], dtype=xp.int64).cumsum(0) - 1
     wins_ties = classes < labels[:, None]
 
     def row(order: Any, p: Any, log_p: Any) -> Any:

@@ -86,6 +86,9 @@ class Run:
 
     def save(self) -> None:
         """Write the description. Units that are on disk and still fit it become part of it."""
+        if not self._is_saved():  # Then any verdict in the folder is about something else.
+            for name in ("verdict.json", "metrics.csv", "report.html"):
+                (self.folder / name).unlink(missing_ok=True)
         table = pa.table({"id": self.images.ids, "label": self.images.labels.astype("i8")})
         with atomic(self.folder / "images.parquet") as scratch:
             pq.write_table(table, scratch)
@@ -199,6 +202,11 @@ class Run:
             ):  # A damaged file stays until it is replaced: none can read it.
                 if any(metadata[b"stamp"] != stamp.encode() for _, metadata in list(found)):
                     self._path(kind, variant, condition, shard).unlink()
+
+    def _is_saved(self) -> bool:
+        with suppress(UserError, OSError):
+            return read_json(self.folder / "run.json", RunInfo) == self.info
+        return False
 
     def _read(
         self,

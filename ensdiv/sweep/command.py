@@ -83,6 +83,7 @@ def sweep(
         shard_size=shard_size,
         keep_logits=len(inputs.photos) if keep_logits is None else keep_logits,
         versions=versions(),
+        classes=manifest.classes,
         data=str(Path(data).resolve()),
         imagenet_c=str(Path(imagenet_c).resolve()) if imagenet_c else None,
         notes=tuple(_notes(manifest, names, inputs, chosen)),

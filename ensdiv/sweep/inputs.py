@@ -33,6 +33,10 @@ class Inputs:
         size = f"{len(self.photos):,} images in {count} condition{'s' * (count > 1)}"
         if self.generates:
             return f"{size}. Corruptions are generated, and are not the published ImageNet-C files."
+        if self.folders and self.corruptions.generator:
+            return (
+                f"{size}. Corruptions are from `ensdiv corrupt`, and are not the published files."
+            )
         return f"{size}. Corruptions are read from files." if self.folders else f"{size}."
 
 
@@ -62,12 +66,7 @@ def choose_inputs(
     chosen, folders = choose_conditions(imagenet_c, conditions)
     if conditions is None and len(chosen) < len(ALL_CONDITIONS):
         say(f"{imagenet_c} holds only {len(folders)} of the 95 corrupted conditions.")
-    origin = Corruptions("files")
-    if (marker := Path(imagenet_c, MARKER)).exists():
-        say(f"{imagenet_c} was written by `ensdiv corrupt`: it is not the published ImageNet-C.")
-        written = read_json(marker, Generated)
-        origin = Corruptions("files", written.seed, written.generator_version)
-    return Inputs(photos, images, chosen, folders, origin)
+    return Inputs(photos, images, chosen, folders, _origin(folders.values()))
 
 
 def choose_conditions(
@@ -102,3 +101,16 @@ def _generated(seed: int, conditions: tuple[Condition, ...]) -> Corruptions:
     from ensdiv.corruptions import GENERATOR_VERSION
 
     return Corruptions("generated", seed, GENERATOR_VERSION)
+
+
+def _origin(folders: Iterable[Path]) -> Corruptions:
+    """Files that `ensdiv corrupt` wrote have its marker two folders up. Others are published."""
+    origins = {}
+    for root in {folder.parents[1] for folder in folders}:
+        written = read_json(root / MARKER, Generated) if (root / MARKER).exists() else None
+        how = (written.seed, written.generator_version) if written else ()
+        origins[Corruptions("files", *how)] = root
+    if len(origins) > 1:
+        first, second, *_ = sorted(origins.values())
+        raise UserError(f"{first} and {second} were not made alike, and cannot be mixed. Give one.")
+    return next(iter(origins), Corruptions("files"))

@@ -27,8 +27,12 @@ class Rule:
     high: float
 
     @property
+    def is_mean(self) -> bool:
+        return self.condition in (MEAN_ALL, MEAN_CORRUPTED)
+
+    @property
     def on_one_corruption(self) -> bool:
-        return self.condition not in (str(CLEAN), MEAN_ALL, MEAN_CORRUPTED)
+        return self.condition != str(CLEAN) and not self.is_mean
 
     def change(self, paired: Paired, z: float = Z95) -> Interval:
         return paired.relative(z) if self.relative else paired.difference(z)

@@ -1,7 +1,7 @@
 """Make every check of every ensemble and variant, and combine them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import get_args
 
@@ -29,6 +29,7 @@ class Case:
     simulated: bool = False
     missing: tuple[str, ...] = ()
     """What should have been measured and was not. Any of it rules out a pass."""
+    has_every_condition: bool = True
 
     @property
     def subject(self) -> str:
@@ -59,7 +60,10 @@ def judge(table: Table, cases: Sequence[Case], limits: Limits) -> tuple[Judgemen
     def make(case: Case, rule: Rule) -> Check:
         paired = table[Key(case.variant, case.subject, rule.condition, rule.metric)].paired
         assert paired is not None
-        return check(rule, paired, z_fail)
+        made = check(rule, paired, z_fail)
+        if rule.is_mean and not case.has_every_condition:  # It is not the mean that is limited.
+            return replace(made, verdict="inconclusive", more_images=None)
+        return made
 
     judgements = (
         Judgement(case, tuple(sorted((make(case, rule) for rule in plan), key=urgency)))

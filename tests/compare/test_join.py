@@ -242,3 +242,29 @@ def test_a_tiny_ragged_run_gives_a_report_and_never_a_pass(tmp_path, seed):
     comparison = compare(run, svg=True)
     assert comparison.verdict != "pass"
     assert f"<h1>{comparison.verdict.capitalize()}</h1>" in (run / "report.html").read_text("utf-8")
+
+
+def test_a_variant_of_the_reference_run_is_never_dropped_silently(tmp_path):
+    old = write_run(tmp_path / "old", IMAGES, {"fp32": FP32, "int8": perturb(FP32, 5)})
+    new = write_run(tmp_path / "new", IMAGES, {"fp16": FP32})
+    assert compare(new, reference=f"fp32@{old}").verdict == "pass"
+    for runs, reference in (([new], old), ([old, new], f"fp32@{old}")):
+        comparison = compare(runs, reference=reference)
+        assert comparison.verdict == "inconclusive" and "int8 of" in comparison.missing[0]
+
+
+def test_a_mean_that_lacks_a_condition_decides_nothing(home, tmp_path):
+    broken = dict(list(perturb(FP32, 5).items())[:-1])
+    comparison = compare([home, write_run(tmp_path, IMAGES, {"int8": broken})], tmp_path)
+    checks = [check for judgement in comparison.judgements for check in judgement.checks]
+    assert {check.verdict for check in checks if check.rule.is_mean} == {"inconclusive"}
+    assert comparison.verdict == "fail" and any("decide nothing" in n for n in comparison.notes)
+
+
+def test_excluded_conditions_are_noted_and_a_changed_run_loses_its_verdict(tmp_path):
+    run = write_run(tmp_path, IMAGES, SAME)
+    assert any("outside --conditions" in note for note in compare(run, conditions="clean").notes)
+    write_run(tmp_path, IMAGES, SAME)
+    assert (tmp_path / "verdict.json").exists()
+    write_run(tmp_path, IMAGES, {"fp32": FP32})
+    assert not (tmp_path / "verdict.json").exists()

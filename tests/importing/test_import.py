@@ -90,7 +90,8 @@ def test_logits_from_a_board_join_a_sweep_only_on_the_users_word(tmp_path):
     import_logits(logits, board, like=swept)
     comparison = compare([swept, board])
     assert comparison.verdict == "pass"
-    assert "Weights and preprocessing were not checked" in comparison.notes[0]
+    assert "stated by --like, not checked" in comparison.notes[0]
+    assert "Weights and preprocessing were not checked" in comparison.notes[1]
 
 
 def test_imports_of_different_conditions_join(tmp_path):

@@ -55,3 +55,8 @@ def test_torch_scores_as_numpy_does(device):
 
     assert np.isnan(table[1, 1, 7])
     np.testing.assert_allclose(table, score_table(logits, labels, GROUPS), rtol=1e-9)
+
+
+def test_fp16_logits_of_more_classes_than_fp16_can_count():
+    labels = np.array([5, 3000, 3999])
+    assert not score(np.eye(4000, dtype="f2")[None, labels], labels, []).rank.any()

@@ -119,12 +119,15 @@ def test_generated_conditions_share_one_decode_and_one_sample(
 
 
 def test_a_written_folder_gives_the_records_of_generating(pair, photo_folder, tmp_path, ensdiv):
-    ensdiv("corrupt", photo_folder, "--out", tmp_path / "c", "--conditions", "gaussian_noise:3")
+    ensdiv(
+        "corrupt", photo_folder, "--out", tmp_path / "c/group", "--conditions", "gaussian_noise:3"
+    )
     options = {"conditions": "gaussian_noise:3", "variants": "fp32", **SMALL}
     read = sweep(pair, photo_folder, tmp_path / "a", imagenet_c=tmp_path / "c", **options)
     made = sweep(pair, photo_folder, tmp_path / "b", **options)
     assert np.array_equal(read.logits("fp32", NOISE).values, made.logits("fp32", NOISE).values)
     assert read.info.corruptions != made.info.corruptions
+    assert "not the published" in compare(read.folder).corruptions
 
 
 def test_only_missing_stale_or_damaged_units_are_computed(pair, photo_folder, tmp_path, counted):
