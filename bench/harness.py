@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import simplejpeg
 import torch
-from timm.data import ImageNetInfo, resolve_model_data_config
+from timm.data import ImageNetInfo, resolve_data_config
 from torch.utils.data import ConcatDataset, DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -156,7 +156,7 @@ def loader_rate(
     """
     start = time.perf_counter()
     for net in nets:
-        config = resolve_model_data_config(net)
+        config = resolve_data_config({"input_size": (3, 224, 224)}, model=net)
         usual = [transforms.ToTensor(), transforms.Normalize(config["mean"], config["std"])]
         folders = [ImageFolder(folder, transforms.Compose(usual)) for folder in data.folders]
         loader = DataLoader(
