@@ -1,10 +1,12 @@
 """What a sweep stores and `compare` reads. Nothing here imports torch, ONNX or CUDA."""
 
+from ensdiv.records.combiner import Combiner
 from ensdiv.records.info import Corruptions, Execution, Member, RunInfo, ensemble_name
 from ensdiv.records.scores import Scores, score
 from ensdiv.records.store import Images, Logits, Records, Run
 
 __all__ = [
+    "Combiner",
     "Corruptions",
     "Execution",
     "Images",

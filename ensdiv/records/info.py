@@ -1,10 +1,11 @@
 """`run.json`: what a run holds, and where it came from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ensdiv.conditions import Condition
+from ensdiv.records.combiner import Combiner
 from ensdiv.storage import FORMAT
 
 
@@ -63,6 +64,16 @@ class RunInfo:
     imagenet_c: str | None = None
     notes: tuple[str, ...] = ()
     """What a reader of the results must be told, such as calibration photos among the images."""
+    breaks: tuple[int, ...] = ()
+    """Rows at which a shard starts, besides every `shard_size` rows after the last such start."""
+    combiners: dict[str, Combiner] = field(default_factory=dict)
+    """By ensemble. Any other ensemble is the plain mean."""
+    model_labelled: bool = False
+    """The labels are the FP32 members' own clean prediction, so top-1 is agreement with that."""
+    skipped: tuple[str, ...] = ()
+    """The ids of photos that were left out of every condition as unreadable."""
+    export: str | None = None
+    """The export folder, on the machine that made the run."""
     format: int = FORMAT
 
     @property

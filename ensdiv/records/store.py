@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -97,7 +98,12 @@ class Run:
     @cached_property
     def shards(self) -> list[slice]:
         size, total = self.info.shard_size, len(self.images)
-        return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+        edges = sorted({0, total, *(row for row in self.info.breaks if row < total)})
+        return [
+            slice(start, min(start + size, stop))
+            for first, stop in pairwise(edges)
+            for start in range(first, stop, size)
+        ]
 
     def kept(self, shard: int) -> int:
         """How many of a shard's images, from its first, keep their logits."""
@@ -141,7 +147,10 @@ class Run:
 
         `around` limits the reading to the shards that hold these rows of `images`.
         """
-        shards = None if around is None else np.unique(around // self.info.shard_size).tolist()
+        stops = [span.stop for span in self.shards]
+        shards = (
+            None if around is None else np.unique(np.searchsorted(stops, around, "right")).tolist()
+        )
         images, values = [], []
         for shard, flat in self._read("logits", variant, condition, _read_logits, shards):
             images.append(self.shards[shard].start + np.arange(self.kept(shard), dtype="i4"))

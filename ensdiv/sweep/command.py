@@ -122,7 +122,7 @@ def complete(
         raise UserError(
             "This PyTorch cannot generate corruptions on the GPU. Install a CUDA build."
         )
-    tasks = pending(run, inputs.photos, inputs.folders)
+    tasks = pending(run, inputs)
     steps = [(run.shards[task.shard], step) for task in tasks for step in task.steps]
     needed = dict.fromkeys(key for _, step in steps for v in step.variants for key in variants[v])
     runners = {key: open_runner(key) for key in needed}
@@ -141,7 +141,7 @@ def complete(
     keys = np.array([photo.key for photo in inputs.photos], np.int64)
     with progress(total) as advance:
         work = Work(run, runners, variants, keys, classes, batch, workers, advance)
-        todo = jobs(run, inputs.photos, tasks)
+        todo = jobs(run, inputs, tasks)
         with closing(on_gpu(work, todo, with_torch) if gpu else on_cpu(work, todo)) as results:
             write_all(work, results)
     seconds = time.perf_counter() - start

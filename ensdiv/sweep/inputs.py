@@ -1,12 +1,15 @@
 """Which images and conditions a sweep covers, settled before anything is loaded."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN, Condition, parse_conditions
 from ensdiv.console import say
+from ensdiv.data.decode import PREPROCESSING
 from ensdiv.data.imagenet_c import MARKER, Generated, find_conditions
 from ensdiv.data.photos import Photo, class_indices, find_photos, labels_of, sample
 from ensdiv.errors import UserError
@@ -23,6 +26,23 @@ class Inputs:
     folders: dict[Condition, Path]
     """Of the conditions that are read from ImageNet-C. The others come from the photos."""
     corruptions: Corruptions
+    preprocessing: str = PREPROCESSING
+    skipped: tuple[str, ...] = ()
+    """The ids of unreadable photos."""
+    model_labelled: bool = False
+    awaits_labels: bool = False
+    """The labels are placeholders, until the FP32 members have predicted them."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def keys(self) -> np.ndarray:
+        """int64[image]: what decides each image's random corruptions."""
+        return np.array([photo.key for photo in self.photos], np.int64)
+
+    def arranged(self, rows: Sequence[int]) -> "Inputs":
+        """These images, in this order."""
+        images = Images([self.images.ids[i] for i in rows], self.images.labels[list(rows)])
+        return replace(self, photos=[self.photos[i] for i in rows], images=images)
 
     @property
     def generates(self) -> bool:

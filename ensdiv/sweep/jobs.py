@@ -1,7 +1,7 @@
 """What is left to do, arranged so that each file is decoded once."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from ensdiv.data.imagenet_c import find_files
 from ensdiv.data.photos import Photo
 from ensdiv.records import Run
 from ensdiv.storage import digest
+from ensdiv.sweep.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ class Job:
         return decode_cropped if self.task.folder else decode_photo
 
 
-def pending(run: Run, photos: Sequence[Photo], folders: Mapping[Condition, Path]) -> list[Task]:
+def pending(run: Run, inputs: Inputs) -> list[Task]:
     """The units that are missing, stale or damaged. Any absent file is found here, early."""
+    photos, folders = inputs.photos, inputs.folders
     from_photos = [condition for condition in run.info.conditions if condition not in folders]
     sources = [(None, from_photos)] if from_photos else []
     sources += [(folders[c], [c]) for c in run.info.conditions if c in folders]  # type: ignore[misc]
@@ -66,12 +68,12 @@ def pending(run: Run, photos: Sequence[Photo], folders: Mapping[Condition, Path]
     return tasks
 
 
-def jobs(run: Run, photos: Sequence[Photo], tasks: Sequence[Task]) -> Iterator[Job]:
+def jobs(run: Run, inputs: Inputs, tasks: Sequence[Task]) -> Iterator[Job]:
     """Tasks with their files, which are listed for one folder at a time to keep memory flat."""
     listed: dict[Path | None, list[str]] = {}
     for task in tasks:
         if task.folder not in listed:
-            listed = {task.folder: _paths(photos, task.folder)}
+            listed = {task.folder: _paths(inputs.photos, task.folder)}
         yield Job(task, listed[task.folder][run.shards[task.shard]])
 
 

@@ -28,7 +28,7 @@ class Work:
 
     @property
     def shard_size(self) -> int:
-        return self.run.shards[0].stop
+        return max(span.stop - span.start for span in self.run.shards)
 
     def needed(self, step: Step) -> list[Key]:
         return list(

@@ -1,0 +1,85 @@
+"""`bench.json`: what `ensdiv bench` measured. Each name carries its unit."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ensdiv.records.combiner import Combiner
+from ensdiv.records.info import Execution, Member
+from ensdiv.storage import FORMAT
+
+FILE = "bench.json"
+
+Schedule = Literal["in turn", "concurrent"]
+"""An ensemble's members run one after another, or each on a stream of its own."""
+
+
+@dataclass(frozen=True)
+class Latency:
+    """A percentile is None unless at least 10 samples lie beyond it."""
+
+    samples: int
+    mean_ms: float
+    p50_ms: float | None
+    p90_ms: float | None
+    p99_ms: float | None
+    p99_9_ms: float | None
+    max_ms: float | None
+    """The slowest seen, given from 20 samples. It bounds nothing."""
+
+
+@dataclass(frozen=True)
+class Paced:
+    """Frames that arrive as a camera's do. Latency counts from the time that each was due."""
+
+    rate_hz: float
+    deadline_ms: float
+    latency: Latency
+    missed: int
+
+
+@dataclass(frozen=True)
+class Throughput:
+    batch: int
+    images_per_second: float
+    teraflop_per_second: float
+    """Two operations for each MAC of the convolutions and matrix products."""
+    watts: float | None = None
+    joules_per_image: float | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One member or ensemble in one variant."""
+
+    variant: str
+    subject: str
+    schedule: Schedule
+    simulated: bool
+    """Some member's precision was simulated, so this says nothing of its real speed."""
+    end_to_end: Latency
+    """At batch 1, from pixels on the host to logits on the host."""
+    device: Latency | None = None
+    """The same calls between two CUDA events, without the copies."""
+    paced: Paced | None = None
+    throughput: tuple[Throughput, ...] = ()
+    device_megabytes: float | None = None
+    speed_over_fp16: float | None = None
+    """FP16's mean latency over this one's."""
+    escalated: float | None = None
+    """Of a cascade: the share of the timed images that went on to the other members."""
+
+
+@dataclass(frozen=True)
+class Timings:
+    backend: str
+    device: str
+    members: dict[str, Member]
+    variants: dict[str, dict[str, Execution]]
+    """Variant, then member."""
+    timings: tuple[Timing, ...]
+    versions: dict[str, str]
+    images: str
+    """Where the timed pixels came from."""
+    combiners: dict[str, Combiner] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    format: int = FORMAT
