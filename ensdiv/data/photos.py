@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ensdiv.data.decode import read_photo
 from ensdiv.errors import UserError
 
 EXTENSIONS = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".ppm", ".tif", ".tiff"})
@@ -42,6 +43,11 @@ def find_photos(folder: str | Path) -> list[Photo]:
     if not files:
         raise UserError(f"{folder} holds no images ({', '.join(sorted(EXTENSIONS))}).")
     return [Photo(id, Path(files[id])) for id in sorted(files)]
+
+
+def first_pixels(data: str | Path, count: int) -> np.ndarray:
+    """uint8[up to `count`, 224, 224, 3], from any form of `--data`."""
+    return np.stack([read_photo(photo.path) for photo in sample(find_photos(data), 0, count)])
 
 
 def list_images(folder: Path) -> dict[str, str]:

@@ -69,24 +69,51 @@ def choose_inputs(
     conditions: str | Iterable[str] | None = None,
     limit: int | None = None,
     seed: int = 0,
+    labels: str | Path | None = None,
+    class_map: str | Path | None = None,
+    unlabelled: bool = False,
+    skip_unreadable: bool = False,
+    crop_pct: float | None = None,
+    interpolation: str | None = None,
 ) -> Inputs:
     """Without `conditions`: all 96, or clean and whatever `imagenet_c` holds."""
     if not 0 <= seed < 2**32:
         raise UserError(f"--seed is {seed}, but it must be from 0 to {2**32 - 1}.")
     chosen = ALL_CONDITIONS if conditions is None else parse_conditions(conditions)
     photos = find_photos(data)
-    indices = class_indices(photos, classes, class_names)
+    if labels or class_map or skip_unreadable or crop_pct or interpolation:
+        raise NotImplementedError
+    indices = {} if unlabelled else class_indices(photos, classes, class_names)
     if limit is not None and limit > len(photos):
         say(f"--limit is {limit:,}, but {data} holds only {len(photos):,} images. All are used.")
     photos = sample(photos, seed, limit)
-    images = Images([photo.id for photo in photos], labels_of(photos, indices))
+    values = np.zeros(len(photos), np.int64) if unlabelled else labels_of(photos, indices)
+    images = Images([photo.id for photo in photos], values)
+    flags: dict = {"model_labelled": unlabelled, "awaits_labels": unlabelled}
     if imagenet_c is None:
-        return Inputs(photos, images, chosen, {}, _generated(seed, chosen))
+        return Inputs(photos, images, chosen, {}, _generated(seed, chosen), **flags)
 
     chosen, folders = choose_conditions(imagenet_c, conditions)
     if conditions is None and len(chosen) < len(ALL_CONDITIONS):
         say(f"{imagenet_c} holds only {len(folders)} of the 95 corrupted conditions.")
-    return Inputs(photos, images, chosen, folders, _origin(folders.values()))
+    return Inputs(photos, images, chosen, folders, _origin(folders.values()), **flags)
+
+
+def check_data(
+    data: str | Path,
+    *,
+    imagenet_c: str | Path | None = None,
+    conditions: str | Iterable[str] | None = None,
+    labels: str | Path | None = None,
+    class_map: str | Path | None = None,
+    unlabelled: bool = False,
+    crop_pct: float | None = None,
+    interpolation: str | None = None,
+) -> None:
+    """Raise for the mistakes that show without an export."""
+    find_photos(data)
+    if imagenet_c is not None:
+        choose_conditions(imagenet_c, conditions)
 
 
 def choose_conditions(
