@@ -1,7 +1,7 @@
 """What a sweep stores and `compare` reads. Nothing here imports torch, ONNX or CUDA."""
 
 from ensdiv.records.combiner import Combiner
-from ensdiv.records.info import Corruptions, Execution, Member, RunInfo, ensemble_name
+from ensdiv.records.info import Corruptions, Execution, Member, RunInfo, Stopping, ensemble_name
 from ensdiv.records.scores import Scores, score
 from ensdiv.records.store import Images, Logits, Records, Run
 
@@ -16,6 +16,7 @@ __all__ = [
     "Run",
     "RunInfo",
     "Scores",
+    "Stopping",
     "ensemble_name",
     "score",
 ]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ensdiv.conditions import Condition
-from ensdiv.records.combiner import Combiner
+from ensdiv.records.combiner import PLAIN_MEAN, Combiner, Mixing
 from ensdiv.storage import FORMAT
 
 
@@ -44,6 +44,16 @@ class Corruptions:
 
 
 @dataclass(frozen=True)
+class Stopping:
+    """How a sweep went that was to stop once its verdict was decided."""
+
+    looks: tuple[int, ...]
+    """Every number of images at which a condition could have stopped."""
+    stops: dict[str, int] | None = None
+    """Where each condition did. None until the sweep has ended."""
+
+
+@dataclass(frozen=True)
 class RunInfo:
     members: dict[str, Member]
     ensembles: tuple[tuple[str, ...], ...]
@@ -74,6 +84,11 @@ class RunInfo:
     """The ids of photos that were left out of every condition as unreadable."""
     export: str | None = None
     """The export folder, on the machine that made the run."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Further keys of a study file that would repeat this run, such as `calib` and `crop_pct`."""
+    limits: dict[str, Any] = field(default_factory=dict)
+    """The fields of the study's `Limits`. `compare` starts from them in place of the defaults."""
+    stopping: Stopping | None = None
     format: int = FORMAT
 
     @property
@@ -86,3 +101,8 @@ class RunInfo:
         """Each ensemble as positions in `members`."""
         names = list(self.members)
         return [[names.index(name) for name in ensemble] for ensemble in self.ensembles]
+
+    @property
+    def mixing(self) -> list[Mixing | None]:
+        """How each of `groups` is combined. None is the plain mean."""
+        return [self.combiners.get(ensemble_name(e), PLAIN_MEAN).mixing(e) for e in self.ensembles]

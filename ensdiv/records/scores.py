@@ -5,10 +5,13 @@ The same lines run on NumPy arrays and on torch tensors, so that a GPU scores it
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+
+from ensdiv.records.combiner import Mixing
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,26 @@ class Scores:
         return cls(rank.astype("i4"), log_p.astype("f4"), top.astype("i4"), p_top.astype("f4"))
 
 
-def score(logits: np.ndarray, labels: np.ndarray, groups: Sequence[Sequence[int]]) -> Scores:
+def score(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    groups: Sequence[Sequence[int]],
+    mixing: Sequence[Mixing | None] = (),
+) -> Scores:
     """Score float[M, N, C] logits: each member, then each group of members as an ensemble."""
-    return Scores.from_table(score_table(logits, labels, groups))
+    return Scores.from_table(score_table(logits, labels, groups, np, mixing))
 
 
 def score_table(
-    logits: Any, labels: Any, groups: Sequence[Sequence[int]], xp: ModuleType = np
+    logits: Any,
+    labels: Any,
+    groups: Sequence[Sequence[int]],
+    xp: ModuleType = np,
+    mixing: Sequence[Mixing | None] = (),
 ) -> Any:
     """`score` as one float64[subject, 4, image] array of `xp`, with no wait for the device.
 
+    `mixing` has an entry for each group, or none if all are plain means.
     `log_p` is NaN where any of an image's logits is not finite.
     """
     images = xp.ones_like(labels).cumsum(0) - 1  # arange, on whichever device holds the labels
@@ -55,21 +68,43 @@ def score_table(
             [xp.asarray(x, dtype=xp.float64) for x in (rank, log_p, top, p[images, top])]
         )
 
-    rows, softmax, log_ps = [], [], []
-    for member in logits:
+    def soften(member: Any, temperature: float = 1.0) -> tuple[Any, Any, Any]:
+        """Every class's probability, the label's log-probability, and the top probability."""
         # Float64 keeps an ensemble's order exact far into the tail, where float32 underflows.
         shifted = xp.asarray(member, dtype=xp.float64) - xp.amax(member, 1)[:, None]
+        if temperature != 1:
+            shifted /= temperature
         p = xp.exp(shifted)
         total = p.sum(1)
         p /= total[:, None]
         log_p = shifted[images, labels] - xp.log(total)
-        softmax.append(p)
-        log_ps.append(xp.where(xp.isfinite(member).all(1), log_p, xp.nan))
-        rows.append(row(member, p, log_ps[-1]))
+        return p, xp.where(xp.isfinite(member).all(1), log_p, xp.nan), 1 / total
 
-    for group in groups:
-        p = sum(softmax[m] for m in group) / len(group)
-        own = xp.stack([log_ps[m] for m in group])
+    plain = [soften(member) for member in logits]
+    rows = [row(member, p, log_p) for member, (p, log_p, _) in zip(logits, plain, strict=True)]
+
+    for group, mix in zip_longest(groups, mixing):
+        temperatures = mix.temperatures if mix else [1.0] * len(group)
+        softmax, log_ps, sureness = zip(
+            *(
+                plain[m] if temperature == 1 else soften(logits[m], temperature)
+                for m, temperature in zip(group, temperatures, strict=True)
+            ),
+            strict=True,
+        )
+        own = xp.stack(log_ps)
         best = xp.amax(own, 0)
-        rows.append(row(p, p, best + xp.log(xp.exp(own - best).mean(0))))
+        if mix is None:
+            p, share = sum(softmax) / len(group), xp.exp(own - best).mean(0)
+        else:
+            p, share = (
+                sum(weight * term for weight, term in zip(mix.weights, terms, strict=True))
+                for terms in (softmax, xp.exp(own - best))
+            )
+        log_p = best + xp.log(share)
+        if mix and mix.first is not None:
+            alone = sureness[mix.first] >= mix.threshold
+            p = xp.where(alone[:, None], softmax[mix.first], p)
+            log_p = xp.where(alone, log_ps[mix.first], log_p)
+        rows.append(row(p, p, log_p))
     return xp.stack(rows)

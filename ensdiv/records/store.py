@@ -88,7 +88,7 @@ class Run:
     def save(self) -> None:
         """Write the description. Units that are on disk and still fit it become part of it."""
         if not self._is_saved():  # Then any verdict in the folder is about something else.
-            for name in ("verdict.json", "metrics.csv", "report.html"):
+            for name in ("verdict.json", "metrics.csv", "report.html", "selection.json"):
                 (self.folder / name).unlink(missing_ok=True)
         table = pa.table({"id": self.images.ids, "label": self.images.labels.astype("i8")})
         with atomic(self.folder / "images.parquet") as scratch:
@@ -274,6 +274,8 @@ class Run:
     @cached_property
     def _variant_digests(self) -> dict[str, str]:
         info = self.info
+        # Plain means add no term, so that a run without combiners keeps its fingerprints.
+        mixing = [(place, asdict(mix)) for place, mix in enumerate(info.mixing) if mix]
         return {
             variant: digest(
                 info.subjects,
@@ -282,6 +284,7 @@ class Run:
                     name: (e.artefact, e.precision, e.backend, e.version, e.device)
                     for name, e in ran.items()
                 },
+                *mixing,
             )
             for variant, ran in info.variants.items()
         }
