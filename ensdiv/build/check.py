@@ -7,8 +7,8 @@ import numpy as np
 
 from ensdiv.errors import UserError
 from ensdiv.probe import distance, probe_file, rounding_limit
-from ensdiv.runners import infer
-from ensdiv.runners.tensorrt import LoadedEngine
+from ensdiv.runners import cuda, infer
+from ensdiv.runners.tensorrt import LoadedEngine, runners
 
 
 def check(engine: LoadedEngine, graph: Path, precision: str, max_batch: int) -> float:
@@ -23,7 +23,7 @@ def check(engine: LoadedEngine, graph: Path, precision: str, max_batch: int) -> 
 
     limit, worst = rounding_limit(precision, expected, reference), 0.0
     for batch in sorted({1, min(2, max_batch), max_batch}):
-        runner = engine.runner(batch, expected.shape[1])
+        [runner] = runners([engine], batch, expected.shape[1], cuda.stream())
         for size in sorted({batch, batch // 2 + 1}, reverse=True):
             rows = (size + np.arange(size)) % len(images)  # other images at each size
             error = distance(

@@ -11,6 +11,12 @@ def _limit(help: str, default: str) -> Any:
     return typer.Option(help=help, show_default=default, rich_help_panel="Limits")
 
 
+Bench = Annotated[
+    Path | None,
+    typer.Option(help="Timings from `ensdiv bench`.", show_default="the export's, or the run's"),
+]
+
+
 def compare(
     runs: Annotated[list[Path], typer.Argument(help="Folders that sweep or import wrote.")],
     out: Annotated[
@@ -27,18 +33,22 @@ def compare(
         bool, typer.Option("--shared-images", help="Use only the images that all runs have.")
     ] = False,
     svg: Annotated[bool, typer.Option("--svg", help="Also save the figures as files.")] = False,
+    bench: Bench = None,
     clean_loss_percent: Annotated[float | None, _limit("Relative clean top-1 loss.", "1")] = None,
     mean_drop_points: Annotated[float | None, _limit("Mean corrupted top-1 drop.", "1")] = None,
     worst_drop_points: Annotated[float | None, _limit("Drop in any one condition.", "3")] = None,
     joint_error_points: Annotated[float | None, _limit("Rise in joint error.", "1")] = None,
     kappa_shift: Annotated[float | None, _limit("Change in error consistency.", "0.05")] = None,
     diversity_percent: Annotated[float | None, _limit("Relative diversity change.", "15")] = None,
+    max_latency: Annotated[str | None, _limit("p99 latency, as in 12ms.", "none")] = None,
 ) -> None:
-    """Say whether accuracy and diversity survived. Exits 0 pass, 1 fail, 3 inconclusive."""
+    """Say whether accuracy and diversity survived. Exits 0 pass, 1 fail, 3 inconclusive.
+
+    Limits that a study recorded in the first run take the place of the defaults.
+    """
     from rich.console import Console
 
     from ensdiv.compare import compare, print_summary
-    from ensdiv.verdict import Limits
 
     given = {
         "clean_loss_percent": clean_loss_percent,
@@ -47,8 +57,9 @@ def compare(
         "joint_error_points": joint_error_points,
         "kappa_shift": kappa_shift,
         "diversity_percent": diversity_percent,
+        "max_latency": max_latency,
     }
-    limits = Limits(**{name: value for name, value in given.items() if value is not None})
+    limits = {name: value for name, value in given.items() if value is not None}
     with Console(stderr=True).status("Comparing"):
         comparison = compare(
             runs,
@@ -58,6 +69,7 @@ def compare(
             conditions=conditions,
             shared_images=shared_images,
             svg=svg,
+            bench=bench,
         )
     print_summary(comparison, Console())
     raise typer.Exit(comparison.exit_status)

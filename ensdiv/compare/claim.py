@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ensdiv.compare.compatible import UNKNOWN
-from ensdiv.metrics.estimate import Interval, Paired, average
+from ensdiv.metrics.estimate import Z95, Interval, Paired, average
 from ensdiv.metrics.measure import Figures, Roster
 
 CLAIM_KS = (1, 10)
@@ -33,7 +33,7 @@ class Claim:
 
 
 def claims(
-    variant: str, roster: Roster, families: Mapping[str, str], means: Figures
+    variant: str, roster: Roster, families: Mapping[str, str], means: Figures, z: float = Z95
 ) -> Iterator[Claim]:
     kinds = roster.pairs_by(families)
     for kind, mixed in kinds.items():
@@ -43,9 +43,10 @@ def claims(
         pure = [pair for family in rivals for pair in kinds[family, family]]
         for k in CLAIM_KS:
             metrics = f"diversity01_top{k}", f"kappa_top{k}", f"top{k}"
-            yield Claim(variant, kind, rivals, k, *(_lead(means, m, mixed, pure) for m in metrics))
+            leads = (_lead(means, metric, mixed, pure, z) for metric in metrics)
+            yield Claim(variant, kind, rivals, k, *leads)
 
 
-def _lead(means: Figures, metric: str, mixed: list[str], pure: list[str]) -> Interval:
+def _lead(means: Figures, metric: str, mixed: list[str], pure: list[str], z: float) -> Interval:
     ours, theirs = (average(means[pair, metric] for pair in pairs) for pairs in (mixed, pure))
-    return Paired.of(ours, theirs).difference()
+    return Paired.of(ours, theirs, z).difference()

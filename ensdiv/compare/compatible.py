@@ -1,13 +1,14 @@
 """Refuse runs that cannot be paired, and name the difference."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.errors import UserError
-from ensdiv.records import Corruptions, Images, Records, Run
+from ensdiv.records import Corruptions, Images, Records, Run, ensemble_name
+from ensdiv.records.combiner import PLAIN_MEAN
 
 UNKNOWN = "unknown"
 """The preprocessing and the device of logits that another program wrote."""
@@ -35,6 +36,12 @@ def corrupted_runs(runs: Sequence[Run], conditions: Iterable[Condition]) -> list
 
 def require_same_inputs(runs: Sequence[Run], conditions: Sequence[Condition]) -> None:
     for a, b in combinations(runs, 2):
+        if a.info.model_labelled != b.info.model_labelled:
+            guessed, given = (a, b) if a.info.model_labelled else (b, a)
+            raise UserError(
+                f"The labels differ: {guessed.folder} is model-labelled, but {given.folder} has "
+                "labels of its own. Agreement is not accuracy: compare each run by itself."
+            )
         if len({a.info.preprocessing, b.info.preprocessing} - {UNKNOWN}) > 1:
             raise UserError(
                 f"The preprocessing differs: {a.info.preprocessing!r} in {a.folder}, but "
@@ -66,6 +73,20 @@ def require_same_weights(runs: Sequence[Run]) -> None:
                     f"in {b.folder}. To judge one release against another, give the older run "
                     "as --reference."
                 )
+
+
+def different_combiners(a: Run, b: Run) -> Iterator[str]:
+    for members in map(sorted, a.info.ensembles):
+        name = ensemble_name(members)
+        ours, theirs = (run.info.combiners.get(name, PLAIN_MEAN) for run in (a, b))
+        if name in b.info.subjects and ours.mixing(members) != theirs.mixing(members):
+            yield f"The combiner of {name} differs: in {a.folder}, {ours}; in {b.folder}, {theirs}."
+
+
+def require_same_combiners(runs: Sequence[Run]) -> None:
+    for a, b in combinations(runs, 2):
+        if difference := next(different_combiners(a, b), None):
+            raise UserError(f"{difference} To judge one against the other, give it as --reference.")
 
 
 def common_images(runs: Sequence[Run], shared_images: bool) -> Images:

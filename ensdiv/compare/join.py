@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from ensdiv.compare.compatible import (
     UNKNOWN,
     common_images,
     corrupted_runs,
+    require_same_combiners,
     require_same_inputs,
     require_same_weights,
 )
@@ -49,6 +51,21 @@ class Joined:
     def corruptions(self) -> Corruptions:
         return (corrupted_runs(self.runs, self.conditions) or self.runs)[0].info.corruptions
 
+    @property
+    def model_labelled(self) -> bool:
+        return self.runs[0].info.model_labelled
+
+    @property
+    def skipped(self) -> list[str]:
+        return list(dict.fromkeys(id for run in self.runs for id in run.info.skipped))
+
+    @property
+    def looks(self) -> int:
+        """How many sets of images a figure could have come to rest on: 1 without early stops."""
+        infos = (run.info for run in self.runs)
+        orders = {(info.image_list, info.stopping.looks) for info in infos if info.stopping}
+        return prod(len(looks) for _, looks in orders)
+
     def paired_images(self, name: str) -> dict[Condition, np.ndarray]:
         """For each condition, the images that a variant and its reference, if any, both have."""
         own = self.variants[name].finished
@@ -58,13 +75,14 @@ class Joined:
 
 
 def join(
-    folders: Sequence[Path],
+    folders: Sequence[Path | Run],
     reference: str | Path | None = None,
     conditions: Sequence[Condition] | None = None,
     shared_images: bool = False,
 ) -> Joined:
     """`reference` is a variant, an earlier run's folder, or `variant@folder`."""
-    runs = [Run.open(folder) for folder in {f.resolve(): f for f in folders}.values()]
+    opened = (run if isinstance(run, Run) else Run.open(run) for run in folders)
+    runs = list({run.folder.resolve(): run for run in opened}.values())
     if not runs:
         raise UserError("No run was given. Name the --out folder of a sweep.")
     chosen, release = _parse_reference(reference, runs)
@@ -80,6 +98,7 @@ def join(
     wanted = conditions or {c for run in everything for c in run.info.conditions}
     ordered = tuple(condition for condition in ALL_CONDITIONS if condition in wanted)
     require_same_weights(runs)
+    require_same_combiners(runs)
     require_same_inputs(everything, ordered)
     images = common_images(everything, shared_images)
 

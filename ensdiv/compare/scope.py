@@ -3,15 +3,21 @@
 from collections.abc import Collection, Iterator
 from itertools import combinations
 
-from ensdiv.compare.compatible import UNKNOWN
+from ensdiv.compare.compatible import UNKNOWN, different_combiners
 from ensdiv.compare.join import FP32, Joined
+from ensdiv.compare.sanity import near_chance
 from ensdiv.conditions import CLEAN, CORRUPTIONS, SEVERITIES, Condition
 from ensdiv.metrics.table import Key, Table
 from ensdiv.records import ensemble_name
 from ensdiv.verdict import Case
 
+MOST_NAMED = 10
+"""Unreadable photos in a note. The page and `verdict.json` list them all."""
 
-def cases(joined: Joined, averaged: Collection[str]) -> Iterator[Case]:
+
+def cases(
+    joined: Joined, averaged: Collection[str], doubts: Collection[str] = ()
+) -> Iterator[Case]:
     """Every ensemble that a variant or its reference has. `averaged` names those with means."""
     for name, reference in joined.references.items():
         sides = joined.variants[name], joined.variants[reference]
@@ -34,9 +40,16 @@ def cases(joined: Joined, averaged: Collection[str]) -> Iterator[Case]:
                 members,
                 conditions if name in averaged and not absent else (),
                 simulated=any(side.is_simulated(members) for side in sides),
-                missing=(*absent, *gaps),
+                missing=(*doubts, *absent, *gaps),
                 has_every_condition=conditions == joined.conditions,
             )
+
+
+def at_chance(joined: Joined) -> tuple[str, ...]:
+    """Two variants that both guess differ in nothing, which must not count as a pass."""
+    names = joined.references.values() or joined.variants.keys() & {FP32}
+    sources = (source for name in dict.fromkeys(names) for source in joined.variants[name].sources)
+    return tuple(filter(None, (near_chance(source.run, source.stored_as) for source in sources)))
 
 
 def missing(joined: Joined, judged: Collection[Case]) -> tuple[str, ...]:
@@ -87,7 +100,15 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
         for first, later in combinations((source.run for source in variant.sources), 2):
             if set(first.info.conditions) & set(later.info.conditions):
                 yield f"Where {first.folder} and {later.folder} both have {name}, the first counts."
-    yield from dict.fromkeys(note for run in joined.runs for note in run.info.notes)
+    yield from provisos(joined)
+    for first, later in combinations(joined.runs, 2):
+        yield from different_combiners(first, later)
+    yield from dict.fromkeys(
+        f"{name} is not the plain mean: {combiner}."
+        for run in joined.runs
+        for name, combiner in run.info.combiners.items()
+    )
+    yield from _early_stops(joined)
     for run in joined.runs:
         if (total := len(run.images)) > len(joined.images):
             yield f"Only {len(joined.images):,} of the {total:,} images of {run.folder} were used."
@@ -99,6 +120,19 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
             yield f"{name} is the {source.stored_as} of {source.run.folder}, which ran differently."
 
 
+def provisos(joined: Joined) -> Iterator[str]:
+    """What holds of any figure from these runs."""
+    if joined.model_labelled:
+        yield (
+            "Every figure is model-labelled agreement, not accuracy: an answer counts as right if "
+            "it is the FP32 ensemble's on the clean photo, which may itself be wrong."
+        )
+    if skipped := joined.skipped:
+        others = f" and {len(skipped) - MOST_NAMED:,} more" if skipped[MOST_NAMED:] else ""
+        yield f"Left out everywhere as unreadable: {', '.join(skipped[:MOST_NAMED])}{others}."
+    yield from dict.fromkeys(note for run in joined.runs for note in run.info.notes)
+
+
 def spell(conditions: Collection[Condition]) -> str:
     """The shortest text that `--conditions` would read back: `clean, fog, contrast:4`."""
     whole = {c for c in CORRUPTIONS if all(Condition(c, s) in conditions for s in SEVERITIES)}
@@ -106,15 +140,29 @@ def spell(conditions: Collection[Condition]) -> str:
     return ", ".join(dict.fromkeys(names))
 
 
+def _early_stops(joined: Joined) -> Iterator[str]:
+    for run in joined.runs:
+        if (stopping := run.info.stopping) and stopping.stops and len(stopping.looks) > 1:
+            share = sum(stopping.stops.values()) / (len(stopping.stops) * len(run.images))
+            yield (
+                f"{run.folder} was swept until decided, and uses {share:.1%} of the full sweep. "
+                f"Intervals are widened for {joined.looks} looks."
+            )
+
+
 def _unfinished(joined: Joined, name: str) -> Iterator[str]:
-    finished, total = joined.variants[name].finished, len(joined.images)
+    variant = joined.variants[name]
+    finished, planned = variant.finished, variant.planned
+    for run in (source.run for source in variant.sources):
+        if run.info.stopping and not run.info.stopping.stops:
+            yield f"The --until-decided sweep of {run.folder} was cut short."
     if absent := [condition for condition in joined.conditions if condition not in finished]:
         yield f"{name} has no results for {spell(absent)}."
-    counts = {c: int(finished[c].sum()) for c in joined.conditions if c in finished}
-    if short := {condition: count for condition, count in counts.items() if count < total}:
+    counts = {c: (finished[c].sum(), planned[c].sum()) for c in joined.conditions if c in finished}
+    if short := {c: (count, total) for c, (count, total) in counts.items() if count < total}:
+        count, total = min(short.values())
         yield (
-            f"{name} is unfinished in {spell(short)}, with as few as {min(short.values()):,} of "
-            f"{total:,} images."
+            f"{name} is unfinished in {spell(short)}, with as few as {count:,} of {total:,} images."
         )
 
 

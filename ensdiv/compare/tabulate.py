@@ -15,7 +15,8 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.feed import cores
 from ensdiv.metrics.averages import MEAN_ALL, Averages
 from ensdiv.metrics.drift import flip_rate, mean_kl
-from ensdiv.metrics.measure import Figures, measure
+from ensdiv.metrics.estimate import z95
+from ensdiv.metrics.measure import Figures, measure, measure_judged
 from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Records
 
@@ -41,7 +42,9 @@ class _Loaded:
     """Variant, then subject: float32[image], NaN for an image without logits."""
 
 
-def tabulate(joined: Joined) -> tuple[Table, dict[str, Means]]:
+def tabulate(joined: Joined, judged_only: bool = False) -> tuple[Table, dict[str, Means]]:
+    """`judged_only` leaves out the figures that no check uses."""
+    z = z95(joined.looks)
     paired = {name: joined.paired_images(name) for name in joined.variants}
     shared = {name: np.all(list(masks.values()), axis=0) for name, masks in paired.items()}
     averages = {name: (Averages(), Averages()) for name in paired if paired[name]}
@@ -49,12 +52,12 @@ def tabulate(joined: Joined) -> tuple[Table, dict[str, Means]]:
 
     table: Table = {}
     clean = None
-    for loaded in _read_ahead(joined):
+    for loaded in _read_ahead(joined, with_kl=not judged_only):
         condition = loaded.condition
-        meter = _Meter(joined, loaded, clean)
+        meter = _Meter(joined, loaded, clean, judged_only)
         for name, variant in joined.variants.items():
             if (images := paired[name].get(condition)) is not None:
-                table |= rows(name, str(condition), *meter.pair(name, images))
+                table |= rows(name, str(condition), *meter.pair(name, images), z)
                 if name in averages:
                     for total, figures in zip(
                         averages[name], meter.pair(name, shared[name]), strict=True
@@ -69,7 +72,7 @@ def tabulate(joined: Joined) -> tuple[Table, dict[str, Means]]:
     for name in list(averages):
         own, reference = (total.means() for total in averages.pop(name))
         for scope in own:
-            table |= rows(name, scope, own[scope], reference[scope])
+            table |= rows(name, scope, own[scope], reference[scope], z)
         means[name] = Means(shared[name], own[MEAN_ALL], reference[MEAN_ALL])
     return table, means
 
@@ -77,8 +80,11 @@ def tabulate(joined: Joined) -> tuple[Table, dict[str, Means]]:
 class _Meter:
     """One condition's figures. A reference is measured once for all of its variants."""
 
-    def __init__(self, joined: Joined, loaded: _Loaded, clean: _Loaded | None) -> None:
+    def __init__(
+        self, joined: Joined, loaded: _Loaded, clean: _Loaded | None, judged_only: bool
+    ) -> None:
         self._joined, self._loaded, self._clean = joined, loaded, clean
+        self._judged_only = judged_only
         self._measured: dict[tuple[str, bytes], Figures] = {}
 
     def alone(self, name: str, images: np.ndarray) -> Figures:
@@ -89,7 +95,11 @@ class _Meter:
             if self._clean and CLEAN in variant.finished and variant.finished[CLEAN][images].all():
                 clean_rank = select(self._clean.records[name], images).rank
             scores = select(self._loaded.records[name], images)
-            self._measured[key] = measure(variant.roster, scores, clean_rank)
+            self._measured[key] = (
+                measure_judged(variant.roster, scores)
+                if self._judged_only
+                else measure(variant.roster, scores, clean_rank)
+            )
         return self._measured[key]
 
     def pair(self, name: str, images: np.ndarray) -> tuple[Figures, Figures]:
@@ -110,14 +120,14 @@ class _Meter:
         return dict(zip(self._joined.variants[name].roster.subjects, top, strict=True))
 
 
-def _read_ahead(joined: Joined) -> Iterator[_Loaded]:
+def _read_ahead(joined: Joined, with_kl: bool) -> Iterator[_Loaded]:
     """Conditions in order. Reading Parquet and the arithmetic on logits both release the GIL."""
     readers = min(cores(), MAX_READERS)
     pool = ThreadPoolExecutor(readers, thread_name_prefix="read")
     ahead: deque[Future[_Loaded]] = deque()
     try:
         for condition in joined.conditions:
-            ahead.append(pool.submit(_load, joined, condition))
+            ahead.append(pool.submit(_load, joined, condition, with_kl))
             if len(ahead) > readers:
                 yield ahead.popleft().result()
         while ahead:
@@ -126,7 +136,7 @@ def _read_ahead(joined: Joined) -> Iterator[_Loaded]:
         pool.shutdown(cancel_futures=True)
 
 
-def _load(joined: Joined, condition: Condition) -> _Loaded:
+def _load(joined: Joined, condition: Condition, with_kl: bool) -> _Loaded:
     records = {name: list(variant.records(condition)) for name, variant in joined.variants.items()}
     require_same_bytes(records, condition, joined.images)
-    return _Loaded(condition, records, divergences(joined, condition))
+    return _Loaded(condition, records, divergences(joined, condition) if with_kl else {})

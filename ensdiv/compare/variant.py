@@ -1,6 +1,6 @@
 """One variant's results, gathered from one or more runs into one order of images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -23,11 +23,17 @@ class Source:
     @cached_property
     def roster(self) -> Roster:
         info = self.run.info_of(self.stored_as)
-        return Roster(tuple(info.members), info.ensembles)
+        return Roster(tuple(info.members), info.ensembles, info.combiners)
 
     @property
     def executions(self) -> dict[str, Execution]:
         return self.run.info.variants[self.stored_as]
+
+    def stop(self, condition: Condition) -> int:
+        """How many of the run's images, from its first, a condition is meant to have."""
+        stopping = self.run.info.stopping
+        stops = stopping.stops if stopping and stopping.stops else {}
+        return stops.get(str(condition), len(self.places))
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,21 @@ class Variant:
     @cached_property
     def finished(self) -> dict[Condition, np.ndarray]:
         """The images that have records, for each condition that has any."""
+        return self._masks(lambda source, c: source.run.finished(source.stored_as, c))
+
+    @cached_property
+    def planned(self) -> dict[Condition, np.ndarray]:
+        """The images that should have records: all, unless a sweep stopped once it had decided."""
+        return self._masks(lambda source, _: np.arange(len(source.places)))
+
+    def _masks(
+        self, rows_of: Callable[[Source, Condition], np.ndarray]
+    ) -> dict[Condition, np.ndarray]:
         masks: dict[Condition, np.ndarray] = {}
         for source in self.sources:
             for condition in source.run.info.conditions:
-                places = source.places[source.run.finished(source.stored_as, condition)]
+                rows = rows_of(source, condition)
+                places = source.places[rows[rows < source.stop(condition)]]
                 mask = masks.setdefault(condition, np.zeros(self.size, bool))
                 mask[places[places >= 0]] = True
         return {condition: mask for condition, mask in masks.items() if mask.any()}

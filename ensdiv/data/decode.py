@@ -1,49 +1,77 @@
 """Decode one image to uint8[224, 224, 3], with the pixels that Pillow and torchvision give."""
 
 import io
+import math
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import simplejpeg
 from PIL import Image
 
-from ensdiv.errors import UserError
+from ensdiv.data.files import Unreadable, read
+from ensdiv.errors import UserError, unknown
 
 SIZE = 224
 SHAPE = (SIZE, SIZE, 3)
-RESIZE = 256
-PREPROCESSING = f"resize {RESIZE} bilinear, centre crop {SIZE}"
-"""How ImageNet-C's source photos were prepared, and so how the clean baseline must be."""
-
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 MAX_PIXELS = 80_000_000
+
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_FRAME, _FRAME_AT = b"\xff\xc0\x00\x11\x08\x00\xe0\x00\xe0\x03", 158
+"""The header of a 224x224 colour JPEG, and where libjpeg puts it in a file without metadata."""
+_LOST_PIXELS = re.compile("premature end|bad huffman code", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Crop:
+    """How a clean photo is prepared. The default is how ImageNet-C's source photos were."""
+
+    resize: int = 256
+    interpolation: str = "bilinear"
+
+    @classmethod
+    def choose(cls, crop_pct: float | None, interpolation: str | None) -> "Crop":
+        """From timm's options of these names."""
+        if crop_pct is not None and not 0.1 <= crop_pct <= 1:
+            raise UserError(f"--crop-pct is {crop_pct:g}. Give 0.1 to 1, as in 0.875 for 87.5%.")
+        name = cls.interpolation if interpolation is None else interpolation.strip().lower()
+        if name not in INTERPOLATIONS:
+            raise unknown("interpolation", name, INTERPOLATIONS)
+        return cls(cls.resize if crop_pct is None else math.floor(SIZE / crop_pct), name)
+
+    def __str__(self) -> str:
+        return f"resize {self.resize} {self.interpolation}, centre crop {SIZE}"
+
+
+STANDARD = Crop()
+PREPROCESSING = str(STANDARD)
 
 
 def read_photo(path: str | Path) -> np.ndarray:
     """A clean photo, resized and cropped."""
     pixels = np.empty(SHAPE, np.uint8)
-    decode_photo(Path(path).read_bytes(), pixels, str(path))
+    decode_photo(read(str(path)), pixels, str(path))
     return pixels
 
 
-def decode_photo(data: bytes, out: np.ndarray, name: str) -> None:
-    """Resize the shorter side to 256 and crop the centre, rounding as torchvision does."""
+def decode_photo(data: bytes, out: np.ndarray, name: str, crop: Crop = STANDARD) -> None:
+    """Resize the shorter side and crop the centre, rounding as torchvision does."""
     image = open_rgb(data, name)
     shorter = min(image.size)
-    width, height = (int(RESIZE * side / shorter) for side in image.size)
+    width, height = (int(crop.resize * side / shorter) for side in image.size)
+    if width * height > MAX_PIXELS:
+        raise Unreadable(f"{name} is {image.width}x{image.height}, too thin to resize. Crop it.")
     left, top = round((width - SIZE) / 2), round((height - SIZE) / 2)
-    image = image.resize((width, height), Image.Resampling.BILINEAR)
+    image = image.resize((width, height), Image.Resampling[crop.interpolation.upper()])
     out[:] = np.asarray(image.crop((left, top, left + SIZE, top + SIZE)))
 
 
 def decode_cropped(data: bytes, out: np.ndarray, name: str) -> None:
     """An ImageNet-C image, which is already cropped and is never resized again."""
-    try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        if (height, width) == (SIZE, SIZE) and colours in ("YCbCr", "Gray"):
-            simplejpeg.decode_jpeg(data, buffer=out)
-            return
-    except (ValueError, IndexError):
-        pass  # Not a plain JPEG. Pillow reads it, or says what is wrong with it.
+    if is_cropped_jpeg(data) and _decode_jpeg(data, name, out) is not None:
+        return
     image = open_rgb(data, name)
     if image.size != (SIZE, SIZE):
         raise UserError(
@@ -53,20 +81,59 @@ def decode_cropped(data: bytes, out: np.ndarray, name: str) -> None:
     out[:] = np.asarray(image)
 
 
+def is_cropped_jpeg(data: bytes) -> bool:
+    return data.startswith(_FRAME, _FRAME_AT) or jpeg_size(data) == (SIZE, SIZE)
+
+
+def jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """Height and width, if this is a JPEG that libjpeg-turbo alone decodes as Pillow would."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, IndexError, KeyError):
+        return None
+    return (height, width) if colours in ("YCbCr", "Gray") else None
+
+
 def open_rgb(data: bytes, name: str) -> Image.Image:
+    size = jpeg_size(data)
+    if size and math.prod(size) <= MAX_PIXELS and (pixels := _decode_jpeg(data, name)) is not None:
+        return Image.fromarray(pixels)
+    image = open_header(data, name)
+    if image.mode in ("I", "F"):
+        raise Unreadable(f"{name} has 32-bit pixels of unknown range. Save it with 8 or 16 bits.")
+    try:
+        if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey at 255, not scale it
+            return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+        image.info.pop("transparency", None)  # Alpha is dropped, and Pillow would warn of that.
+        return image.convert("RGB")
+    except (OSError, SyntaxError, ValueError) as error:
+        raise _undecodable(name, error) from error
+
+
+def open_header(data: bytes, name: str) -> Image.Image:
+    """An image of an allowed size, of which no pixel has been decoded yet."""
     try:
         image = Image.open(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey at 255, not scale it
-            return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-        if image.mode in ("I", "F"):
-            raise UserError(
-                f"{name} has 32-bit pixels of unknown range. Save it with 8 or 16 bits."
-            )
-        return image.convert("RGB")
     except Image.DecompressionBombError:
-        raise UserError(f"{name} has over {MAX_PIXELS:,} pixels. Scale it down.") from None
+        raise Unreadable(f"{name} has over {MAX_PIXELS:,} pixels. Scale it down.") from None
+    except Image.UnidentifiedImageError:
+        raise _undecodable(name, "it is no image" if data else "it is empty") from None
     except (OSError, SyntaxError, ValueError) as error:
-        cause = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise UserError(f"{name} cannot be decoded: {cause}. Replace or remove it.") from error
+        raise _undecodable(name, error) from error
+    return image
+
+
+def _decode_jpeg(data: bytes, name: str, out: np.ndarray | None = None) -> np.ndarray | None:
+    """None leaves a harmless oddity to Pillow, which would also paint over lost pixels."""
+    try:
+        return simplejpeg.decode_jpeg(data, buffer=out)
+    except ValueError as error:
+        if _LOST_PIXELS.search(str(error)):
+            raise _undecodable(name, f"it is cut short or damaged ({error})") from error
+        return None
+
+
+def _undecodable(name: str, cause: object) -> Unreadable:
+    return Unreadable(f"{name} cannot be decoded: {cause}. Replace or remove it.")

@@ -14,6 +14,8 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from ensdiv.data.files import File, read
+
 Decoder = Callable[[bytes, np.ndarray, str], None]
 
 CHUNK = 16
@@ -22,7 +24,7 @@ CHUNK = 16
 
 class Files(Protocol):
     @property
-    def paths(self) -> Sequence[str]: ...
+    def paths(self) -> Sequence[File]: ...
     @property
     def decoder(self) -> Decoder: ...
 
@@ -70,8 +72,9 @@ def feed(
 
 
 def _decode(shard: Shard[F], start: int) -> None:
-    for row, path in enumerate(shard.files.paths[start : start + CHUNK], start):
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (no Path objects in the hot loop)
-            data = file.read()
-        shard.checksum[row] = zlib.crc32(data)
-        shard.files.decoder(data, shard.pixels[row], path)
+    # Reading comes in one burst, so the threads seldom want the GIL at the same time.
+    files, decoder = shard.files.paths[start : start + CHUNK], shard.files.decoder
+    contents = [read(file) for file in files]
+    shard.checksum[start : start + CHUNK] = [zlib.crc32(data) for data in contents]
+    for file, data, out in zip(files, contents, shard.pixels[start : start + CHUNK], strict=True):
+        decoder(data, out, str(file))

@@ -80,6 +80,7 @@ def import_logits(
             data=model.data,
             imagenet_c=model.imagenet_c,
             notes=(note,),
+            model_labelled=model.model_labelled,
         )
 
     run, left_out = Run(out, info, images), []

@@ -19,6 +19,11 @@ PSEUDO_IMAGES = 2
 have not disagreed yet would give an interval of zero width."""
 
 
+def z95(looks: int) -> float:
+    """The standard errors at which an interval holds at all of several looks at once."""
+    return NormalDist().inv_cdf(1 - 0.025 / looks)
+
+
 @dataclass(frozen=True, slots=True)
 class Estimate:
     value: float
@@ -58,7 +63,9 @@ class Estimate:
             return Estimate.undefined(len(self.influence))
         ratio = self.value / other.value
         influence = (self.influence - ratio * other.influence) / other.value
-        return Estimate(ratio, influence, (self.reach + ratio * other.reach) / other.value)
+        reach = (self.reach + abs(ratio) * other.reach) / other.value
+        slack = (self.slack + abs(ratio) * other.slack) / other.value
+        return Estimate(ratio, influence, reach, slack)
 
 
 def average(estimates: Iterable[Estimate]) -> Estimate:
@@ -115,9 +122,11 @@ class Paired:
     reference_spread: Spread
     change_spread: Spread
     slack: float
+    z: float = Z95
+    """The standard errors in a 95% interval: more where a sweep could have stopped early."""
 
     @classmethod
-    def of(cls, variant: Estimate, reference: Estimate) -> "Paired":
+    def of(cls, variant: Estimate, reference: Estimate, z: float = Z95) -> "Paired":
         own, other = (PSEUDO_IMAGES * side.reach**2 for side in (variant, reference))
         return cls(
             variant.value,
@@ -127,15 +136,16 @@ class Paired:
             Spread(_mean_square(reference.influence), other),
             Spread(_mean_square(variant.influence - reference.influence), own + other),
             max(variant.slack, reference.slack),  # both biases point the same way
+            z,
         )
 
-    def difference(self, z: float = Z95) -> Interval:
+    def difference(self, z: float | None = None) -> Interval:
         """`value - reference`, give or take `z` standard errors."""
         change = self.value - self.reference
-        margin = z * sqrt(self.change_spread.variance(self.images)) + self.slack
+        margin = (z or self.z) * sqrt(self.change_spread.variance(self.images)) + self.slack
         return Interval(change, change - margin, change + margin)
 
-    def relative(self, z: float = Z95) -> Interval:
+    def relative(self, z: float | None = None) -> Interval:
         """`value / reference - 1`, for figures that cannot be negative.
 
         Fieller's interval: every t for which `value - (1 + t) reference` is within `z` standard
@@ -144,7 +154,7 @@ class Paired:
         if self.reference == 0 or isnan(self.value + self.reference):
             return UNDEFINED
         var_value, var_reference, var_change = (
-            z**2 * spread.variance(self.images)
+            (z or self.z) ** 2 * spread.variance(self.images)
             for spread in (self.value_spread, self.reference_spread, self.change_spread)
         )
         change = self.value - self.reference
@@ -155,6 +165,12 @@ class Paired:
         root = sqrt(max(b * b - a * c, 0))
         low = (b - root) / a if a and self.value**2 > var_value else -1.0
         return Interval(change / self.reference, low, (b + root) / a if a > 0 else inf)
+
+
+def level(estimate: Estimate, z: float = Z95) -> Interval:
+    """The 95% interval of a figure itself."""
+    zero = Estimate(0.0, np.zeros_like(estimate.influence), estimate.reach)
+    return Paired.of(estimate, zero, z).difference()
 
 
 def _mean_square(values: np.ndarray) -> float:

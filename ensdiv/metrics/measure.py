@@ -1,7 +1,7 @@
 """Every figure of one variant in one condition, from its per-image scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from ensdiv.metrics.diversity import cross_entropy, kappa, zero_one
 from ensdiv.metrics.estimate import Estimate, average, maximum, slack_at_kink
-from ensdiv.records import Scores, ensemble_name
+from ensdiv.metrics.potential import kappa_position
+from ensdiv.records import Combiner, Scores, ensemble_name
 
 KS = (1, 5, 10)
 CALIBRATION_BINS = 15
@@ -24,6 +25,7 @@ class Roster:
 
     members: tuple[str, ...]
     ensembles: tuple[tuple[str, ...], ...]
+    combiners: Mapping[str, Combiner] = field(default_factory=dict)
 
     @cached_property
     def subjects(self) -> tuple[str, ...]:
@@ -36,6 +38,11 @@ class Roster:
             ensemble_name(ensemble): [self.members.index(name) for name in sorted(ensemble)]
             for ensemble in self.ensembles
         }
+
+    def members_of(self, subject: str) -> list[str]:
+        """In the order of an ensemble's name. A member stands for itself."""
+        rows = self.groups.get(subject)
+        return [self.members[row] for row in rows] if rows else [subject]
 
     def pairs_by(self, families: Mapping[str, str]) -> dict[tuple[str, ...], list[str]]:
         """The ensembles of two, by their members' families, such as `("CNN", "ViT")`."""
@@ -68,11 +75,33 @@ def measure(
         figures[subject, "ece"] = calibration_error(correct[row], scores.p_top[row])
         if rows := roster.groups.get(subject, []):
             best = maximum(figures[roster.members[member], "top1"] for member in rows)
-            figures[subject, "gain_top1"] = figures[subject, "top1"] - best
+            gain = figures[subject, "gain_top1"] = figures[subject, "top1"] - best
+            for metric, estimate in _potential(correct[rows], best, gain):
+                figures[subject, metric] = estimate
             figures[subject, "diversity_ce"] = cross_entropy(scores.log_p[rows])
             for metric, estimate in _warnings(scores.top[rows], ~correct[row]):
                 figures[subject, metric] = estimate
     return figures
+
+
+def measure_judged(roster: Roster, scores: Scores) -> Figures:
+    """Only those figures of `measure` that a verdict can rest on."""
+    correct = scores.rank == 0
+    figures = {(s, "top1"): Estimate.mean(correct[row]) for row, s in enumerate(roster.subjects)}
+    for ensemble, rows in roster.groups.items():
+        figures[ensemble, "diversity_ce"] = cross_entropy(scores.log_p[rows])
+        for metric, estimate in _overlap_of_errors(correct[rows]):
+            figures[ensemble, f"{metric}_top1"] = estimate
+    return figures
+
+
+def _potential(
+    correct: np.ndarray, best: Estimate, gain: Estimate
+) -> Iterator[tuple[str, Estimate]]:
+    some_right = Estimate.mean(np.logical_or.reduce(correct))
+    yield "some_right_top1", some_right
+    yield "headroom_realised_top1", gain / (some_right - best)
+    yield "kappa_position_top1", average(kappa_position(*pair) for pair in combinations(correct, 2))
 
 
 def _overlap_of_errors(correct: np.ndarray) -> Iterator[tuple[str, Estimate]]:

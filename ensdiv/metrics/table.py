@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from ensdiv.metrics.drift import DRIFT_METRICS
-from ensdiv.metrics.estimate import Estimate, Interval, Paired
+from ensdiv.metrics.estimate import Z95, Interval, Paired, level
 from ensdiv.metrics.measure import Figures
 
 
@@ -30,18 +28,19 @@ class Row:
 Table = dict[Key, Row]
 
 
-def rows(variant: str, condition: str, figures: Figures, reference: Figures) -> Table:
+def rows(
+    variant: str, condition: str, figures: Figures, reference: Figures, z: float = Z95
+) -> Table:
     """`reference` is on the same images, and may lack any figure."""
     table: Table = {}
     for (subject, metric), estimate in figures.items():
         key = Key(variant, subject, condition, metric)
         value, images = estimate.value, len(estimate.influence)
         if metric in DRIFT_METRICS:
-            zero = Estimate(0.0, np.zeros(images, "f4"), estimate.reach)
-            change = Paired.of(estimate, zero).difference()
+            change = level(estimate, z)
             table[key] = Row(value, images, Interval(value, max(change.low, 0.0), change.high))
         elif (subject, metric) in reference:
-            paired = Paired.of(estimate, reference[subject, metric])
+            paired = Paired.of(estimate, reference[subject, metric], z)
             table[key] = Row(value, images, paired.difference(), paired)
             if metric == "top1":
                 loss = paired.relative().scaled(-1)

@@ -1,6 +1,7 @@
 """`bench.json`: what `ensdiv bench` measured. Each name carries its unit."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from ensdiv.records.combiner import Combiner
@@ -83,3 +84,21 @@ class Timings:
     combiners: dict[str, Combiner] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class Speed:
+    """A timing that was found to be of a run's member or ensemble, and where it came from."""
+
+    timing: Timing
+    backend: str
+    device: str
+    file: Path
+
+    @property
+    def timed_on(self) -> str:
+        return f"{self.device} ({self.backend})"
+
+    def ms(self, statistic: str) -> float | None:
+        """The end-to-end `mean`, or a percentile such as `p99`."""
+        return getattr(self.timing.end_to_end, f"{statistic}_ms")

@@ -1,17 +1,20 @@
 """Choose a back end and a device, say why, and open runners on them."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from ensdiv.errors import UserError, unknown
 from ensdiv.manifest import Exported, Manifest, number_format, verified
 from ensdiv.records import Execution
 from ensdiv.runners import cuda, tensorrt
-from ensdiv.runners.runner import Runner
+from ensdiv.runners.runner import Key, Runner
 
 BACKENDS = ("tensorrt", "onnxruntime", "torch")
+LARGEST_BATCH = 1024
 _SPELLINGS = {"trt": "tensorrt", "ort": "onnxruntime", "onnx": "onnxruntime", "pytorch": "torch"}
 
 
@@ -20,6 +23,8 @@ class Backend:
     name: str
     gpu: cuda.Gpu | None
     reason: str = "You asked for it."
+    compiles: bool = False
+    """Whether PyTorch on a GPU puts timm's modules through `torch.compile`."""
 
     @property
     def device(self) -> str:
@@ -41,36 +46,82 @@ class Backend:
         version = import_module(self.name).__version__
         return Execution(*ran, not self._is_native(precision), artefact, str(version))
 
+    def executions(
+        self, manifest: Manifest, variants: Iterable[str]
+    ) -> dict[str, dict[str, Execution]]:
+        return {
+            name: {
+                m: self.execution(manifest, m, manifest.variants[name][m]) for m in manifest.members
+            }
+            for name in variants
+        }
+
+    def largest_batch(self, manifest: Manifest, keys: Iterable[Key], asked: int | None) -> int:
+        """What the engines take, where there are any. Refuses an `asked` batch above it."""
+        engines = [manifest.graph(*key).engine for key in keys if self.name == "tensorrt"]
+        most = min((engine.max_batch for engine in engines if engine), default=LARGEST_BATCH)
+        if asked is not None and not 1 <= asked <= LARGEST_BATCH:
+            raise UserError(f"--batch is {asked}, but it must be from 1 to {LARGEST_BATCH:,}.")
+        if asked and asked > most:
+            raise UserError(
+                f"--batch is {asked}, but the engines take at most {most}. Lower it, or run "
+                f"`ensdiv build` with --max-batch {asked}."
+            )
+        return most
+
+    def load(self, folder: Path, manifest: Manifest, keys: Iterable[Key]) -> dict[Key, Any]:
+        """Each member's weights, where they will run, in the form that `runners` takes."""
+        return {key: self._load(folder, manifest, *key) for key in keys}
+
+    def runners(
+        self, loaded: Mapping[Key, Any], batch: int, classes: int, role: str = "compute"
+    ) -> dict[Key, Runner]:
+        """On a GPU they take turns on the stream of this `role`, and share activation memory."""
+        if not self.gpu:
+            return dict(loaded)
+        members, how = list(loaded.values()), (batch, classes, cuda.stream(role))
+        made: Sequence[Runner]
+        if self.name == "tensorrt":
+            made = tensorrt.runners(members, *how)
+        elif self.name == "onnxruntime":
+            from ensdiv.runners import onnxruntime
+
+            made = [onnxruntime.cuda_runner(path, *how) for path in members]
+        else:
+            from ensdiv.runners import pytorch
+
+            made = pytorch.cuda_runners(
+                map(pytorch.compiled, members) if self.compiles else members, *how
+            )
+        return dict(zip(loaded, made, strict=True))
+
     def open(
         self, folder: Path, manifest: Manifest, member: str, precision: str, batch: int
     ) -> Runner:
+        loaded = self.load(folder, manifest, [(member, precision)])
+        return self.runners(loaded, batch, manifest.classes)[member, precision]
+
+    def _load(self, folder: Path, manifest: Manifest, member: str, precision: str) -> Any:
         graph = manifest.graph(member, precision)
         if self.name == "tensorrt":
             assert graph.engine is not None
-            engine = tensorrt.LoadedEngine(tensorrt.library(), folder / graph.engine.file)
-            return engine.runner(batch, manifest.classes)
+            return tensorrt.LoadedEngine(tensorrt.library(), folder / graph.engine.file)
         if self.name == "onnxruntime":
             from ensdiv.runners import onnxruntime
 
-            if self.gpu:
-                return onnxruntime.cuda_runner(verified(folder, graph), batch, manifest.classes)
-            return onnxruntime.cpu_runner(verified(folder, graph), precision)
+            path = verified(folder, graph)  # A CUDA session is made for one batch size.
+            return path if self.gpu else onnxruntime.cpu_runner(path, precision)
 
         from ensdiv.export.reference import as_graph, as_timm_module
         from ensdiv.runners import pytorch
 
         exported, device = manifest.members[member], "cuda" if self.gpu else "cpu"
-        if self._runs_timm(exported, precision):
-            model = as_timm_module(exported, precision, device)
-        else:
-            model = as_graph(
-                verified(folder, graph), device, simulate=not self._is_native(precision)
-            )
-        return (
-            pytorch.cuda_runner(model, batch, manifest.classes)
-            if self.gpu
-            else pytorch.cpu_runner(model)
-        )
+        with pytorch.memory_errors():
+            if self._runs_timm(exported, precision):
+                model = as_timm_module(exported, precision, device)
+            else:
+                model = as_graph(verified(folder, graph), device, not self._is_native(precision))
+        return model if self.gpu else pytorch.cpu_runner(model)
 
     def _is_native(self, precision: str) -> bool:
         return precision == "fp32" or (precision == "fp16" and self.gpu is not None)

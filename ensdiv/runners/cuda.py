@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,12 @@ from numpy.typing import DTypeLike
 
 from ensdiv.errors import UserError
 
-OUT_OF_MEMORY = "The GPU is out of memory. Lower --batch, or choose fewer --variants."
+
+class OutOfMemory(UserError):
+    def __init__(
+        self, message: str = "The GPU is out of memory. Lower --batch, or choose fewer --variants."
+    ) -> None:
+        super().__init__(message)
 
 
 @cache
@@ -28,7 +34,8 @@ def call(name: str, *arguments: object) -> Any:
     """Call the runtime, raise if it failed, and return its result if it has one."""
     status, *results = getattr(runtime(), name)(*arguments)
     if status.name == "cudaErrorMemoryAllocation":
-        raise UserError(OUT_OF_MEMORY)
+        runtime().cudaGetLastError()  # clears it, or PyTorch's next check would trip over it
+        raise OutOfMemory
     if status.name != "cudaSuccess":
         raise RuntimeError(f"{name} failed with {status.name}")
     return results[0] if results else None
@@ -64,6 +71,14 @@ def find_gpu() -> Gpu | None:
     properties = call("cudaGetDeviceProperties", 0)
     name = properties.name.partition(b"\0")[0].decode()
     return Gpu(name, f"SM{properties.major}{properties.minor}")
+
+
+def free_bytes() -> int:
+    """Once all that nothing refers to has been given back."""
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+    return int(call("cudaMemGetInfo"))
 
 
 @dataclass(frozen=True)
@@ -118,14 +133,19 @@ def pinned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 class Event:
     """The point that a stream's work has reached at the time of the call."""
 
-    def __init__(self, stream: "Stream") -> None:
-        # A blocking event lets the host sleep, which leaves its core to the decoders.
-        flags = runtime().cudaEventBlockingSync | runtime().cudaEventDisableTiming
+    def __init__(self, stream: "Stream", timed: bool = False) -> None:
+        # The host spins for a timed event, and wakes at once. For any other it sleeps, which
+        # leaves its core to the decoders.
+        flags = 0 if timed else runtime().cudaEventBlockingSync | runtime().cudaEventDisableTiming
         self.handle = _Handle(call("cudaEventCreateWithFlags", flags), "cudaEventDestroy")
         call("cudaEventRecord", self.handle.value, stream.handle)
 
     def synchronize(self) -> None:
         call("cudaEventSynchronize", self.handle.value)
+
+    def seconds_since(self, start: "Event") -> float:
+        """Both are timed, and have happened."""
+        return call("cudaEventElapsedTime", start.handle.value, self.handle.value) / 1e3
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Run an ONNX graph with ONNX Runtime, on the CPU or on CUDA."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -46,25 +48,20 @@ def cpu_runner(path: Path, precision: str, optimise: bool = True) -> Runner:
     return run
 
 
-def cuda_runner(path: Path, batch: int, classes: int) -> Runner:
+def cuda_runner(path: Path, batch: int, classes: int, stream: cuda.Stream) -> Runner:
     def capture(images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
         options = _options()
         options.add_free_dimension_override_by_name("batch", batch)  # shapes fold to constants
-        stream = cuda.stream()
         settings = {
             "user_compute_stream": str(stream.handle),
             "enable_cuda_graph": "1",
             "use_tf32": "0",
         }
         ort.preload_dlls()
-        try:
+        with _explained(path):
             session = ort.InferenceSession(
                 path, options, providers=[(CUDA, settings)], enable_fallback=0
             )
-        except Exception as error:  # ONNX Runtime's exceptions share no base class
-            raise UserError(
-                f"ONNX Runtime cannot run {path} on CUDA: {error}\nUse another --backend."
-            ) from error
         if CUDA not in session.get_providers():  # It only logs this, and goes on with the CPU.
             raise UserError(
                 "ONNX Runtime could not start CUDA. Install the onnxruntime-gpu that matches this "
@@ -73,12 +70,25 @@ def cuda_runner(path: Path, batch: int, classes: int) -> Runner:
         binding = session.io_binding()
         binding.bind_input(INPUT, "cuda", 0, np.uint8, images.shape, images.pointer)
         binding.bind_output(OUTPUT, "cuda", 0, np.float32, logits.shape, logits.pointer)
-        session.run_with_iobinding(binding)  # warms up and captures
+        with _explained(path):
+            session.run_with_iobinding(binding)  # warms up and captures
         no_wait = ort.RunOptions()
         no_wait.add_run_config_entry("disable_synchronize_execution_providers", "1")
         return lambda: session.run_with_iobinding(binding, no_wait)
 
-    return CudaRunner(capture, batch, classes)
+    return CudaRunner(capture, batch, classes, stream)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's exceptions share no base class
+        if re.search("out of memory|Failed to allocate|ALLOC_FAILED", str(error)):
+            raise cuda.OutOfMemory from error
+        raise UserError(
+            f"ONNX Runtime cannot run {path} on CUDA: {error}\nUse another --backend."
+        ) from error
 
 
 def _options() -> ort.SessionOptions:

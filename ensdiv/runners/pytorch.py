@@ -1,12 +1,12 @@
 """Run a member in PyTorch, and share device memory and streams with it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 
-from ensdiv.errors import UserError
 from ensdiv.runners import cuda
 from ensdiv.runners.cuda import DeviceArray
 from ensdiv.runners.runner import CudaRunner, Runner
@@ -22,28 +22,48 @@ def cpu_runner(model: Model) -> Runner:
     return run
 
 
-def cuda_runner(model: Model, batch: int, classes: int) -> Runner:
-    def capture(images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
-        inputs, outputs = as_tensor(images), as_tensor(logits)
-        # cuBLAS keeps a workspace for each stream, and a graph that dies may take it along.
-        graph, own_stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+def cuda_runners(
+    models: Iterable[Model], batch: int, classes: int, stream: cuda.Stream
+) -> list[Runner]:
+    """They take turns on `stream`, so their graphs share one pool of activation memory."""
+    # A pool's blocks are reused only on the stream that first had them. That one is not `stream`,
+    # as cuBLAS keeps a workspace for each, and a graph that dies may take it along.
+    pool, own_stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+    replay_stream = torch.cuda.ExternalStream(stream.handle)
+
+    def capture(model: Model, images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
+        inputs, outputs, graph = as_tensor(images), as_tensor(logits), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()  # The weights and the input were written on other streams.
-        try:
-            with exact_fp32(), torch.no_grad(), torch.cuda.stream(own_stream):
-                model(inputs)  # The first call loads kernels, which a capture forbids.
-                with torch.cuda.graph(graph, stream=own_stream):
-                    outputs.copy_(model(inputs))
-        except torch.cuda.OutOfMemoryError as error:
-            raise UserError(cuda.OUT_OF_MEMORY) from error
+        with memory_errors(), exact_fp32(), torch.no_grad(), torch.cuda.stream(own_stream):
+            model(inputs)  # The first call compiles and loads kernels, which a capture forbids.
+            with torch.cuda.graph(graph, pool, own_stream):
+                outputs.copy_(model(inputs))
 
         def replay() -> None:
-            with on_compute_stream():
+            with torch.cuda.stream(replay_stream):
                 graph.replay()
 
         replay.owners = model  # type: ignore[attr-defined]  # The graph points at its weights.
         return replay
 
-    return CudaRunner(capture, batch, classes)
+    return [CudaRunner(partial(capture, model), batch, classes, stream) for model in models]
+
+
+def compiled(model: Model) -> Model:
+    """Fuse the elementwise work between a timm module's products. Other models stay as they are."""
+    if not isinstance(model, torch.nn.Module):
+        return model
+    # All members share one `forward`, and past 8 forms of it Dynamo would stop compiling.
+    torch._dynamo.config.recompile_limit = 256
+    return torch.compile(model, dynamic=False)
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError as error:
+        raise cuda.OutOfMemory from error
 
 
 @contextmanager
@@ -65,7 +85,8 @@ def exact_fp32() -> Iterator[None]:
 
 @contextmanager
 def on_compute_stream() -> Iterator[None]:
-    with torch.no_grad(), torch.cuda.stream(torch.cuda.ExternalStream(cuda.stream().handle)):
+    stream = torch.cuda.ExternalStream(cuda.stream().handle)
+    with memory_errors(), torch.no_grad(), torch.cuda.stream(stream):
         yield
 
 

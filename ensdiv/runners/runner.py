@@ -15,9 +15,12 @@ class Runner(Protocol):
         """Fill float32[N, classes] from uint8[N, 224, 224, 3].
 
         On the CPU these are NumPy arrays. On a GPU they are `DeviceArray`s, and the call only
-        queues the work on the compute stream.
+        queues the work on the runner's stream.
         """
 
+
+Key = tuple[str, str]
+"""A member and a precision. Variants that have one in common share its runner and its logits."""
 
 Capture = Callable[[DeviceArray, DeviceArray], Callable[[], None]]
 """Binds a member to an input and an output, and returns the function that replays its graph."""
@@ -29,17 +32,17 @@ class CudaRunner:
     A short batch runs at full size, beside rows left from the batch before.
     """
 
-    def __init__(self, capture: Capture, batch: int, classes: int) -> None:
+    def __init__(self, capture: Capture, batch: int, classes: int, stream: cuda.Stream) -> None:
+        self.stream = stream
         self._images = cuda.empty((batch, *SHAPE), np.uint8)
         self._logits = cuda.empty((batch, classes), np.float32)
-        cuda.stream().zero(self._images)
-        self._replay = capture(self._images, self._logits)
+        stream.zero(self._images)
+        self.replay = capture(self._images, self._logits)
 
     def __call__(self, images: DeviceArray, logits: DeviceArray) -> None:
-        stream = cuda.stream()
-        stream.copy(self._images[: len(images)], images)
-        self._replay()
-        stream.copy(logits, self._logits[: len(images)])
+        self.stream.copy(self._images[: len(images)], images)
+        self.replay()
+        self.stream.copy(logits, self._logits[: len(images)])
 
 
 def infer(runner: Runner, images: np.ndarray, classes: int) -> np.ndarray:
@@ -48,12 +51,8 @@ def infer(runner: Runner, images: np.ndarray, classes: int) -> np.ndarray:
     if not isinstance(runner, CudaRunner):
         runner(images, logits)
         return logits
-    stream, inputs, outputs = (
-        cuda.stream(),
-        cuda.uploaded(images),
-        cuda.empty(logits.shape, np.float32),
-    )
+    inputs, outputs = cuda.uploaded(images), cuda.empty(logits.shape, np.float32)
     runner(inputs, outputs)
-    stream.copy(logits, outputs)
-    stream.synchronize()
+    runner.stream.copy(logits, outputs)
+    runner.stream.synchronize()
     return logits

@@ -1,12 +1,13 @@
 """Run a TensorRT engine. The calls are those common to TensorRT 10.3, 11 and RTX."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ensdiv.data.decode import SHAPE
 from ensdiv.errors import UserError
 from ensdiv.manifest import INPUT, OUTPUT
 from ensdiv.runners import cuda
@@ -74,41 +75,66 @@ class LoadedEngine:
         self.engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
         self._require(self.engine is not None, "load", "Delete it and run `ensdiv build`.")
 
-    def runner(self, batch: int, classes: int) -> CudaRunner:
-        return CudaRunner(self._capture, batch, classes)
-
     def layer_information(self) -> str:
         inspector = self.engine.create_engine_inspector()
         return inspector.get_engine_information(self._trt.LayerInformationFormat.JSON)
 
-    def _capture(self, images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
-        context = self._context()  # A captured graph needs a context of its own.
-        self._require(context is not None, "allocate memory for", "Build with a lower --max-batch.")
-        fits = context.set_input_shape(INPUT, images.shape)
-        self._require(fits, f"fit {len(images)} images into", "Lower --batch.")
+    def context(self, batch: int) -> Any:
+        """A context for one batch size, which has no activation memory yet."""
+        setting = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        if is_rtx(self._trt):
+            config = self.engine.create_runtime_config()
+            config.set_execution_context_allocation_strategy(setting)
+            # RTX would compile its fast kernels in the background, too late for a captured graph.
+            eager = self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            config.dynamic_shapes_kernel_specialization_strategy = eager
+            setting = config
+        context = self.engine.create_execution_context(setting)
+        self._require(context is not None, "start")
+        fits = context.set_input_shape(INPUT, (batch, *SHAPE))
+        self._require(fits, f"fit {batch} images into", "Lower --batch.")
+        return context
+
+    def capture(
+        self,
+        context: Any,
+        scratch: DeviceArray,
+        stream: cuda.Stream,
+        images: DeviceArray,
+        logits: DeviceArray,
+    ) -> Callable[[], None]:
+        context.set_device_memory(scratch.pointer, scratch.nbytes)
         context.set_tensor_address(INPUT, images.pointer)
         context.set_tensor_address(OUTPUT, logits.pointer)
-        stream = cuda.stream()
         replay = stream.capture(
             lambda: self._require(context.execute_async_v3(stream.handle), "run")
         )
-        # The graph points into the memory of the context and the engine, so it holds on to them.
-        replay.owners = context, self  # type: ignore[attr-defined]
+        # The graph points into the memory of all three, so it holds on to them.
+        replay.owners = context, scratch, self  # type: ignore[attr-defined]
         return replay
 
-    def _context(self) -> Any:
-        if not is_rtx(self._trt):
-            return self.engine.create_execution_context()
-        # RTX would compile its fast kernels in the background, too late for the captured graph.
-        config = self.engine.create_runtime_config()
-        eager = self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
-        config.dynamic_shapes_kernel_specialization_strategy = eager
-        return self.engine.create_execution_context(config)
-
     def _require(self, succeeded: bool, action: str, fix: str = "") -> None:
-        if not succeeded:
-            cause = " ".join(logger(self._trt).errors[-1:])
-            raise UserError(f"TensorRT could not {action} {self._path}. {cause} {fix}".strip())
+        if succeeded:
+            return
+        errors = logger(self._trt).errors
+        cause = " ".join(errors[-3:])
+        errors.clear()
+        if "outofmemory" in cause.lower().replace(" ", ""):
+            raise cuda.OutOfMemory
+        raise UserError(f"TensorRT could not {action} {self._path}. {cause} {fix}".strip())
+
+
+def runners(
+    engines: Sequence[LoadedEngine], batch: int, classes: int, stream: cuda.Stream
+) -> list[CudaRunner]:
+    """They take turns on `stream`, so the largest one's activation memory serves them all."""
+    contexts = [engine.context(batch) for engine in engines]  # one for each captured graph
+    largest = max(context.update_device_memory_size_for_shapes() for context in contexts)
+    scratch = cuda.empty((max(largest, 1),), "u1")
+    return [
+        CudaRunner(partial(engine.capture, context, scratch, stream), batch, classes, stream)
+        for engine, context in zip(engines, contexts, strict=True)
+    ]
 
 
 def _import(name: str) -> Any:

@@ -9,7 +9,10 @@ from ensdiv.conditions import Condition
 from ensdiv.data.decode import SHAPE
 from ensdiv.data.feed import feed
 from ensdiv.sweep.jobs import Job
-from ensdiv.sweep.work import Result, Work
+from ensdiv.sweep.work import Result, Work, batches
+
+BLOCK = 64
+"""Images corrupted at a time. After each call PyTorch's threads spin on the members' cores."""
 
 
 def on_cpu(work: Work, jobs: Iterable[Job]) -> Generator[Result, None, None]:
@@ -22,14 +25,18 @@ def on_cpu(work: Work, jobs: Iterable[Job]) -> Generator[Result, None, None]:
                 logits = {
                     key: np.empty((count, work.classes), np.float32) for key in work.needed(step)
                 }
-                for rows in work.batches(count):
-                    shard.wait_for(rows)
-                    images = shard.pixels[rows]
+                for block in batches(count, work.batch * max(1, BLOCK // work.batch)):
+                    with work.clock("decoding"):
+                        shard.wait_for(block)
+                    images = shard.pixels[block]
                     if step.generated:
-                        images = _corrupt(images, step.condition, keys[rows], work)
-                    for key, out in logits.items():
-                        work.runners[key](images, out[rows])
-                    work.advance(len(images))
+                        with work.clock("corruptions"):
+                            images = _corrupt(images, step.condition, keys[block], work)
+                    for rows in batches(len(images), work.batch):
+                        with work.clock("members"):
+                            for key, out in logits.items():
+                                work.runners[key](images[rows], out[block][rows])
+                        work.advance(rows.stop - rows.start)
                 yield Result(task, step, shard.checksum, logits)
 
 

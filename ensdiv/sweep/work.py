@@ -1,42 +1,39 @@
 """What the pipelines take in, and what they hand on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from ensdiv.records import Run
-from ensdiv.runners import Runner
+from ensdiv.runners import Key, Runner
+from ensdiv.sweep.clock import Clock
 from ensdiv.sweep.jobs import Step, Task
 
-Key = tuple[str, str]
-"""A member and a precision. Variants that have one in common share its runner and its logits."""
+Variants = Mapping[str, list[Key]]
+"""Each variant's members, in the run's order."""
 
 
 @dataclass(frozen=True)
 class Work:
     run: Run
     runners: Mapping[Key, Runner]
-    variants: Mapping[str, list[Key]]
-    """In the order of the run's members."""
+    """All that the steps need, or one group of them where they do not fit together."""
+    variants: Variants
     keys: np.ndarray
     """int64[image]: what decides each image's random corruptions."""
     classes: int
     batch: int
     workers: int
     advance: Callable[[int], None]
+    clock: Clock
 
     @property
     def shard_size(self) -> int:
         return max(span.stop - span.start for span in self.run.shards)
 
     def needed(self, step: Step) -> list[Key]:
-        return list(
-            dict.fromkeys(key for variant in step.variants for key in self.variants[variant])
-        )
-
-    def batches(self, count: int) -> list[slice]:
-        return [slice(i, min(i + self.batch, count)) for i in range(0, count, self.batch)]
+        return [key for key in keys_of([step], self.variants) if key in self.runners]
 
 
 @dataclass(frozen=True)
@@ -49,4 +46,13 @@ class Result:
     logits: Mapping[Key, np.ndarray]
     """float32[image, class]: of every image, or only of those kept if there are `tables`."""
     tables: Mapping[str, np.ndarray] | None = None
-    """Each variant's `score_table`, where the device has made it."""
+    """Each variant's `score_table`, once it is made."""
+
+
+def keys_of(steps: Iterable[Step], variants: Variants) -> list[Key]:
+    names = dict.fromkeys(name for step in steps for name in step.variants)
+    return list(dict.fromkeys(key for name in names for key in variants[name]))
+
+
+def batches(count: int, size: int) -> list[slice]:
+    return [slice(i, min(i + size, count)) for i in range(0, count, size)]

@@ -2,51 +2,63 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
+from ensdiv.compare.sanity import near_chance
+from ensdiv.conditions import CLEAN
+from ensdiv.console import say
 from ensdiv.errors import UserError
-from ensdiv.records import Scores
+from ensdiv.records import Run, Scores
 from ensdiv.records.scores import score_table
-from ensdiv.sweep.work import Result, Work
+from ensdiv.sweep.clock import Clock
+from ensdiv.sweep.work import Result, Variants
 
 
-def write_all(work: Work, results: Iterable[Result]) -> None:
+def write_all(run: Run, variants: Variants, results: Iterable[Result], clock: Clock) -> None:
     """At most one result waits, so memory stays flat. On Ctrl-C that one is still stored."""
     with ThreadPoolExecutor(1, thread_name_prefix="write") as writer:
         before: Future[None] | None = None
         for result in results:
+            with clock("writing"):
+                if before:
+                    before.result()
+            before = writer.submit(_write, run, variants, result)
+        with clock("writing"):
             if before:
                 before.result()
-            before = writer.submit(_write, work, result)
-        if before:
-            before.result()
 
 
-def _write(work: Work, result: Result) -> None:
-    run, shard, condition = work.run, result.task.shard, result.step.condition
-    span = run.shards[shard]
-    for variant in result.step.variants:
-        logits = [result.logits[key] for key in work.variants[variant]]
-        if result.tables:
-            table = result.tables[variant]
-        else:
-            with np.errstate(invalid="ignore"):
-                table = score_table(logits, run.images.labels[span], run.info.groups)
-        if len(broken := np.argwhere(np.isnan(table[: len(logits), 1]))):
-            (member, precision), image = work.variants[variant][broken[0, 0]], broken[0, 1]
+def scored(run: Run, variants: Variants, result: Result) -> Result:
+    """With its tables, and no more logits than are kept."""
+    if result.tables:
+        return result
+    shard, info = result.task.shard, run.info
+    labels, tables = run.images.labels[run.shards[shard]], {}
+    for name in result.step.variants:
+        logits = [result.logits[key] for key in variants[name]]
+        with np.errstate(invalid="ignore"):
+            tables[name] = score_table(logits, labels, info.groups, np, info.mixing)
+    kept = {key: logits[: run.kept(shard)] for key, logits in result.logits.items()}
+    return replace(result, logits=kept, tables=tables)
+
+
+def _write(run: Run, variants: Variants, result: Result) -> None:
+    result = scored(run, variants, result)
+    task, condition = result.task, result.step.condition
+    for variant, table in (result.tables or {}).items():
+        keys = variants[variant]
+        if len(broken := np.argwhere(np.isnan(table[: len(keys), 1]))):
+            (member, precision), image = keys[broken[0, 0]], broken[0, 1]
             raise UserError(
                 f"{member} in {precision} gave logits that are not finite, on "
-                f"{run.images.ids[span][image]} in {condition}. Below fp32 that is an overflow: "
-                "export again with such photos in --calib, or use a wider precision for it."
+                f"{run.images.ids[run.shards[task.shard]][image]} in {condition}. Below fp32 that "
+                "is an overflow: export again with such photos in --calib, or use a wider "
+                "precision for it."
             )
-        kept = np.stack([member[: run.kept(shard)] for member in logits])
-        run.write(
-            variant,
-            condition,
-            shard,
-            Scores.from_table(table),
-            result.checksum,
-            kept,
-            result.task.stamp,
-        )
+        kept = np.stack([result.logits[key] for key in keys])
+        scores = Scores.from_table(table)
+        run.write(variant, condition, task.shard, scores, result.checksum, kept, task.stamp)
+        if (variant, condition, task.shard) == ("fp32", CLEAN, 0) and (doubt := near_chance(run)):
+            say(f"Warning: {doubt}")

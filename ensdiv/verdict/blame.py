@@ -41,6 +41,6 @@ def blame(table: Table, judgement: Judgement) -> Blame | None:
         others = (b.member for b in rest if b.change.estimate <= worst.change.estimate / 2)
         return replace(worst, others=tuple(others))
     flips = [b for b in suspects("flip_rate", MEAN_ALL) if b.change.estimate > 0]
-    if flips and judgement.verdict == "fail":
+    if flips and judgement.checks[0].verdict == "fail":
         return max(flips, key=lambda b: b.change.estimate)
     return None

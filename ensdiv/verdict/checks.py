@@ -7,7 +7,7 @@ from typing import Literal
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
-from ensdiv.metrics.estimate import Z95, Interval, Paired
+from ensdiv.metrics.estimate import Interval, Paired
 from ensdiv.verdict.limits import Limits
 
 Verdict = Literal["fail", "inconclusive", "pass"]
@@ -34,7 +34,7 @@ class Rule:
     def on_one_corruption(self) -> bool:
         return self.condition != str(CLEAN) and not self.is_mean
 
-    def change(self, paired: Paired, z: float = Z95) -> Interval:
+    def change(self, paired: Paired, z: float | None = None) -> Interval:
         return paired.relative(z) if self.relative else paired.difference(z)
 
     def decide(self, paired: Paired, z_fail: float) -> Verdict:

@@ -1,6 +1,6 @@
 """Make every check of every ensemble and variant, and combine them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import get_args
@@ -8,11 +8,13 @@ from typing import get_args
 from ensdiv.conditions import Condition
 from ensdiv.metrics.table import Key, Table
 from ensdiv.records import ensemble_name
+from ensdiv.records.timings import Speed
 from ensdiv.verdict.checks import DIVERSITY_METRICS, Check, Rule, Verdict, check, rules
+from ensdiv.verdict.latency import LatencyCheck
 from ensdiv.verdict.limits import Limits
 
 FALSE_FAIL_RATE = 0.025
-"""Shared equally among all the checks of a comparison (Bonferroni)."""
+"""Shared equally among all the checks of a comparison, and all its looks (Bonferroni)."""
 
 WORST_FIRST: tuple[Verdict, ...] = get_args(Verdict)
 
@@ -41,21 +43,38 @@ class Judgement:
     case: Case
     checks: tuple[Check, ...]
     """The worst first."""
+    latency: LatencyCheck | None = None
+    """Where there is a limit on it."""
 
     @property
     def verdict(self) -> Verdict:
-        return overall((c.verdict for c in self.checks), complete=not self.case.missing)
+        verdicts = [overall(c.verdict for c in self.checks)]
+        verdicts += [self.latency.verdict] if self.latency else []
+        return overall(verdicts, complete=not self.case.missing)
+
+    @property
+    def too_slow(self) -> bool:
+        return self.latency is not None and self.latency.verdict == "fail"
 
     @property
     def only_diversity_failed(self) -> bool:
-        failed = [c for c in self.checks if c.verdict == "fail"]
-        return bool(failed) and all(c.rule.metric in DIVERSITY_METRICS for c in failed)
+        failed = {c.rule.metric for c in self.checks if c.verdict == "fail"}
+        return bool(failed) and failed <= set(DIVERSITY_METRICS) and not self.too_slow
 
 
-def judge(table: Table, cases: Sequence[Case], limits: Limits) -> tuple[Judgement, ...]:
-    """The worst judgement comes first."""
+def judge(
+    table: Table,
+    cases: Sequence[Case],
+    limits: Limits,
+    looks: int = 1,
+    speeds: Mapping[tuple[str, str], Speed] | None = None,
+) -> tuple[Judgement, ...]:
+    """The worst judgement comes first.
+
+    `looks` is how many sizes the sweep could have stopped at. The table must allow for them too.
+    """
     plans = [list(rules(limits, case.conditions, len(case.members) > 1)) for case in cases]
-    z_fail = -NormalDist().inv_cdf(FALSE_FAIL_RATE / max(sum(map(len, plans)), 1))
+    z_fail = -NormalDist().inv_cdf(FALSE_FAIL_RATE / looks / max(sum(map(len, plans)), 1))
 
     def make(case: Case, rule: Rule) -> Check:
         paired = table[Key(case.variant, case.subject, rule.condition, rule.metric)].paired
@@ -65,8 +84,12 @@ def judge(table: Table, cases: Sequence[Case], limits: Limits) -> tuple[Judgemen
             return replace(made, verdict="inconclusive", more_images=None)
         return made
 
+    def timed(case: Case) -> LatencyCheck | None:
+        limit, speed = limits.max_latency_ms, (speeds or {}).get((case.variant, case.subject))
+        return None if limit is None else LatencyCheck(limit, speed)
+
     judgements = (
-        Judgement(case, tuple(sorted((make(case, rule) for rule in plan), key=urgency)))
+        Judgement(case, tuple(sorted((make(case, r) for r in plan), key=urgency)), timed(case))
         for case, plan in zip(cases, plans, strict=True)
     )
     return tuple(

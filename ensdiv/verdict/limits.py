@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from numbers import Real
 
+from ensdiv.durations import milliseconds
 from ensdiv.errors import UserError
 
 
@@ -22,9 +23,20 @@ class Limits:
     """Change in error consistency, either way, averaged over conditions."""
     diversity_percent: float = 15.0
     """Relative change in 0/1 and in CE diversity, either way, each averaged over conditions."""
+    max_latency: str | None = None
+    """The end-to-end p99 at batch 1 that `ensdiv bench` measured, with its unit, as in `12ms`."""
+
+    @property
+    def max_latency_ms(self) -> float | None:
+        if self.max_latency is None:
+            return None
+        return milliseconds(self.max_latency, "The limit max_latency")
 
     def __post_init__(self) -> None:
+        _ = self.max_latency_ms  # refuses a duration without its unit
         for name, value in asdict(self).items():
+            if name == "max_latency":
+                continue
             ceiling = {"kappa_shift": 1, "diversity_percent": 1000}.get(name, 100)
             is_number = isinstance(value, Real) and not isinstance(value, bool)
             if not (is_number and 0 < float(value) <= ceiling):

@@ -1,0 +1,110 @@
+"""Find the timings that belong to the compared variants, and set aside those that do not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from math import inf
+from pathlib import Path
+
+from ensdiv.compare.compatible import UNKNOWN
+from ensdiv.compare.join import Joined
+from ensdiv.compare.variant import Source
+from ensdiv.errors import UserError
+from ensdiv.records import Run
+from ensdiv.records.combiner import PLAIN_MEAN
+from ensdiv.records.timings import FILE, Speed, Timing, Timings
+from ensdiv.storage import read_json
+
+STATISTICS = ("p99", "p90", "p50", "mean")
+
+
+@dataclass(frozen=True)
+class Speeds:
+    found: dict[tuple[str, str], Speed]
+    """By variant and subject. Of an ensemble's schedules, the faster."""
+    notes: tuple[str, ...]
+
+    @property
+    def statistic(self) -> str:
+        """The first of `STATISTICS` for which every timing has enough samples."""
+        speeds = self.found.values()
+        return next(s for s in STATISTICS if all(speed.ms(s) is not None for speed in speeds))
+
+    @property
+    def timed_on(self) -> str:
+        return ", ".join(dict.fromkeys(speed.timed_on for speed in self.found.values()))
+
+
+def speeds(joined: Joined, bench: str | Path | None = None) -> Speeds:
+    """From the file `bench`, or else from each run's own."""
+    if bench is not None and not Path(bench).is_file():
+        raise UserError(f"{bench} is not a file. Give the {FILE} that `ensdiv bench` wrote.")
+    read = cache(lambda path: read_json(path, Timings))
+    found: dict[tuple[str, str], Speed] = {}
+    notes = []
+    for name, variant in joined.variants.items():
+        source = variant.sources[0]
+        if not (path := Path(bench) if bench else _default_file(source.run)):
+            continue
+        timings = read(path)
+        for timing in sorted(timings.timings, key=_slowness):
+            if timing.variant != source.stored_as or timing.subject not in source.roster.subjects:
+                continue
+            if mismatch := _mismatch(source, timings, timing.subject):
+                notes.append(f"Set aside from {path}: {mismatch}. Repeat `ensdiv bench`.")
+            elif (name, timing.subject) not in found:
+                found[name, timing.subject] = Speed(timing, timings.backend, timings.device, path)
+                notes += _caveats(source, timings, timing)
+    if bench and not found and not notes:
+        notes.append(f"Set aside {bench}: it times none of these members in these variants.")
+    return Speeds(found, tuple(dict.fromkeys(notes)))
+
+
+def _default_file(run: Run) -> Path | None:
+    folders = filter(None, (run.info.export, run.folder))
+    return next(filter(Path.is_file, (Path(folder, FILE) for folder in folders)), None)
+
+
+def _slowness(timing: Timing) -> tuple[float, float]:
+    return timing.end_to_end.p99_ms or inf, timing.end_to_end.mean_ms
+
+
+def _mismatch(source: Source, timings: Timings, subject: str) -> str | None:
+    info, members = source.run.info, source.roster.members_of(subject)
+    for member in members:
+        swept = source.executions[member]
+        timed = timings.variants.get(source.stored_as, {}).get(member)
+        if timed is None or member not in timings.members:
+            return f"it does not say what ran as {member}"
+        if info.members[member].weights not in (None, timings.members[member].weights):
+            return f"it timed other weights of {member}"
+        if swept.device != UNKNOWN and swept.precision != timed.precision:
+            return (
+                f"its {source.stored_as} has {member} in {timed.precision}, not {swept.precision}"
+            )
+        # Each device has engines of its own, whereas a graph is the same file everywhere.
+        rebuilt = swept.backend == "tensorrt" and swept.device != timed.device
+        if swept.backend == timed.backend and swept.artefact != timed.artefact and not rebuilt:
+            return f"it timed another {swept.precision} graph or engine of {member}"
+    ours, theirs = (side.combiners.get(subject, PLAIN_MEAN) for side in (info, timings))
+    if ours.mixing(members) != theirs.mixing(members):
+        return f"it timed {subject} with another combiner ({theirs})"
+    return None
+
+
+def _caveats(source: Source, timings: Timings, timing: Timing) -> Iterator[str]:
+    yield from (f"When timing: {warning}" for warning in timings.warnings)
+    for member in source.roster.members_of(timing.subject):
+        swept = source.executions[member]
+        if source.run.info.members[member].weights is None:
+            yield "The timed weights were not checked against the run's: it was imported."
+        elif (swept.backend, swept.device) != (timings.backend, timings.device):
+            yield (
+                f"Latency was timed on {timings.device} ({timings.backend}), but the sweep ran on "
+                f"{swept.device} ({swept.backend})."
+            )
+    if timing.escalated is not None:
+        yield (
+            f"The cascade {timing.subject} in {timing.variant} went past its first member on "
+            f"{timing.escalated:.1%} of the timed images. On harder ones it is slower."
+        )

@@ -1,0 +1,107 @@
+"""`--class-map`: which of a head's outputs each class is."""
+
+import json
+import pickle
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ensdiv.data.text import WNID, read_lines, whole_number
+from ensdiv.errors import UserError
+
+_EDGES = ' \t\u00a0,;"'
+_PAIRS = [
+    re.compile(r"(?P<name>.+?)[\s,;:|=\"]+(?P<index>-?\d+(?:\.0)?)"),
+    re.compile(r"(?P<index>-?\d+(?:\.0)?)[\s,;:|=\"]+(?P<name>.+)"),
+]
+
+
+def read_class_map(path: Path, classes: int | None) -> dict[str, int]:
+    """Each name's index. The file lists all the head's classes in order, or gives indices."""
+    read = {".json": _json, ".pkl": _pickle}.get(path.suffix.lower())
+    pairs = _entries(read(path), path) if read else _text(read_lines(path), classes)
+    if not pairs:
+        raise UserError(f"{path} names no classes. Write one a line, in the head's order.")
+    indices: dict[str, int] = {}
+    for name, index in pairs:
+        if indices.setdefault(name, index) != index:
+            raise UserError(
+                f"{path} has {name!r} as class {indices[name]} and as class {index}. Rename one."
+            )
+    used = set(indices.values())
+    if classes is not None and used == set(range(len(used))) and len(used) != classes:
+        raise UserError(
+            f"{path} lists {len(used):,} classes, but the members have {classes:,}. It must list "
+            "each of the head's outputs in order, used or not, and nothing else, such as a title."
+        )
+    for name, index in pairs:
+        if index < 0 or (classes is not None and index >= classes):
+            raise UserError(
+                f"{path} has {name!r} as class {index}, which the members lack. Their classes "
+                "count from 0."
+            )
+    return indices
+
+
+def _text(lines: list[str], classes: int | None) -> list[tuple[str, int]]:
+    lines = [line.strip(_EDGES) for line in lines]
+    filled = [line for line in lines if line]
+    readings = []
+    for pattern in _PAIRS:
+        found = [pattern.fullmatch(line) for line in filled]
+        rows = [match for match in found if match]
+        # Above the pairs there may be a title and a header. `class 1`, `class 2` are plain names.
+        if 2 * len(rows) >= len(found) and all(found[len(found) - len(rows) :]):
+            pairs = [(_name(row["name"]), int(float(row["index"]))) for row in rows]
+            if len(dict(pairs)) == len(pairs) and (len(rows) == len(found) or len(found) != classes):
+                readings.append(pairs)
+    if readings:
+        return readings[0]
+    # timm counts an empty line as a class. That reading holds only if it fits the head.
+    while lines and not lines[-1]:
+        lines.pop()
+    names = lines if len(lines) == classes else filled
+    return [(_name(name) or f"(line {i + 1})", i) for i, name in enumerate(names)]
+
+
+def _name(text: str) -> str:
+    """`n01440764 tench, Tinca tinca` is the class `n01440764`."""
+    first = re.split(r'[\s,;"]', text, maxsplit=1)[0]
+    return first.lower() if WNID.fullmatch(first) else text.strip(_EDGES)
+
+
+def _entries(value: Any, path: Path) -> list[tuple[str, int]]:
+    """A list of names, `{name: index}`, `{index: name}` or `{index: [wnid, word]}`."""
+    items: Iterable = value.items() if isinstance(value, dict) else ()
+    pairs = []
+    for key, item in enumerate(value) if isinstance(value, list) else items:
+        name = item[0] if isinstance(item, list) and item else item
+        if isinstance(item, int):
+            pairs.append((str(key), item))
+        elif isinstance(name, str) and (index := whole_number(str(key))) is not None:
+            pairs.append((_name(name), index))
+        else:
+            raise UserError(f"{path} maps {key!r} to {item!r}. Map each name to a class index.")
+    return pairs
+
+
+def _json(path: Path) -> Any:
+    try:
+        return json.loads("\n".join(read_lines(path)))
+    except ValueError as error:
+        raise UserError(f"{path} is not JSON ({error}). Correct it.") from error
+
+
+def _pickle(path: Path) -> Any:
+    class PlainData(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> NoReturn:
+            raise pickle.UnpicklingError(f"it needs {module}.{name}")
+
+    try:
+        with path.open("rb") as file:
+            return PlainData(file).load()
+    except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"{path} is not a pickled plain dict ({error}). Write the classes one a line instead."
+        ) from error

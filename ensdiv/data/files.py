@@ -1,0 +1,133 @@
+"""An image's bytes, whether it is a file of its own or lies inside a tar or a Parquet shard."""
+
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from ensdiv.errors import UserError
+
+_FIRST_READ = 1 << 16
+"""Bytes: more than an ImageNet-C file, and few enough for malloc not to map new pages."""
+
+
+class Unreadable(UserError):
+    """A fault of one image, which `--skip-unreadable` may leave out."""
+
+
+class Archive(Protocol):
+    name: str
+    stamp: tuple[int, int]
+
+    def read(self, key: int, size: int) -> bytes: ...
+
+
+class Packed(NamedTuple):
+    """An image inside an archive."""
+
+    archive: Archive
+    id: str
+    key: int
+    """Its offset in a tar, or its row in a Parquet shard."""
+    size: int = 0
+    whole: bool | None = None
+    """Whether it looked whole when the archive was indexed."""
+
+    def __str__(self) -> str:
+        return f"{self.archive.name}/{self.id}"
+
+
+File = str | Packed
+
+
+def read(file: File) -> bytes:
+    if not isinstance(file, str):
+        return file.archive.read(file.key, file.size)
+    # Each system call hands over the GIL, and `open(file).read()` makes more of them.
+    try:
+        handle = os.open(file, os.O_RDONLY)
+        try:
+            data = os.read(handle, _FIRST_READ)
+            while more := os.read(handle, 4 * len(data)):
+                data += more
+            return data
+        finally:
+            os.close(handle)
+    except OSError as error:
+        raise _cannot_read(file, error) from error
+
+
+def stamp(file: File) -> tuple[int, ...]:
+    """What changes when the file does. It starts with the size of the file or its archive."""
+    if not isinstance(file, str):
+        return (*file.archive.stamp, file.key)
+    try:
+        status = os.stat(file)  # noqa: PTH116 (no Path objects for millions of files)
+    except OSError as error:
+        raise _cannot_read(file, error) from error
+    return status.st_size, status.st_mtime_ns
+
+
+def archive_stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+class InPlace:
+    """An archive whose images can be read where they lie."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.name, self.stamp = name, archive_stamp(path)
+        self._handle = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._handle)
+
+    def read(self, key: int, size: int) -> bytes:
+        return os.pread(self._handle, size, key)
+
+
+class Spool:
+    """Some images of an archive that can only be read front to back, as a compressed one.
+
+    The first read copies them to a nameless temporary file, which is gone with this object.
+    """
+
+    def __init__(
+        self, path: Path, name: str, contents: Callable[[], Iterable[tuple[int, bytes]]]
+    ) -> None:
+        self.name, self.stamp, self._contents = name, archive_stamp(path), contents
+        self._lock = threading.Lock()
+        self._spans: dict[int, tuple[int, int]] | None = None
+
+    def read(self, key: int, size: int) -> bytes:
+        span = (self._spans or self.fill())[key]
+        return os.pread(self._handle, *span)
+
+    def fill(self) -> dict[int, tuple[int, int]]:
+        with self._lock:
+            if self._spans is None:
+                self._spans = self._copy()
+            return self._spans
+
+    def _copy(self) -> dict[int, tuple[int, int]]:
+        spans, offset = {}, 0
+        try:
+            with tempfile.TemporaryFile(buffering=1 << 20) as file:
+                for key, data in self._contents():
+                    spans[key] = (len(data), offset)
+                    offset += file.write(data)
+                file.flush()
+                self._handle = os.dup(file.fileno())
+        except OSError as error:
+            raise UserError(
+                f"The images of {self.name} could not be copied to {tempfile.gettempdir()} "
+                f"({error}). Free some space there, or set TMPDIR to another folder."
+            ) from error
+        weakref.finalize(self, os.close, self._handle)
+        return spans
+
+
+def _cannot_read(file: str, error: OSError) -> Unreadable:
+    return Unreadable(f"{file} cannot be read: {error.strerror}. Replace or remove it.")

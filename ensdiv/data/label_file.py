@@ -1,0 +1,141 @@
+"""`--labels FILE`: a row for each photo, with its name and its class."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ensdiv.data.photos import EXTENSIONS, Photo
+from ensdiv.data.text import SEPARATORS, WNID, cells, read_lines, whole_number
+from ensdiv.errors import UserError
+
+_EXTENSION = "|".join(re.escape(extension) for extension in sorted(EXTENSIONS))
+_ENDING = re.compile(rf"(?:{_EXTENSION})$", re.IGNORECASE)
+_SPACED = re.compile(rf"(.+?(?:{_EXTENSION}))\"?\s+(.+)", re.IGNORECASE)
+_BOXES = re.compile(r"(?:n\d{8}(?:\s+\d+){4}\s*)+", re.IGNORECASE)
+_HEADINGS = frozenset(
+    {"label", "labels", "class", "classname", "classid", "category", "wnid", "synset", "target"}
+    | {"predictionstring"}
+)
+_TRIED = 200
+"""Rows that name a photo, after which the separator is settled."""
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    labels: dict[str, str]
+    """By the photo's id."""
+    absent: dict[str, str]
+    """By name, for the rows that name no photo."""
+
+
+def read_label_file(path: Path, photos: Sequence[Photo]) -> LabelFile:
+    """The photos' own names show the separator, the column of names, and which rows are data."""
+    lines, find = read_lines(path), _finder(photos)
+    split = _splitter(lines, find)
+    rows = [split(line) for line in lines]
+    columns = [
+        [find(row[column]) if column < len(row) else None for row in rows]
+        for column in range(max(map(len, rows)))
+    ]
+    counts = [len(set(ids) - {None}) for ids in columns]
+    if not any(counts):
+        raise UserError(
+            f"{path} has no row with a photo's name and a label, as in `{photos[0].stem} 65` or "
+            f"`{photos[0].stem},n01751748`. Check that it is the label file of --data."
+        )
+    names = counts.index(max(counts))
+    named = {number: id for number, id in enumerate(columns[names]) if id}
+    column = _label_column(path, rows, list(named), names)
+
+    labels: dict[str, str] = {}
+    for number, id in named.items():
+        place = f"Line {number + 1} of {path}"
+        label = _label("".join(rows[number][column : column + 1]))
+        if not label:
+            raise UserError(f"{place} gives {id} no label, or several. Give it one.")
+        if labels.setdefault(id, label).lower() != label.lower():
+            raise UserError(f"{place} labels {id} {label}, after {labels[id]} above. Remove one.")
+    if lacking := [photo.id for photo in photos if photo.id not in labels]:
+        raise UserError(
+            f"{path} has no label for {len(lacking):,} of the {len(photos):,} photos, such as "
+            f"{lacking[0]}. Add their rows, or move them out of --data."
+        )
+    shapes = set(map(_shape, labels.values()))
+    others = (r for n, r in enumerate(rows) if n not in named and len(r) > max(names, column))
+    absent = {row[names]: _label(row[column]) for row in others if row[names]}
+    return LabelFile(labels, {name: text for name, text in absent.items() if _shape(text) in shapes})
+
+
+def _finder(photos: Sequence[Photo]) -> Callable[[str], str | None]:
+    """From a name or a path, with or without extension, in any case, to the one photo it means."""
+    exact = {photo.id for photo in photos}
+    endings: dict[str, str | None] = {}
+    for id in exact:
+        parts = id.lower().split("/")
+        for ending in ("/".join(parts[i:]) for i in range(len(parts))):
+            endings[ending] = None if ending in endings else id
+
+    def find(cell: str) -> str | None:
+        name = _ENDING.sub("", cell).replace("\\", "/")
+        while name:
+            if name in exact:
+                return name
+            if name.lower() in endings:
+                return endings[name.lower()]
+            name = name.partition("/")[2]
+        return None
+
+    return find
+
+
+def _splitter(lines: list[str], find: Callable[[str], str | None]) -> Callable[[str], list[str]]:
+    """The first way to split lines under which the most rows have a photo and something else."""
+    ways: list[Callable[[str], list[str]]] = [
+        *(lambda line, mark=mark: cells(line, mark) for mark in SEPARATORS),  # type: ignore[misc]
+        _at_space,
+    ]
+    hits: Counter[int] = Counter()
+    for line in lines:
+        for i, split in enumerate(ways):
+            row = list(filter(None, split(line)))
+            hits[i] += len(row) > 1 and any(map(find, row))
+        if max(hits.values()) >= _TRIED:
+            break
+    return ways[max(hits, key=hits.__getitem__)]
+
+
+def _at_space(line: str) -> list[str]:
+    """Both the name and the label may have spaces of their own."""
+    found = _SPACED.fullmatch(line.strip())
+    return [cell.strip('"') for cell in (found.groups() if found else line.strip().rsplit(None, 1))]
+
+
+def _label_column(path: Path, rows: list[list[str]], data: list[int], names: int) -> int:
+    filled = sorted({i for number in data for i, cell in enumerate(rows[number]) if cell} - {names})
+    if len(filled) == 1:
+        return filled[0]
+    for row in rows[: data[0]]:
+        words = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
+        headed = [i for i in filled if i < len(words) and words[i] in _HEADINGS]
+        if len(headed) == 1:
+            return headed[0]
+    raise UserError(
+        f"Line {data[0] + 1} of {path} has {len(filled)} values beside the name, and it is not "
+        "clear which is the label. Keep two columns, or head exactly one of them `label`."
+    )
+
+
+def _label(cell: str) -> str:
+    """Kaggle gives a wnid and a box for each object. Several classes make no label."""
+    if _BOXES.fullmatch(cell):
+        wnids = set(WNID.findall(cell.lower()))
+        return wnids.pop() if len(wnids) == 1 else ""
+    number = whole_number(cell)
+    return cell if number is None or cell.isdecimal() else str(number)
+
+
+def _shape(label: str) -> str:
+    """What tells a row of data from a title or a header."""
+    return "<number>" if label.isdecimal() else "<wnid>" if WNID.fullmatch(label) else label.lower()

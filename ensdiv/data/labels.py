@@ -1,0 +1,199 @@
+"""Give each photo its label, and the id that it would have in a folder of its class."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ensdiv.data.class_map import read_class_map
+from ensdiv.data.classes import IMAGENET, by_name, check_imagenet_order, check_numbers, look_up
+from ensdiv.data.label_file import read_label_file
+from ensdiv.data.pairing import counterparts
+from ensdiv.data.photos import Found, Photo, as_folder, find_data
+from ensdiv.data.text import WNID, whole_number
+from ensdiv.errors import UserError
+from ensdiv.records import Run
+
+Classes = dict[str, tuple[str, int]]
+"""For each label as it was written: the class's name in ids, and its index."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    photos: list[Photo]
+    labels: dict[str, int]
+    """By id."""
+    model_labelled: bool = False
+    skipped: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Head:
+    classes: int | None
+    """None before there is an export. Then no label is checked against it, or is of any use."""
+    names: Sequence[str] | None = None
+    class_map: Mapping[str, int] | None = None
+
+
+def label_photos(
+    data: str | Path,
+    classes: int | None,
+    class_names: Sequence[str] | None,
+    labels: str | Path | None = None,
+    class_map: str | Path | None = None,
+    unlabelled: bool = False,
+) -> Labelled:
+    from_run = labels is not None and Path(labels).is_dir()
+    if unlabelled and (labels or class_map):
+        raise UserError("--unlabelled leaves no use for --labels or --class-map. Give one of them.")
+    if from_run and class_map:
+        raise UserError("A run's labels are the head's indices already. Leave out --class-map.")
+    found = find_data(data)
+    if unlabelled:
+        return Labelled(found.photos, {photo.id: 0 for photo in found.photos}, model_labelled=True)
+    if labels is not None and from_run:
+        return _from_run(found.photos, Run.open(labels), classes)
+    head = Head(classes, class_names, read_class_map(Path(class_map), classes) if class_map else None)
+    labelled = _from_file(found, Path(labels), head) if labels else _from_ids(found, data, head)
+    return replace(labelled, notes=(*labelled.notes, *_contradictions(head)))
+
+
+def _from_ids(found: Found, data: str | Path, head: Head) -> Labelled:
+    """From class folders, or from the label column of Parquet shards."""
+    if loose := next((photo for photo in found.photos if not photo.class_name), None):
+        where = f"{loose.path} is in no class folder"
+        raise UserError(
+            f"{where if loose.row is None else f'Row {loose.row} of {loose.path} has no class'}, "
+            "so it has no label. Give --labels, a file of names and classes, or --unlabelled to "
+            "measure agreement with FP32. Or arrange the photos as <class>/<file>."
+        )
+    texts = {photo.id: photo.class_name for photo in found.photos}
+    if not found.numbered:  # A folder's own spelling stays in the ids.
+        classes = _named(set(texts.values()), head)
+        return Labelled(found.photos, {id: classes[text][1] for id, text in texts.items()})
+    classes, notes = _of_shards(set(texts.values()), found.class_names, head, data)
+    return _renamed(found.photos, texts, classes, notes, lambda photo: photo.stem)
+
+
+def _from_file(found: Found, path: Path, head: Head) -> Labelled:
+    file = read_label_file(path, found.photos)
+    texts, notes = {*file.labels.values()}, []
+    numbers = {text for text in texts if whole_number(text) is not None}
+    if numbers == texts and not texts <= set(head.class_map or head.names or ()):
+        classes, notes = _numbered(texts | {*file.absent.values()}, head, path)
+        rows = file.labels | file.absent
+        check_imagenet_order({name: classes[text][0] for name, text in rows.items()}, path)
+    else:
+        classes = _named(texts, head)
+    if file.absent:
+        notes.append(
+            f"{path} labels {len(file.absent):,} photos that are not in --data, such as "
+            f"{next(iter(file.absent))}. Only the {len(found.photos):,} that are there count."
+        )
+    names = {name.lower() for name, _ in classes.values() if not name.isdecimal()}
+    for photo in found.photos:
+        folder, name = photo.class_name.lower(), classes[file.labels[photo.id]][0]
+        alike = folder in names or (WNID.fullmatch(folder) and WNID.fullmatch(name))
+        if alike and folder != name.lower():
+            raise UserError(
+                f"{path} makes {photo.id} a {name}, against its class folder. Check how the file "
+                "numbers the classes, or leave out --labels."
+            )
+    repeated = max(Counter(photo.stem for photo in found.photos).values()) > 1
+
+    def rest(photo: Photo) -> str:
+        if photo.class_name.lower() in names:
+            return photo.id.partition("/")[2]
+        return photo.id if repeated else photo.stem
+
+    return _renamed(found.photos, file.labels, classes, notes, rest)
+
+
+def _from_run(photos: list[Photo], run: Run, classes: int | None) -> Labelled:
+    if classes is not None and run.info.classes not in (None, classes):
+        raise UserError(
+            f"{run.folder} has labels for {run.info.classes:,} classes, but the members have "
+            f"{classes:,}. Give a run of the same members."
+        )
+    labels = dict(zip(run.images.ids, run.images.labels.tolist(), strict=True))
+    ours = {photo.id: photo for photo in photos}
+    pairs = dict(zip(labels, counterparts(list(labels), ours, "--data"), strict=True))
+    kept = [replace(ours[own], id=id) for id, own in pairs.items() if own is not None]
+    if len(kept) < len(labels):
+        lacking = next(id for id, own in pairs.items() if own is None)
+        raise UserError(
+            f"--data lacks {len(labels) - len(kept):,} of the {len(labels):,} photos of "
+            f"{run.folder}, such as {lacking}. Give the photos that this run was made from."
+        )
+    notes = []
+    if len(kept) + len(run.info.skipped) < len(photos):
+        notes.append(
+            f"{run.folder} has labels for only {len(kept):,} of the {len(photos):,} photos. The "
+            "others are left out."
+        )
+    return Labelled(kept, labels, run.info.model_labelled, run.info.skipped, tuple(notes))
+
+
+def _named(texts: set[str], head: Head) -> Classes:
+    if head.class_map is not None:
+        return look_up(texts, list(head.class_map.items()), "--class-map's")
+    if head.classes is None:
+        return {text: (as_folder(text), 0) for text in texts}
+    return {t: (as_folder(n), i) for t, (n, i) in by_name(texts, head.classes, head.names).items()}
+
+
+def _numbered(texts: set[str], head: Head, source: object) -> tuple[Classes, list[str]]:
+    """Numbers are the head's own indices."""
+    if head.classes is None:
+        return {text: (str(int(text)), 0) for text in texts}, []
+    names = dict(enumerate(head.names or ()))
+    vouched = head.class_map is not None or (bool(names) and head.classes <= IMAGENET)
+    notes = check_numbers({int(text) for text in texts}, head.classes, vouched, source)
+    names |= {index: name for name, index in reversed(list((head.class_map or {}).items()))}
+    return {t: (as_folder(names.get(int(t), str(int(t)))), int(t)) for t in texts}, notes
+
+
+def _of_shards(
+    texts: set[str], names: list[str] | None, head: Head, source: object
+) -> tuple[Classes, list[str]]:
+    """The shards' numbers are places in their own list of `names`, which may not be the head's."""
+    # ImageNet's shards have words where its heads have wnids, in the same order.
+    imagenet = bool(names and len(names) == IMAGENET and names[0].startswith("tench"))
+    by_wnid = WNID.fullmatch(next(iter(head.class_map or head.names or [""])))
+    if names is None or (imagenet and (head.classes is None or by_wnid) and not head.class_map):
+        return _numbered(texts, head, source)
+    check_numbers({int(text) for text in texts}, len(names), True, source)
+    if head.class_map is None and head.names is None and head.classes == len(names):
+        head = replace(head, names=names)
+    classes = _named({names[int(text)] for text in texts}, head)
+    return {text: classes[names[int(text)]] for text in texts}, []
+
+
+def _renamed(
+    photos: list[Photo],
+    texts: Mapping[str, str],
+    classes: Classes,
+    notes: list[str],
+    rest: Callable[[Photo], str],
+) -> Labelled:
+    """`texts` has each photo's label, and `rest` gives what follows the class in its new id."""
+    renamed, labels = [], {}
+    for photo in photos:
+        name, index = classes[texts[photo.id]]
+        renamed.append(replace(photo, id=f"{name}/{rest(photo)}"))
+        if renamed[-1].id in labels:
+            raise UserError(f"Two photos would both be {renamed[-1].id}. Rename one.")
+        labels[renamed[-1].id] = index
+    return Labelled(renamed, labels, notes=tuple(notes))
+
+
+def _contradictions(head: Head) -> list[str]:
+    own = {name: index for index, name in enumerate(head.names or ())}
+    for name, index in (head.class_map or {}).items():
+        if own.get(name, index) != index:
+            return [
+                f"--class-map makes {name} class {index}, but the export has it as class "
+                f"{own[name]}. The class map was followed."
+            ]
+    return []

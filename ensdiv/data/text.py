@@ -1,0 +1,35 @@
+"""The small text files that describe a data set, as people and spreadsheets save them."""
+
+import csv
+import re
+import unicodedata
+from pathlib import Path
+
+from ensdiv.errors import UserError
+
+SEPARATORS = (",", ";", "\t", "|")
+WNID = re.compile(r"n\d{8}", re.IGNORECASE)
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    except UnicodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as text or CSV in UTF-8.") from error
+    return unicodedata.normalize("NFC", text).split("\n")
+
+
+def cells(line: str, separator: str) -> list[str]:
+    try:
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return [line]
+    return [cell.strip() for cell in row]
+
+
+def whole_number(text: str) -> int | None:
+    """Also as a spreadsheet may show it, `65.0`. `1.000` may mean a thousand, so it is none."""
+    found = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]00?)?", text)
+    return int(found[1]) if found else None

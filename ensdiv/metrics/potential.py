@@ -1,0 +1,20 @@
+"""What an ensemble could gain over its best member, which diversity alone does not tell."""
+
+import numpy as np
+
+from ensdiv.metrics.estimate import Estimate, maximum
+
+
+def kappa_position(correct_a: np.ndarray, correct_b: np.ndarray) -> Estimate:
+    """(κ - least κ) / (greatest κ - least κ), of those that the two accuracies allow.
+
+    Given the accuracies, κ falls in a line with the share that only the weaker member gets right.
+    That share can be from 0 to the smallest of the two accuracies and the two error rates.
+    """
+    only_one = correct_a & ~correct_b, correct_b & ~correct_a
+    rescued, room = (
+        maximum(Estimate.mean(share) * -1 for share in shares) * -1
+        for shares in (only_one, (correct_a, correct_b, ~correct_a, ~correct_b))
+    )
+    ratio = rescued / room
+    return Estimate(1 - ratio.value, -ratio.influence, ratio.reach, ratio.slack)

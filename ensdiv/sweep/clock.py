@@ -1,0 +1,51 @@
+"""Where a sweep's time goes, and what limits it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+BUSY = ("members", "corruptions", "scoring")
+"""What the device does. The other phases are the host's: loading, and the waits of `_ADVICE`."""
+
+IDLE_SHARE = 0.15
+"""A device that is idle for more of the time than this is being kept waiting."""
+
+_ADVICE = {
+    "members": "the members",
+    "corruptions": "generating corruptions. --imagenet-c reads them from files",
+    "scoring": "scoring. Name fewer ensembles with --ensemble",
+    "decoding": "reading and decoding images. More cores or a faster disk would help",
+    "writing": "scoring and storing results. Lower --keep-logits, or use a faster disk",
+    "": "starting and queueing work, as it is in a short sweep or with a small --batch",
+}
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def __call__(self, phase: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[phase] += time.perf_counter() - start
+
+    def add(self, other: "Clock", devices: int) -> None:
+        """Take in the time of one of several devices that worked side by side."""
+        for phase, seconds in other.seconds.items():
+            self.seconds[phase] += seconds / devices
+
+    def describe(self, total: float) -> str:
+        """`total` is the sweep's seconds, without loading."""
+        shares = {phase: self.seconds[phase] / total for phase in BUSY if self.seconds[phase]}
+        idle = max(0.0, 1 - sum(shares.values()))
+        if idle <= IDLE_SHARE:
+            limit = max(shares, key=shares.__getitem__)
+        else:
+            limit = max(("decoding", "writing"), key=self.seconds.__getitem__)
+            limit = limit if self.seconds[limit] > idle * total / 2 else ""
+        parts = [f"{phase} {share:.0%}" for phase, share in (*shares.items(), ("waiting", idle))]
+        return f"Time: {', '.join(parts)}. The limit was {_ADVICE[limit]}."

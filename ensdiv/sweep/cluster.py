@@ -1,0 +1,190 @@
+"""Spread a sweep over Dask workers, each with a `Station` on its own device.
+
+Workers read the export and the images at the client's paths. They send back their scores, and
+only the client writes, so a worker that dies or comes back late can damage nothing.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from threading import Lock
+from typing import Any
+from uuid import uuid4
+
+import distributed
+
+from ensdiv.data.feed import cores
+from ensdiv.errors import UserError
+from ensdiv.manifest import versions
+from ensdiv.records import Run
+from ensdiv.runners import choose_backend
+from ensdiv.sweep.clock import Clock
+from ensdiv.sweep.inputs import Inputs
+from ensdiv.sweep.jobs import Task
+from ensdiv.sweep.schedule import bundles, steps_of
+from ensdiv.sweep.setup import Setup
+from ensdiv.sweep.station import Results, Station
+from ensdiv.sweep.work import Result
+from ensdiv.sweep.writer import scored
+
+BUNDLE = 8
+"""Steps that a worker gets at a time. Its pipeline fills and drains once for each bundle."""
+
+LOOPBACK = "127.0.0.1"
+PATIENCE_SECONDS = 60
+
+_device = Lock()
+"""A worker may have many threads, and has one device."""
+
+
+class _Resident(distributed.WorkerPlugin):
+    """What a worker keeps between bundles. Dask also gives it to workers that join or restart."""
+
+    def __init__(self, setup: Setup, run: Run, inputs: Inputs) -> None:
+        self._setup, self._run, self._inputs = setup, run, inputs
+        self._station: Station | None = None
+
+    def work(self, tasks: list[Task]) -> tuple[list[Result], Clock]:
+        if self._station is None:
+            _require_alike(self._setup)
+            self._station = Station(self._setup, self._run, self._inputs)
+        clock, variants = Clock(), self._setup.variants
+        results = self._station.results(tasks, lambda images: None, clock)
+        return [scored(self._run, variants, result) for result in results], clock
+
+
+@dataclass
+class Cluster:
+    client: distributed.Client
+    decoders: int | None = None
+    """For each worker, where they share this machine's cores."""
+    plugin: str | None = None
+
+    @property
+    def devices(self) -> int:
+        return max(1, len(self.client.nthreads()))
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """On any one worker."""
+        return _outcome(self.client.submit(_alone, _Parcel((function, *arguments)), pure=False))
+
+    def station(self, setup: Setup, run: Run, inputs: Inputs) -> "Cluster":
+        self.release()
+        self.plugin = f"ensdiv-{uuid4()}"
+        setup = replace(setup, workers=setup.workers or self.decoders)
+        self.client.register_plugin(_Resident(setup, run, inputs), self.plugin)
+        return self
+
+    def results(
+        self, tasks: Sequence[Task], advance: Callable[[int], None], clock: Clock
+    ) -> Results:
+        size = min(BUNDLE, -(-len(steps_of(tasks)) // (4 * self.devices)))
+        waiting, running = bundles(tasks, size), distributed.as_completed()
+        while True:
+            # Two bundles a worker: none waits for the client, and results cannot pile up.
+            devices = self.devices
+            for bundle in islice(waiting, max(0, 2 * devices - running.count())):
+                parcel = _Parcel((_work, self.plugin, bundle))
+                running.add(self.client.submit(_alone, parcel, pure=False))
+            if running.is_empty():
+                return
+            results, theirs = _outcome(next(running))
+            clock.add(theirs, devices)
+            for result in results:
+                advance(len(result.checksum))
+                yield result
+
+    def release(self) -> None:
+        if self.plugin:
+            self.client.unregister_worker_plugin(self.plugin)
+            self.plugin = None
+
+
+@contextmanager
+def connect(devices: Sequence[str], scheduler: str | None) -> Iterator[Cluster]:
+    """Start a worker for each of `devices`, a GPU's number or `cpu`, or else join `scheduler`."""
+    with ExitStack() as stack:
+        place = scheduler or stack.enter_context(_local_cluster(devices))
+        try:
+            client = distributed.Client(place, set_as_default=False, timeout=PATIENCE_SECONDS / 6)
+            stack.enter_context(client).wait_for_workers(len(devices) or 1, PATIENCE_SECONDS)
+        except (OSError, ValueError, distributed.TimeoutError) as error:
+            raise UserError(
+                f"No Dask worker answers at {scheduler or LOOPBACK} ({error}). Start `dask "
+                "scheduler`, and one `dask worker` for each GPU."
+            ) from error
+        cluster = Cluster(client, max(1, cores() // len(devices)) if devices else None)
+        try:
+            yield cluster
+        finally:
+            with suppress(OSError):  # The scheduler may be what failed.
+                cluster.release()
+
+
+def _local_cluster(devices: Sequence[str]) -> distributed.SpecCluster:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    allowed = None if visible is None else [name for name in visible.split(",") if name]
+    local = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+    workers = {}
+    for index, device in enumerate(devices):
+        if device != "cpu" and allowed is not None:
+            if int(device) >= len(allowed):
+                raise UserError(
+                    f"There is no GPU {device}: CUDA_VISIBLE_DEVICES leaves {len(allowed)}, "
+                    "which --devices counts from 0."
+                )
+            device = allowed[int(device)]
+        options = {
+            "env": {"CUDA_VISIBLE_DEVICES": "" if device == "cpu" else device},
+            "nthreads": 1,
+            "memory_limit": 0,
+            "silence_logs": logging.CRITICAL,
+        }
+        workers[index] = {"cls": distributed.Nanny, "options": local | options}
+    scheduler = {"cls": distributed.Scheduler, "options": local | {"port": 0}}
+    return distributed.SpecCluster(workers, scheduler, silence_logs=logging.CRITICAL)
+
+
+class _Parcel:
+    """A function and its arguments. Dask would search plain ones for futures, field by field."""
+
+    def __init__(self, call: tuple[Any, ...]) -> None:
+        self.call = call
+
+
+def _alone(parcel: _Parcel) -> Any:
+    function, *arguments = parcel.call
+    with _device:
+        return function(*arguments)
+
+
+def _work(plugin: str, tasks: list[Task]) -> tuple[list[Result], Clock]:
+    resident = distributed.get_worker().plugins[plugin]
+    assert isinstance(resident, _Resident)
+    return resident.work(tasks)
+
+
+def _outcome(future: distributed.Future) -> Any:
+    try:
+        return future.result()
+    except (distributed.KilledWorker, distributed.CancelledError) as error:
+        raise UserError(
+            f"The cluster gave up on a task: {error} Read the workers' logs, and repeat the "
+            "command. What is finished is kept."
+        ) from error
+
+
+def _require_alike(setup: Setup) -> None:
+    """A run states one device and one set of versions, so that must be true of every worker."""
+    first = setup.backend
+    here = choose_backend(first.name, "cuda" if first.gpu else "cpu")
+    ours, theirs = ({"device": b.device} for b in (here, first))
+    ours, theirs = ours | versions(), theirs | setup.versions
+    if odd := next((name for name in ours | theirs if ours.get(name) != theirs.get(name)), None):
+        raise UserError(
+            f"The workers differ: {odd} is {ours.get(odd)} on {distributed.get_worker().address}, "
+            f"and {theirs.get(odd)} on another. Use one kind of GPU and one environment."
+        )

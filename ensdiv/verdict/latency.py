@@ -1,0 +1,31 @@
+"""The check on speed: is an ensemble's p99 latency within its limit?"""
+
+from dataclasses import dataclass
+
+from ensdiv.records.timings import Speed
+from ensdiv.verdict.checks import Verdict
+
+
+@dataclass(frozen=True)
+class LatencyCheck:
+    limit_ms: float
+    speed: Speed | None
+
+    @property
+    def p99_ms(self) -> float | None:
+        return self.speed.timing.end_to_end.p99_ms if self.speed else None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why there is no figure to hold against the limit."""
+        if self.speed is None:
+            return "not timed"
+        if self.speed.timing.simulated:
+            return "simulated"
+        return "too few samples" if self.p99_ms is None else None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.obstacle or self.p99_ms is None:
+            return "inconclusive"
+        return "pass" if self.p99_ms <= self.limit_ms else "fail"
