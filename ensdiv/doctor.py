@@ -1,11 +1,18 @@
-"""What is installed and usable here, and the fix for what is not."""
+"""What is usable here, of the installation or of the data, and the fix for what is not."""
 
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
+from ensdiv.data.decode import Crop
+from ensdiv.data.imagenet_c import choose_conditions, origin_of
+from ensdiv.data.labels import label_photos
+from ensdiv.data.photos import Photo, calibration_overlap, find_data, sample
+from ensdiv.data.screen import LISTED, faults
 from ensdiv.errors import UserError
-from ensdiv.manifest import versions
+from ensdiv.manifest import Manifest, versions
 from ensdiv.runners import choose_backend, cuda, tensorrt
 from ensdiv.runners.backend import BACKENDS, why_unusable
 
@@ -24,6 +31,7 @@ class Finding:
     usable: bool
     detail: str
     """What was found, or the cause and its fix."""
+    warning: bool = False
 
 
 def doctor() -> list[Finding]:
@@ -59,6 +67,77 @@ def doctor() -> list[Finding]:
     photos = bool(find_spec("foolbox") and find_spec("skimage"))
     fix = "Run: pip install foolbox scikit-image"
     return [*findings, Finding("demo", photos, "its photos are installed" if photos else fix)]
+
+
+def examine(
+    data: str | Path,
+    export: str | Path | None = None,
+    *,
+    imagenet_c: str | Path | None = None,
+    conditions: str | Iterable[str] | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    labels: str | Path | None = None,
+    class_map: str | Path | None = None,
+    unlabelled: bool = False,
+    skip_unreadable: bool = False,
+    crop_pct: float | None = None,
+    interpolation: str | None = None,
+) -> Iterator[Finding]:
+    """Check the data as a sweep with these options would read it, and decode every image."""
+    crop = Crop.choose(crop_pct, interpolation)
+    manifest = Manifest.open(Path(export)) if export else None
+    head = (manifest.classes, manifest.class_names) if manifest else (None, None)
+    try:
+        found = label_photos(data, *head, labels, class_map, unlabelled)
+    except UserError as error:
+        photos = find_data(data).photos  # Their files can still be checked.
+        yield Finding("labels", False, str(error))
+    else:
+        photos = found.photos
+        detail = f"{len({photo.class_name for photo in photos}):,} classes"
+        if found.model_labelled:
+            detail = "model-labelled, so results are agreement with FP32 and not accuracy"
+        elif manifest:
+            detail += f" of the members' {manifest.classes:,}"
+        yield Finding("labels", True, detail)
+        if not (manifest or unlabelled):
+            fix = "Give the export folder too, to check them against the members' classes."
+            yield Finding("labels", True, fix, warning=True)
+        yield from (Finding("labels", True, note, warning=True) for note in found.notes)
+    photos = sample(photos, seed, limit)
+    yield Finding("photos", True, f"{len(photos):,}, with {crop}")
+    try:
+        folders = list(choose_conditions(imagenet_c, conditions)[1].values())
+        if imagenet_c:
+            made = " from `ensdiv corrupt`" if origin_of(folders).generator else ""
+            yield Finding("ImageNet-C", True, f"{len(folders)} of the 95 conditions{made}")
+        damaged = yield from _decoding(photos, folders, skip_unreadable)
+    except UserError as error:
+        yield Finding("ImageNet-C" if imagenet_c else "images", False, str(error))
+        return
+    whole = [photo for photo in photos if photo.id not in damaged]
+    if manifest and (overlap := calibration_overlap(whole, manifest.calibration)):
+        detail = f"{len(overlap):,}, such as {overlap[0]}, were also calibration photos."
+        yield Finding("photos", True, detail, warning=True)
+
+
+def _decoding(
+    photos: list[Photo], folders: list[Path], skip: bool
+) -> Generator[Finding, None, set[str]]:
+    """Returns the ids of the photos that are unreadable in any condition."""
+    damaged: set[str] = set()
+    for count, (photo, fault) in enumerate(faults(photos, folders)):
+        damaged.add(photo.id)
+        if count < LISTED:
+            yield Finding("images", skip, str(fault), warning=skip)
+    if damaged:
+        fix = "They will be left out." if skip else "Replace them, or give --skip-unreadable."
+        detail = f"{len(damaged):,} of the {len(photos):,} photos are unreadable somewhere. {fix}"
+        yield Finding("images", skip and len(damaged) < len(photos), detail, warning=skip)
+    else:
+        yield Finding("images", True, f"all {len(photos) * (1 + len(folders)):,} decode")
+    return damaged
 
 
 def _package(name: str, use: str) -> Finding:

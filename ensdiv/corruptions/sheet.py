@@ -1,5 +1,6 @@
 """A contact sheet of one photo: a row for each corruption, beside the clean picture."""
 
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def write_sheet(
         raise UserError(f"One photo gives a contact sheet, so {out} must end in .png or .jpg.")
     if out.exists() and out.samefile(path):
         raise UserError(f"The sheet would replace the photo {out}. Give it another name.")
-    source = Photo(f"{path.parent.name}/{path.stem}", path)
+    source = Photo(unicodedata.normalize("NFC", f"{path.parent.name}/{path.stem}"), path)
     images = torch.from_numpy(load(source, keep_size))[None].to(target)
 
     clean = _tile(images)

@@ -1,11 +1,10 @@
 """`--class-map`: which of a head's outputs each class is."""
 
 import json
-import pickle
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from ensdiv.data.text import WNID, read_lines, whole_number
 from ensdiv.errors import UserError
@@ -19,8 +18,8 @@ _PAIRS = [
 
 def read_class_map(path: Path, classes: int | None) -> dict[str, int]:
     """Each name's index. The file lists all the head's classes in order, or gives indices."""
-    read = {".json": _json, ".pkl": _pickle}.get(path.suffix.lower())
-    pairs = _entries(read(path), path) if read else _text(read_lines(path), classes)
+    is_json = path.suffix.lower() == ".json"
+    pairs = _entries(_json(path), path) if is_json else _text(read_lines(path), classes)
     if not pairs:
         raise UserError(f"{path} names no classes. Write one a line, in the head's order.")
     indices: dict[str, int] = {}
@@ -47,22 +46,25 @@ def read_class_map(path: Path, classes: int | None) -> dict[str, int]:
 def _text(lines: list[str], classes: int | None) -> list[tuple[str, int]]:
     lines = [line.strip(_EDGES) for line in lines]
     filled = [line for line in lines if line]
-    readings = []
-    for pattern in _PAIRS:
-        found = [pattern.fullmatch(line) for line in filled]
-        rows = [match for match in found if match]
-        # Above the pairs there may be a title and a header. `class 1`, `class 2` are plain names.
-        if 2 * len(rows) >= len(found) and all(found[len(found) - len(rows) :]):
-            pairs = [(_name(row["name"]), int(float(row["index"]))) for row in rows]
-            if len(dict(pairs)) == len(pairs) and (len(rows) == len(found) or len(found) != classes):
-                readings.append(pairs)
-    if readings:
-        return readings[0]
-    # timm counts an empty line as a class. That reading holds only if it fits the head.
     while lines and not lines[-1]:
         lines.pop()
+    # timm counts an empty line as a class. That reading holds only if it fits the head.
     names = lines if len(lines) == classes else filled
-    return [(_name(name) or f"(line {i + 1})", i) for i, name in enumerate(names)]
+    plain = [(_name(name) or f"(line {i + 1})", i) for i, name in enumerate(names)]
+    for pattern in _PAIRS:
+        found = [pattern.fullmatch(line) for line in filled]
+        pairs = [(_name(row["name"]), int(float(row["index"]))) for row in found if row]
+        above = len(found) - len(pairs)  # a title and a header
+        if not pairs or above > len(pairs) or not all(found[above:]):
+            continue
+        # `class 1` beside `class 2` is a plain name, and so is `Boeing 737` in a shorter list.
+        out_of_reach = max(index for _, index in pairs) > len(found)
+        if len(dict(pairs)) < len(pairs) or (len(found) == classes and (above or out_of_reach)):
+            continue
+        if classes is None and out_of_reach:  # Only a head can tell, so both readings pass for now.
+            return list((dict(plain) | dict(pairs)).items())
+        return pairs
+    return plain
 
 
 def _name(text: str) -> str:
@@ -91,17 +93,3 @@ def _json(path: Path) -> Any:
         return json.loads("\n".join(read_lines(path)))
     except ValueError as error:
         raise UserError(f"{path} is not JSON ({error}). Correct it.") from error
-
-
-def _pickle(path: Path) -> Any:
-    class PlainData(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> NoReturn:
-            raise pickle.UnpicklingError(f"it needs {module}.{name}")
-
-    try:
-        with path.open("rb") as file:
-            return PlainData(file).load()
-    except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
-        raise UserError(
-            f"{path} is not a pickled plain dict ({error}). Write the classes one a line instead."
-        ) from error

@@ -58,7 +58,9 @@ def look_up(
     return found
 
 
-def check_numbers(numbers: Collection[int], classes: int, vouched: bool, source: object) -> list[str]:
+def check_numbers(
+    numbers: Collection[int], classes: int, vouched: bool, source: object
+) -> list[str]:
     """Refuse numbers that cannot be this head's indices, and warn of those that may not be.
 
     `vouched` says that the head's classes are known by name, so that a subset of them will do.

@@ -99,10 +99,11 @@ def open_rgb(data: bytes, name: str) -> Image.Image:
     if size and math.prod(size) <= MAX_PIXELS and (pixels := _decode_jpeg(data, name)) is not None:
         return Image.fromarray(pixels)
     image = open_header(data, name)
-    if image.mode in ("I", "F"):
+    deep = image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
+    if image.mode in ("I", "F") and not deep:
         raise Unreadable(f"{name} has 32-bit pixels of unknown range. Save it with 8 or 16 bits.")
     try:
-        if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey at 255, not scale it
+        if deep:  # Pillow would clip 16-bit grey at 255, not scale it
             return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
         image.info.pop("transparency", None)  # Alpha is dropped, and Pillow would warn of that.
         return image.convert("RGB")

@@ -14,7 +14,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from ensdiv.data.files import File, read
+from ensdiv.data.files import File, Unreadable, read
 
 Decoder = Callable[[bytes, np.ndarray, str], None]
 
@@ -44,8 +44,11 @@ class Shard(Generic[F]):
     chunks: list[Future[None]]
 
     def wait_for(self, rows: slice) -> None:
-        for chunk in self.chunks[rows.start // CHUNK : -(-rows.stop // CHUNK)]:
-            chunk.result()
+        try:
+            for chunk in self.chunks[rows.start // CHUNK : -(-rows.stop // CHUNK)]:
+                chunk.result()
+        except Unreadable as error:
+            raise error.with_way_out() from error
 
 
 def cores() -> int:

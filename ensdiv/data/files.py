@@ -4,7 +4,8 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -16,6 +17,9 @@ _FIRST_READ = 1 << 16
 
 class Unreadable(UserError):
     """A fault of one image, which `--skip-unreadable` may leave out."""
+
+    def with_way_out(self) -> UserError:
+        return UserError(f"{self} Or give --skip-unreadable, to leave such photos out.")
 
 
 class Archive(Protocol):
@@ -33,8 +37,8 @@ class Packed(NamedTuple):
     key: int
     """Its offset in a tar, or its row in a Parquet shard."""
     size: int = 0
-    whole: bool | None = None
-    """Whether it looked whole when the archive was indexed."""
+    whole: bool = False
+    """Whether it looked whole when its tar was indexed."""
 
     def __str__(self) -> str:
         return f"{self.archive.name}/{self.id}"
@@ -127,6 +131,17 @@ class Spool:
             ) from error
         weakref.finalize(self, os.close, self._handle)
         return spans
+
+
+def read_ahead(files: Sequence[File]) -> None:
+    """Start on the copy that these files of one archive need, if they need one."""
+
+    def fill(spool: Spool) -> None:
+        with suppress(UserError):  # The first read tries again, and reports it.
+            spool.fill()
+
+    if isinstance(files[0], Packed) and isinstance(files[0].archive, Spool):
+        threading.Thread(target=fill, args=[files[0].archive], daemon=True).start()
 
 
 def _cannot_read(file: str, error: OSError) -> Unreadable:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ensdiv.data.photos import EXTENSIONS, Photo
+from ensdiv.data.listing import EXTENSIONS
+from ensdiv.data.photos import Photo
 from ensdiv.data.text import SEPARATORS, WNID, cells, read_lines, whole_number
 from ensdiv.errors import UserError
 
@@ -28,6 +29,8 @@ class LabelFile:
     """By the photo's id."""
     absent: dict[str, str]
     """By name, for the rows that name no photo."""
+    lines: dict[str, int]
+    """Where each label first stands."""
 
 
 def read_label_file(path: Path, photos: Sequence[Photo]) -> LabelFile:
@@ -45,11 +48,14 @@ def read_label_file(path: Path, photos: Sequence[Photo]) -> LabelFile:
             f"{path} has no row with a photo's name and a label, as in `{photos[0].stem} 65` or "
             f"`{photos[0].stem},n01751748`. Check that it is the label file of --data."
         )
-    names = counts.index(max(counts))
+    names = _name_column(
+        path, rows, [i for i, count in enumerate(counts) if count == max(counts)], columns
+    )
     named = {number: id for number, id in enumerate(columns[names]) if id}
     column = _label_column(path, rows, list(named), names)
 
     labels: dict[str, str] = {}
+    first: dict[str, int] = {}
     for number, id in named.items():
         place = f"Line {number + 1} of {path}"
         label = _label("".join(rows[number][column : column + 1]))
@@ -57,6 +63,7 @@ def read_label_file(path: Path, photos: Sequence[Photo]) -> LabelFile:
             raise UserError(f"{place} gives {id} no label, or several. Give it one.")
         if labels.setdefault(id, label).lower() != label.lower():
             raise UserError(f"{place} labels {id} {label}, after {labels[id]} above. Remove one.")
+        first.setdefault(label, number + 1)
     if lacking := [photo.id for photo in photos if photo.id not in labels]:
         raise UserError(
             f"{path} has no label for {len(lacking):,} of the {len(photos):,} photos, such as "
@@ -65,7 +72,8 @@ def read_label_file(path: Path, photos: Sequence[Photo]) -> LabelFile:
     shapes = set(map(_shape, labels.values()))
     others = (r for n, r in enumerate(rows) if n not in named and len(r) > max(names, column))
     absent = {row[names]: _label(row[column]) for row in others if row[names]}
-    return LabelFile(labels, {name: text for name, text in absent.items() if _shape(text) in shapes})
+    absent = {name: text for name, text in absent.items() if _shape(text) in shapes}
+    return LabelFile(labels, absent, first)
 
 
 def _finder(photos: Sequence[Photo]) -> Callable[[str], str | None]:
@@ -110,6 +118,20 @@ def _at_space(line: str) -> list[str]:
     """Both the name and the label may have spaces of their own."""
     found = _SPACED.fullmatch(line.strip())
     return [cell.strip('"') for cell in (found.groups() if found else line.strip().rsplit(None, 1))]
+
+
+def _name_column(
+    path: Path, rows: list[list[str]], best: list[int], columns: list[list[str | None]]
+) -> int:
+    """Where photos are named by numbers, a column of row numbers matches them just as well."""
+    endings = [i for i in best if any(_ENDING.search(row[i]) for row in rows if i < len(row))]
+    best = endings or best
+    if other := next((i for i in best if columns[i] != columns[best[0]]), None):
+        raise UserError(
+            f"Columns {best[0] + 1} and {other + 1} of {path} could both be the photos' names. "
+            "Write the names with their extension."
+        )
+    return best[0]
 
 
 def _label_column(path: Path, rows: list[list[str]], data: list[int], names: int) -> int:

@@ -16,6 +16,7 @@ from ensdiv.records import Run
 
 Classes = dict[str, tuple[str, int]]
 """For each label as it was written: the class's name in ids, and its index."""
+_SPLITS = {"train", "val", "valid", "validation", "test"}
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,17 @@ def label_photos(
     if from_run and class_map:
         raise UserError("A run's labels are the head's indices already. Leave out --class-map.")
     found = find_data(data)
+    indices = read_class_map(Path(class_map), classes) if class_map else None
+    head = Head(classes, class_names, indices)
     if unlabelled:
-        return Labelled(found.photos, {photo.id: 0 for photo in found.photos}, model_labelled=True)
-    if labels is not None and from_run:
-        return _from_run(found.photos, Run.open(labels), classes)
-    head = Head(classes, class_names, read_class_map(Path(class_map), classes) if class_map else None)
-    labelled = _from_file(found, Path(labels), head) if labels else _from_ids(found, data, head)
-    return replace(labelled, notes=(*labelled.notes, *_contradictions(head)))
+        labelled = Labelled(found.photos, {p.id: 0 for p in found.photos}, model_labelled=True)
+    elif not labels:
+        labelled = _from_ids(found, data, head)
+    elif from_run:
+        labelled = _from_run(found.photos, Run.open(labels), classes)
+    else:
+        labelled = _from_file(found, Path(labels), head)
+    return replace(labelled, notes=(*found.notes, *labelled.notes, *_contradictions(head)))
 
 
 def _from_ids(found: Found, data: str | Path, head: Head) -> Labelled:
@@ -69,6 +74,11 @@ def _from_ids(found: Found, data: str | Path, head: Head) -> Labelled:
             "measure agreement with FP32. Or arrange the photos as <class>/<file>."
         )
     texts = {photo.id: photo.class_name for photo in found.photos}
+    if {text.lower() for text in texts.values()} <= _SPLITS and head.class_map is None:
+        raise UserError(
+            f"The folders in {data}, such as {found.photos[0].class_name}, are splits and not "
+            "classes. Give one of them as --data."
+        )
     if not found.numbered:  # A folder's own spelling stays in the ids.
         classes = _named(set(texts.values()), head)
         return Labelled(found.photos, {id: classes[text][1] for id, text in texts.items()})
@@ -80,7 +90,14 @@ def _from_file(found: Found, path: Path, head: Head) -> Labelled:
     file = read_label_file(path, found.photos)
     texts, notes = {*file.labels.values()}, []
     numbers = {text for text in texts if whole_number(text) is not None}
-    if numbers == texts and not texts <= set(head.class_map or head.names or ()):
+    are_names = texts <= set(head.class_map or head.names or ())
+    if not are_names and head.classes and len(numbers) < len(texts) <= 2 * len(numbers):
+        odd = min(texts - numbers, key=file.lines.__getitem__)
+        raise UserError(
+            f"Line {file.lines[odd]} of {path} has the label {odd!r}, among whole numbers. Correct "
+            "it, or give --class-map if the numbers are names too."
+        )
+    if numbers == texts and not are_names:
         classes, notes = _numbered(texts | {*file.absent.values()}, head, path)
         rows = file.labels | file.absent
         check_imagenet_order({name: classes[text][0] for name, text in rows.items()}, path)
@@ -119,7 +136,9 @@ def _from_run(photos: list[Photo], run: Run, classes: int | None) -> Labelled:
     labels = dict(zip(run.images.ids, run.images.labels.tolist(), strict=True))
     ours = {photo.id: photo for photo in photos}
     pairs = dict(zip(labels, counterparts(list(labels), ours, "--data"), strict=True))
-    kept = [replace(ours[own], id=id) for id, own in pairs.items() if own is not None]
+    kept = [
+        replace(ours[own], id=id, listed_as=own) for id, own in pairs.items() if own is not None
+    ]
     if len(kept) < len(labels):
         lacking = next(id for id, own in pairs.items() if own is None)
         raise UserError(
@@ -181,7 +200,8 @@ def _renamed(
     renamed, labels = [], {}
     for photo in photos:
         name, index = classes[texts[photo.id]]
-        renamed.append(replace(photo, id=f"{name}/{rest(photo)}"))
+        listed_as = photo.id if photo.row is None else None  # A shard has no folders to mirror.
+        renamed.append(replace(photo, id=f"{name}/{rest(photo)}", listed_as=listed_as))
         if renamed[-1].id in labels:
             raise UserError(f"Two photos would both be {renamed[-1].id}. Rename one.")
         labels[renamed[-1].id] = index

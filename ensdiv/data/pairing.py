@@ -3,30 +3,42 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from ensdiv.data.text import WNID
 from ensdiv.errors import UserError
+
+_VALIDATION = "ILSVRC2012_val_"
 
 
 def counterparts(ids: Sequence[str], others: Collection[str], where: object) -> list[str | None]:
-    """For each id the same id among `others`, or else the only one with the same file name."""
+    """For each id the same id among `others`, or else the only one that can be the same photo."""
     if all(id in others for id in ids):
         return list(ids)
-    stems = Counter(map(_stem, ids))
-    by_stem: dict[str, str | None] = {}
-    for other in others:
-        by_stem[_stem(other)] = None if _stem(other) in by_stem else other
-    found = [
-        id if id in others else by_stem.get(_stem(id)) if stems[_stem(id)] == 1 else None
-        for id in ids
-    ]
-    # Two places may spell the classes differently, but must not put a photo in different ones.
-    folders = set(map(_class, others)) - {""}
-    for id, other in zip(ids, found, strict=True):
-        if other and _class(id) in folders and _class(other) not in ("", _class(id)):
+    ours, theirs = Counter(map(_stem, ids)), Counter(map(_stem, others))
+    by_stem = {_stem(id): id for id in others if ours[_stem(id)] == theirs[_stem(id)] == 1}
+    by_case = Counter(map(_folded, others))
+    by_id = {_folded(id): id for id in others if by_case[_folded(id)] == 1}
+    folders = set(map(_class, others))
+
+    def find(id: str) -> str | None:
+        if id in others:
+            return id
+        if _folded(id) in by_id:
+            return by_id[_folded(id)]
+        if (other := by_stem.get(_stem(id))) is None:
+            return None
+        classes = _class(id), _class(other)
+        if "" in classes:
+            return other
+        if classes[0] in folders or all(map(WNID.fullmatch, classes)):
             raise UserError(
-                f"{_stem(id)} is labelled {_class(id)}, but {where} has it in {_class(other)}. "
-                "Either these are other photos, or the labels are in another order or count from 1."
+                f"{_stem(id)} is labelled {classes[0]}, but {where} has it in {classes[1]}. Either "
+                "these are other photos, or the labels are in another order or count from 1."
             )
-    return found
+        # `cat/001` and `dog/001` are two photos, but a number may stand for any name.
+        numbered = classes[0].isdecimal() != classes[1].isdecimal()
+        return other if numbered or _stem(id).startswith(_VALIDATION) else None
+
+    return list(map(find, ids))
 
 
 def _stem(id: str) -> str:
@@ -34,4 +46,8 @@ def _stem(id: str) -> str:
 
 
 def _class(id: str) -> str:
-    return id.partition("/")[0] if "/" in id else ""
+    return id.partition("/")[0].lower() if "/" in id else ""
+
+
+def _folded(id: str) -> str:
+    return _class(id) + id[id.index("/") :] if "/" in id else id

@@ -2,29 +2,30 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ensdiv.data.listing import image_id
 from ensdiv.errors import UserError
 
 SUFFIX = ".parquet"
 _SHARD = re.compile(r"(.+?)-(\d+)-of-(\d+)")
+_WITH_WNID = re.compile(r"(.+)_(n\d{8})")
 _LABEL_COLUMNS = ("label", "labels", "cls", "class", "fine_label")
 
 
-@dataclass(frozen=True)
-class Table:
-    """One shard, without its images."""
-
-    paths: list[str | None]
-    labels: list[int | str | None]
-    class_names: list[str] | None
-    """What the numbers among `labels` stand for."""
+class Row(NamedTuple):
+    shard: Path
+    number: int
+    name: str
+    """The file name without extension."""
+    label: int | str | None
 
 
 def holds_images(path: Path) -> bool:
@@ -37,7 +38,9 @@ def one_split(shards: Sequence[Path]) -> list[Path]:
     splits: dict[str, list[Path]] = {}
     for shard in sorted(shards):
         named = _SHARD.match(shard.stem)
-        splits.setdefault(str(shard.with_name(named[1]) if named else shard.parent), []).append(shard)
+        splits.setdefault(str(shard.with_name(named[1]) if named else shard.parent), []).append(
+            shard
+        )
     names = [name for name in splits if len(splits) == 1 or Path(name).name.startswith("val")]
     if len(names) != 1:
         raise UserError(
@@ -54,28 +57,16 @@ def one_split(shards: Sequence[Path]) -> list[Path]:
     return chosen
 
 
-def read_table(path: Path) -> Table:
-    with _open(path) as file:
-        image, schema = _image_column(file), file.schema_arrow
-        if image is None:
+def read_rows(shards: Sequence[Path]) -> tuple[list[Row], list[str] | None]:
+    """Every row without its image, and the names that numbered labels stand for."""
+    tables = [_read_table(shard) for shard in shards]
+    for shard, (_, names) in zip(shards, tables, strict=True):
+        if names != tables[0][1]:
             raise UserError(
-                f"{path} has no column of images, only {', '.join(schema.names)}. Give shards "
-                "that hold each image's bytes and path, as Hugging Face's do."
+                f"{shards[0]} and {shard} name their classes differently. Give the shards of one "
+                "data set."
             )
-        paths = file.read([f"{image}.path"])[image].flatten()[0].to_pylist()
-        label = next((name for name in _LABEL_COLUMNS if name in schema.names), None)
-        if label is None:
-            return Table(paths, [None] * len(paths), None)
-        kind = schema.field(label).type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        if not (pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())):
-            raise UserError(
-                f"The column {label!r} of {path} holds {kind}. Each image needs one class, as a "
-                "number or a name."
-            )
-        about = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-        names = about.get("info", {}).get("features", {}).get(label, {}).get("names")
-        return Table(paths, file.read([label])[label].to_pylist(), names)
+    return _without_wnids([row for rows, _ in tables for row in rows]), tables[0][1]
 
 
 def read_images(path: Path, rows: Collection[int]) -> Iterator[tuple[int, bytes]]:
@@ -91,6 +82,50 @@ def read_images(path: Path, rows: Collection[int]) -> Iterator[tuple[int, bytes]
                     if row in rows:
                         yield row, value.as_py() or b""
                 start += len(batch)
+
+
+def _read_table(path: Path) -> tuple[list[Row], list[str] | None]:
+    with _open(path) as file:
+        image, schema = _image_column(file), file.schema_arrow
+        if image is None:
+            raise UserError(
+                f"{path} has no column of images, only {', '.join(schema.names)}. Give shards "
+                "that hold each image's bytes and path, as Hugging Face's do."
+            )
+        paths = file.read([f"{image}.path"])[image].flatten()[0].to_pylist()
+        column = next((name for name in _LABEL_COLUMNS if name in schema.names), None)
+        labels = file.read([column])[column].to_pylist() if column else [None] * len(paths)
+    if odd := set(map(type, labels)) - {int, str, type(None)}:
+        raise UserError(
+            f"The column {column!r} of {path} holds a {odd.pop().__name__}. Each image needs one "
+            "class, as a whole number or a name."
+        )
+    about = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+    names = about.get("info", {}).get("features", {}).get(column, {}).get("names")
+    rows = [  # Hugging Face labels a test split -1.
+        Row(path, i, _name(name) if name else f"{path.stem}-{i}", None if label == -1 else label)
+        for i, (name, label) in enumerate(zip(paths, labels, strict=True))
+    ]
+    return rows, names
+
+
+def _name(path: str) -> str:
+    name = PureWindowsPath(path).name  # which takes both kinds of slash
+    return image_id("", name) or unicodedata.normalize("NFC", name)
+
+
+def _without_wnids(rows: list[Row]) -> list[Row]:
+    """ImageNet's shards end each file name in its wnid, and have words as their class names."""
+    found = [match for row in rows if (match := _WITH_WNID.fullmatch(row.name))]
+    if len(found) < len(rows):
+        return rows
+    pairs = {(row.label, match[2]) for row, match in zip(rows, found, strict=True)}
+    labels, wnids = {label for label, _ in pairs}, {wnid for _, wnid in pairs}
+    agree = None not in labels and len(labels) == len(wnids) == len(pairs)
+    return [
+        row._replace(name=match[1], label=match[2] if agree else row.label)
+        for row, match in zip(rows, found, strict=True)
+    ]
 
 
 def _image_column(file: pq.ParquetFile) -> str | None:

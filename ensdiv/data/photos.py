@@ -1,27 +1,36 @@
-"""Find photos, label them, and put them in the one seeded order that every run uses."""
+"""Find photos, and put them in the one seeded order that every run uses."""
 
 import hashlib
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ensdiv.data.decode import read_photo
+from ensdiv.data import parquet
+from ensdiv.data.decode import SHAPE, decode_photo
+from ensdiv.data.files import File, Packed, Spool, read, stamp
+from ensdiv.data.listing import EXTENSIONS, list_files, list_images
 from ensdiv.errors import UserError
 
-EXTENSIONS = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".ppm", ".tif", ".tiff"})
+_UNREAD = frozenset({".avif", ".dng", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".pgm"})
 
 
 @dataclass(frozen=True, slots=True)
 class Photo:
     id: str
-    """`<class folder>/<file name without extension>`: the same on every machine."""
+    """`<class>/<file name without extension>`: the same on every machine, and in every form."""
     path: Path
+    """Its own file, or the Parquet shard that holds it."""
+    row: int | None = None
+    """In that shard."""
+    listed_as: str | None = None
+    """Its id in `--data`, where a label has since given it another."""
 
     @property
     def class_name(self) -> str:
@@ -29,37 +38,80 @@ class Photo:
         return self.id.partition("/")[0] if "/" in self.id else ""
 
     @property
+    def stem(self) -> str:
+        return self.id.rpartition("/")[2]
+
+    @property
     def key(self) -> int:
         """63 bits that decide this photo's random corruptions."""
         return _hash(self.id) >> 1
 
 
+@dataclass(frozen=True)
+class Found:
+    """What `--data` holds, before any label is matched with a head."""
+
+    photos: list[Photo]
+    numbered: bool = False
+    """The classes in the ids are the numbers of a Parquet column."""
+    class_names: list[str] | None = None
+    """What the shards say that those numbers stand for."""
+    notes: tuple[str, ...] = ()
+
+
 def find_photos(folder: str | Path) -> list[Photo]:
-    """Every image below `folder`, sorted by id. Hidden files and folders are passed over."""
-    folder = Path(folder)
-    if not folder.is_dir():
+    """Every image file below `folder`, sorted by id."""
+    if not Path(folder).is_dir():
         raise UserError(f"{folder} is not a folder. Give a folder of photos.")
-    files = list_images(folder)
-    if not files:
-        raise UserError(f"{folder} holds no images ({', '.join(sorted(EXTENSIONS))}).")
-    return [Photo(id, Path(files[id])) for id in sorted(files)]
+    return _photos(list_images(Path(folder)), folder)
+
+
+def find_data(data: str | Path) -> Found:
+    """A folder of image files, a folder of Parquet shards, or one shard."""
+    data = Path(data)
+    if data.is_file() and data.suffix.lower() == parquet.SUFFIX:
+        return _in_shards([data])
+    if not data.is_dir():
+        fix = "Unpack it, if it is an archive" if data.exists() else "Check the path"
+        raise UserError(f"{data} is not a folder of photos, nor a Parquet shard. {fix}.")
+    images, others = list_files(data)
+    shards = [path for path in others if path.suffix.lower() == parquet.SUFFIX]
+    if shards and not images:
+        return _in_shards(parquet.one_split(shards))
+    if shard := next(filter(parquet.holds_images, shards), None):
+        raise UserError(
+            f"{data} holds both image files, such as {next(iter(images.values()))}, and shards of "
+            f"images, such as {shard}. Give a folder that holds only one kind."
+        )
+    notes = []
+    if unread := [path for path in others if path.suffix.lower() in _UNREAD]:
+        notes.append(
+            f"{len(unread):,} files such as {unread[0].name} are left out, as their extension is "
+            "not read. Convert them to JPEG or PNG."
+        )
+    return Found(_photos(images, data), notes=tuple(notes))
+
+
+def files_of(photos: Sequence[Photo]) -> list[File]:
+    """Where each photo's bytes are. A shard is not opened until one of its photos is read."""
+    rows: dict[Path, set[int]] = {}
+    for photo in photos:
+        if photo.row is not None:
+            rows.setdefault(photo.path, set()).add(photo.row)
+    shards = {
+        path: Spool(path, str(path), partial(parquet.read_images, path, wanted))
+        for path, wanted in rows.items()
+    }
+    return [str(p.path) if p.row is None else Packed(shards[p.path], p.id, p.row) for p in photos]
 
 
 def first_pixels(data: str | Path, count: int) -> np.ndarray:
-    """uint8[up to `count`, 224, 224, 3], from any form of `--data`."""
-    return np.stack([read_photo(photo.path) for photo in sample(find_photos(data), 0, count)])
-
-
-def list_images(folder: Path) -> dict[str, str]:
-    """The path of each image below `folder`, by id."""
-    files: dict[str, str] = {}
-    for id, path in _walk(str(folder), ""):
-        if files.setdefault(id, path) != path:
-            raise UserError(
-                f"{files[id]} and {path} differ only in extension, so they would count as one "
-                "image. Rename or remove one."
-            )
-    return files
+    """uint8[up to `count`, 224, 224, 3], from any form of `--data`. No labels are needed."""
+    files = files_of(sample(find_data(data).photos, 0, count))
+    pixels = np.empty((len(files), *SHAPE), np.uint8)
+    for file, out in zip(files, pixels, strict=True):
+        decode_photo(read(file), out, str(file))
+    return pixels
 
 
 def sample(photos: Sequence[Photo], seed: int = 0, limit: int | None = None) -> list[Photo]:
@@ -78,57 +130,47 @@ def sample(photos: Sequence[Photo], seed: int = 0, limit: int | None = None) -> 
     return sorted(photos, key=lambda photo: places[photo.id])[:limit]
 
 
-def class_indices(
-    photos: Sequence[Photo], classes: int, names: Sequence[str] | None
-) -> dict[str, int]:
-    """Map class folders to a head's outputs: by `names`, such as wnids, or in sorted order."""
-    if loose := next((photo for photo in photos if not photo.class_name), None):
-        raise UserError(
-            f"{loose.path} is in no class folder, so it has no label. Arrange the photos as "
-            "<class>/<file>, such as n01440764/photo.jpg."
-        )
-    folders = sorted({photo.class_name for photo in photos})
-    if names is not None:
-        index = {name.lower(): i for i, name in enumerate(names)}
-        if stray := [name for name in folders if name.lower() not in index]:
+def calibration_overlap(photos: Iterable[Photo], calibration: Mapping[str, int]) -> list[str]:
+    """The photos whose bytes are a calibration photo's. Loose files of other sizes are not read."""
+    sizes, photos, found = set(calibration.values()), list(photos), []
+    for photo, file in zip(photos, files_of(photos), strict=True) if sizes else ():
+        if photo.row is None and stamp(file)[0] not in sizes:
+            continue
+        data = read(file)
+        if len(data) in sizes and hashlib.sha256(data).hexdigest() in calibration:
+            found.append(photo.id)
+    return found
+
+
+def as_folder(name: str) -> str:
+    """A class's name as it can stand in an id."""
+    return unicodedata.normalize("NFC", name).strip().replace("/", "_")
+
+
+def _photos(files: dict[str, str], folder: str | Path) -> list[Photo]:
+    if not files:
+        raise UserError(f"{folder} holds no images ({', '.join(sorted(EXTENSIONS))}).")
+    if odd := next(filter(re.compile("[\ud800-\udfff]").search, files), None):
+        raise UserError(f"The name {os.fsencode(files[odd])!r} is not UTF-8. Rename it.")
+    return [Photo(id, Path(files[id])) for id in sorted(files)]
+
+
+def _in_shards(shards: Sequence[Path]) -> Found:
+    rows, class_names = parquet.read_rows(shards)
+    photos: dict[str, Photo] = {}
+    for row in rows:
+        folder = "" if row.label is None else as_folder(str(row.label))
+        photo = Photo(f"{folder}/{row.name}" if folder else row.name, row.shard, row.number)
+        if (first := photos.setdefault(photo.id, photo)) is not photo:
             raise UserError(
-                f"The folder {stray[0]!r} is not one of the members' {classes:,} classes, such as "
-                f"{names[0]}. Give the folder that directly holds the class folders."
+                f"Row {first.row} of {first.path} and row {photo.row} of {photo.path} are both "
+                f"{photo.id}. Remove one, or give each image a path of its own."
             )
-        return {name: index[name.lower()] for name in folders}
-    if len(folders) != classes:
-        raise UserError(
-            f"The members have {classes:,} classes, but the photos are in {len(folders):,} class "
-            "folders. A head that is not ImageNet-1k's needs photos of each of its classes."
-        )
-    if folders != sorted(folders, key=_natural):
-        raise UserError(
-            "torchvision and timm sort these class folders differently, so their labels are "
-            "ambiguous. Put each class's zero-padded index first in its name, as in 02_car."
-        )
-    return {name: i for i, name in enumerate(folders)}
-
-
-def labels_of(photos: Sequence[Photo], indices: dict[str, int]) -> np.ndarray:
-    return np.array([indices[photo.class_name] for photo in photos], dtype=np.int64)
-
-
-def _walk(folder: str, prefix: str) -> Iterator[tuple[str, str]]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            stem, dot, extension = entry.name.rpartition(".")
-            if entry.name.startswith("."):
-                continue
-            if entry.is_dir():
-                yield from _walk(entry.path, f"{prefix}{entry.name}/")
-            elif (dot + extension).lower() in EXTENSIONS:
-                # macOS stores accents decomposed; an id must not depend on that.
-                yield unicodedata.normalize("NFC", prefix + stem), entry.path
+    if not photos:
+        raise UserError(f"{shards[0]} has no rows. Give shards that hold images.")
+    numbered = any(isinstance(row.label, int) for row in rows)
+    return Found([photos[id] for id in sorted(photos)], numbered, class_names)
 
 
 def _hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=8).digest(), "big")
-
-
-def _natural(name: str) -> list[int | str]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]

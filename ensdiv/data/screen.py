@@ -1,9 +1,9 @@
 """Find damaged images before a sweep reaches them."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -21,32 +21,48 @@ from ensdiv.data.decode import (
 )
 from ensdiv.data.feed import CHUNK, cores
 from ensdiv.data.files import File, Unreadable, read
-from ensdiv.errors import UserError
+from ensdiv.data.imagenet_c import find_files
+from ensdiv.data.photos import Photo, files_of
 
+LISTED = 20
+"""Unreadable images that are named on the terminal."""
+OPENED = 10_000
+"""Unpacked ImageNet-C files that a sweep opens beforehand. All 4.75 million would take too long."""
+_BLOCK = 512
+"""A copy that was cut off nearly always ends at a multiple of this many bytes, or is empty."""
 _PNG_END = b"IEND\xae\x42\x60\x82"
 
 
-def screen(files: Sequence[File], cropped: bool, deadline: float = math.inf) -> None:
-    """Raise for a file that is empty, cut short or of the wrong size. Only suspects are decoded.
-
-    Files that are not reached by `deadline`, a `time.monotonic()`, are left to the decoder.
-    """
-    suspects = []
-    for file in files:
-        whole = None if isinstance(file, str) else file.whole
-        if whole is None:
-            whole = time.monotonic() > deadline or _looks_whole(file, cropped)
-        if not whole:
-            suspects.append(file)
-    for _, error in unreadable(suspects, cropped):
-        raise UserError(f"{error} Or give --skip-unreadable, to leave such photos out.") from error
+def screen_photos(files: Sequence[File]) -> None:
+    """Raise for a clean photo that is empty, cut short or too large. Only suspects are decoded."""
+    _refuse([file for file in files if not _looks_whole(file, cropped=False)], cropped=False)
 
 
-def unreadable(files: Sequence[File], cropped: bool) -> Iterator[tuple[int, Unreadable]]:
+def screen_cropped(files: Sequence[File], sizes: Sequence[int], opened: int) -> None:
+    """The same for ImageNet-C, whose loose files are judged by size after the first `opened`."""
+
+    def whole(row: int, file: File) -> bool:
+        if not isinstance(file, str):
+            return file.whole
+        return (row >= opened and sizes[row] % _BLOCK > 0) or _looks_whole(file, cropped=True)
+
+    _refuse([file for row, file in enumerate(files) if not whole(row, file)], cropped=True)
+
+
+def faults(photos: Sequence[Photo], folders: Sequence[Path]) -> Iterator[tuple[Photo, Unreadable]]:
+    """Decode the photos, and their copies in these folders. Yield each failure."""
+    for row, fault in _unreadable(files_of(photos), cropped=False):
+        yield photos[row], fault
+    for files in find_files(folders, photos):
+        for row, fault in _unreadable(files, cropped=True):
+            yield photos[row], fault
+
+
+def _unreadable(files: Sequence[File], cropped: bool) -> Iterator[tuple[int, Unreadable]]:
     """Decode every file, on all cores, and yield the place and the fault of those that fail."""
     decoder = decode_cropped if cropped else decode_photo
 
-    def faults(start: int) -> list[tuple[int, Unreadable]]:
+    def chunk(start: int) -> list[tuple[int, Unreadable]]:
         pixels, found = np.empty(SHAPE, np.uint8), []
         for row, file in enumerate(files[start : start + CHUNK], start):
             try:
@@ -57,10 +73,15 @@ def unreadable(files: Sequence[File], cropped: bool) -> Iterator[tuple[int, Unre
 
     pool = ThreadPoolExecutor(cores())
     try:
-        for found in pool.map(faults, range(0, len(files), CHUNK)):
+        for found in pool.map(chunk, range(0, len(files), CHUNK)):
             yield from found
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _refuse(suspects: Sequence[File], cropped: bool) -> None:
+    for _, error in _unreadable(suspects, cropped) if suspects else ():
+        raise error.with_way_out()
 
 
 def _looks_whole(file: File, cropped: bool) -> bool:
@@ -77,7 +98,4 @@ def _looks_whole(file: File, cropped: bool) -> bool:
         return False
     if cropped and image.size != (SIZE, SIZE):
         return False
-    if image.format == "PNG":
-        return data.endswith(_PNG_END)
-    # Uncompressed pixels fill their file. What is smaller is compressed or cut, and is decoded.
-    return len(data) >= image.width * image.height * len(image.getbands()) or image.format == "WEBP"
+    return image.format == "PNG" and data.endswith(_PNG_END)

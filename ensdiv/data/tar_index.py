@@ -18,7 +18,7 @@ from ensdiv.console import say
 from ensdiv.data import tars
 from ensdiv.data.decode import JPEG_END, is_cropped_jpeg
 from ensdiv.data.files import Archive, InPlace, Packed, Spool, archive_stamp
-from ensdiv.data.photos import image_id
+from ensdiv.data.listing import image_id
 from ensdiv.errors import UserError
 from ensdiv.storage import atomic, digest
 
@@ -57,7 +57,9 @@ class TarIndex:
         tar, name = self.tar, str(self.tar / folder)
         archive: Archive
         if tars.is_gzip(tar):
-            archive = Spool(tar, name, lambda: tars.inflate_members(tar, ((r[1], r[2]) for r in rows)))
+            archive = Spool(
+                tar, name, lambda: tars.inflate_members(tar, ((r[1], r[2]) for r in rows))
+            )
         else:
             archive = InPlace(tar, name)
         return [Packed(archive, self.ids[i], at, size, whole > 0) for i, at, size, whole in rows]
@@ -129,7 +131,9 @@ def _write(tar: Path, cache: Path) -> None:
         tables[folder].extend((number, offset, len(data), whole))
 
     about = json.dumps({"folders": list(tables), "ids": list(numbers), "markers": markers})
-    arrays: dict = {str(i): np.asarray(t).reshape(-1, _COLUMNS) for i, t in enumerate(tables.values())}
+    arrays: dict = {
+        str(i): np.asarray(t).reshape(-1, _COLUMNS) for i, t in enumerate(tables.values())
+    }
     with atomic(cache) as scratch, scratch.open("wb") as file:
         np.savez(file, about=np.frombuffer(about.encode(), np.uint8), **arrays)
 

@@ -51,7 +51,11 @@ def members(path: Path) -> Iterator[tuple[bytes, int, bytes | None]]:
                 long_name = found[1] if found else b""
             elif kind != b"K":
                 if kind in b"0\x00712":
-                    yield long_name or _name(header), offset + BLOCK, None if kind in b"12" else data
+                    yield (
+                        long_name or _name(header),
+                        offset + BLOCK,
+                        None if kind in b"12" else data,
+                    )
                 long_name = b""
             offset += BLOCK + size + padding
         while rest := stream.read(1 << 20):  # This also reaches gzip's checksum.

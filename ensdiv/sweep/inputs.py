@@ -1,20 +1,24 @@
 """Which images and conditions a sweep covers, settled before anything is loaded."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ensdiv.conditions import ALL_CONDITIONS, CLEAN, Condition, parse_conditions
+from ensdiv.conditions import ALL_CONDITIONS, CLEAN, Condition
 from ensdiv.console import say
-from ensdiv.data.decode import PREPROCESSING
-from ensdiv.data.imagenet_c import MARKER, Generated, find_conditions
-from ensdiv.data.photos import Photo, class_indices, find_photos, labels_of, sample
+from ensdiv.data.decode import STANDARD, Crop
+from ensdiv.data.files import File, stamp
+from ensdiv.data.imagenet_c import choose_conditions, find_files, origin_of
+from ensdiv.data.labels import label_photos
+from ensdiv.data.photos import Photo, files_of, sample
+from ensdiv.data.photos import calibration_overlap as calibration_overlap
+from ensdiv.data.screen import LISTED, OPENED, faults, screen_cropped, screen_photos
 from ensdiv.errors import UserError
 from ensdiv.records import Corruptions, Images
-from ensdiv.storage import file_digest, read_json
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,23 @@ class Inputs:
     folders: dict[Condition, Path]
     """Of the conditions that are read from ImageNet-C. The others come from the photos."""
     corruptions: Corruptions
-    preprocessing: str = PREPROCESSING
+    crop: Crop = STANDARD
     skipped: tuple[str, ...] = ()
     """The ids of unreadable photos."""
     model_labelled: bool = False
     awaits_labels: bool = False
     """The labels are placeholders, until the FP32 members have predicted them."""
     notes: tuple[str, ...] = ()
+    _files: dict[Path | None, Sequence[File]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_files": {}}  # Open archives stay in their process.
+
+    @property
+    def preprocessing(self) -> str:
+        return str(self.crop)
 
     @property
     def keys(self) -> np.ndarray:
@@ -43,6 +57,18 @@ class Inputs:
         """These images, in this order."""
         images = Images([self.images.ids[i] for i in rows], self.images.labels[list(rows)])
         return replace(self, photos=[self.photos[i] for i in rows], images=images)
+
+    def files(self, folder: Path | None) -> Sequence[File]:
+        """Each image's file in a condition's folder, or its clean photo.
+
+        Only the photos and the last two folders are remembered, to keep memory flat.
+        """
+        if folder not in self._files:
+            for earlier in list(filter(None, self._files))[:-1]:
+                del self._files[earlier]
+            photos = self.photos
+            self._files[folder] = next(find_files([folder], photos)) if folder else files_of(photos)
+        return self._files[folder]
 
     @property
     def generates(self) -> bool:
@@ -62,7 +88,7 @@ class Inputs:
 
 def choose_inputs(
     data: str | Path,
-    classes: int,
+    classes: int | None,
     class_names: tuple[str, ...] | None,
     *,
     imagenet_c: str | Path | None = None,
@@ -76,27 +102,42 @@ def choose_inputs(
     crop_pct: float | None = None,
     interpolation: str | None = None,
 ) -> Inputs:
-    """Without `conditions`: all 96, or clean and whatever `imagenet_c` holds."""
+    """Without `conditions`: all 96, or clean and whatever `imagenet_c` holds.
+
+    Without `classes`, before there is an export, the labels are of no use.
+    """
     if not 0 <= seed < 2**32:
         raise UserError(f"--seed is {seed}, but it must be from 0 to {2**32 - 1}.")
-    chosen = ALL_CONDITIONS if conditions is None else parse_conditions(conditions)
-    photos = find_photos(data)
-    if labels or class_map or skip_unreadable or crop_pct or interpolation:
-        raise NotImplementedError
-    indices = {} if unlabelled else class_indices(photos, classes, class_names)
+    crop = Crop.choose(crop_pct, interpolation)
+    found = label_photos(data, classes, class_names, labels, class_map, unlabelled)
+    photos, notes = sample(found.photos, seed, limit), list(found.notes)
     if limit is not None and limit > len(photos):
         say(f"--limit is {limit:,}, but {data} holds only {len(photos):,} images. All are used.")
-    photos = sample(photos, seed, limit)
-    values = np.zeros(len(photos), np.int64) if unlabelled else labels_of(photos, indices)
-    images = Images([photo.id for photo in photos], values)
-    flags: dict = {"model_labelled": unlabelled, "awaits_labels": unlabelled}
-    if imagenet_c is None:
-        return Inputs(photos, images, chosen, {}, _generated(seed, chosen), **flags)
-
     chosen, folders = choose_conditions(imagenet_c, conditions)
-    if conditions is None and len(chosen) < len(ALL_CONDITIONS):
+    if imagenet_c is not None and conditions is None and len(chosen) < len(ALL_CONDITIONS):
         say(f"{imagenet_c} holds only {len(folders)} of the 95 corrupted conditions.")
-    return Inputs(photos, images, chosen, folders, _origin(folders.values()), **flags)
+    corruptions = _generated(seed, chosen) if imagenet_c is None else origin_of(folders.values())
+    if folders and crop != STANDARD:
+        notes.append(
+            f"Clean photos have {crop}, but the corrupted files were made with {STANDARD}. "
+            "Retention and other comparisons with clean include that difference."
+        )
+    skipped = set(found.skipped)
+    if skip_unreadable:
+        photos, left_out = _readable(found.photos, [*folders.values()], seed, limit)
+        skipped |= left_out
+    return Inputs(
+        photos,
+        Images([p.id for p in photos], np.array([found.labels[p.id] for p in photos], np.int64)),
+        chosen,
+        folders,
+        corruptions,
+        crop,
+        tuple(sorted(skipped)),
+        found.model_labelled,
+        unlabelled,
+        tuple(notes),
+    )
 
 
 def check_data(
@@ -107,34 +148,43 @@ def check_data(
     labels: str | Path | None = None,
     class_map: str | Path | None = None,
     unlabelled: bool = False,
+    skip_unreadable: bool = False,
     crop_pct: float | None = None,
     interpolation: str | None = None,
 ) -> None:
     """Raise for the mistakes that show without an export."""
-    find_photos(data)
-    if imagenet_c is not None:
-        choose_conditions(imagenet_c, conditions)
+    Crop.choose(crop_pct, interpolation)
+    photos = label_photos(data, None, None, labels, class_map, unlabelled).photos
+    folders = list(choose_conditions(imagenet_c, conditions)[1].values())
+    origin_of(folders)
+    if not skip_unreadable:
+        screen_photos(files_of(photos))
+    for files in find_files(folders, photos):
+        if not skip_unreadable:
+            screen_cropped(files, [stamp(file)[0] for file in files], OPENED // len(folders))
 
 
-def choose_conditions(
-    imagenet_c: str | Path, conditions: str | Iterable[str] | None
-) -> tuple[tuple[Condition, ...], dict[Condition, Path]]:
-    """The conditions, and the folder of each corrupted one."""
-    found = find_conditions(imagenet_c)
-    chosen = (CLEAN, *found) if conditions is None else parse_conditions(conditions)
-    if absent := [c for c in chosen if c != CLEAN and c not in found]:
-        raise UserError(
-            f"{imagenet_c} lacks {len(absent)} of the conditions, such as {absent[0]}. Unpack "
-            "them there, or leave them out of --conditions."
-        )
-    return chosen, {c: found[c] for c in chosen if c != CLEAN}
-
-
-def calibration_overlap(photos: Iterable[Photo], calibration: Mapping[str, int]) -> list[str]:
-    """The photos whose bytes are a calibration photo's. Only those of the right size are read."""
-    sizes = set(calibration.values())
-    alike = (photo for photo in photos if sizes and photo.path.stat().st_size in sizes)
-    return [photo.id for photo in alike if file_digest(photo.path) in calibration]
+def _readable(
+    photos: list[Photo], folders: Sequence[Path], seed: int, limit: int | None
+) -> tuple[list[Photo], set[str]]:
+    """The sample that there would be without the unreadable photos, and those that it met."""
+    say("Decoding every image once, to find the unreadable ones.")
+    tried: set[str] = set()
+    left_out: set[str] = set()
+    while True:
+        chosen = sample([photo for photo in photos if photo.id not in left_out], seed, limit)
+        if not chosen:
+            raise UserError("No photo is readable in every condition. Copy the data again.")
+        if not (new := [photo for photo in chosen if photo.id not in tried]):
+            break
+        tried.update(photo.id for photo in new)
+        for photo, fault in faults(new, folders):
+            if photo.id not in left_out and len(left_out) < LISTED:
+                say(f"Skipping {photo.id}: {fault}")
+            left_out.add(photo.id)
+    if len(left_out) > LISTED:
+        say(f"Skipping {len(left_out) - LISTED:,} more. run.json lists all of them.")
+    return chosen, left_out
 
 
 def _generated(seed: int, conditions: tuple[Condition, ...]) -> Corruptions:
@@ -148,16 +198,3 @@ def _generated(seed: int, conditions: tuple[Condition, ...]) -> Corruptions:
     from ensdiv.corruptions import GENERATOR_VERSION
 
     return Corruptions("generated", seed, GENERATOR_VERSION)
-
-
-def _origin(folders: Iterable[Path]) -> Corruptions:
-    """Files that `ensdiv corrupt` wrote have its marker two folders up. Others are published."""
-    origins = {}
-    for root in {folder.parents[1] for folder in folders}:
-        written = read_json(root / MARKER, Generated) if (root / MARKER).exists() else None
-        how = (written.seed, written.generator_version) if written else ()
-        origins[Corruptions("files", *how)] = root
-    if len(origins) > 1:
-        first, second, *_ = sorted(origins.values())
-        raise UserError(f"{first} and {second} were not made alike, and cannot be mixed. Give one.")
-    return next(iter(origins), Corruptions("files"))

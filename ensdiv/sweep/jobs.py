@@ -1,15 +1,17 @@
 """What is left to do, arranged so that each file is decoded once."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.decode import decode_cropped, decode_photo
 from ensdiv.data.feed import Decoder
+from ensdiv.data.files import File, Unreadable, read_ahead, stamp
 from ensdiv.data.imagenet_c import find_files
-from ensdiv.data.photos import Photo
+from ensdiv.data.screen import OPENED, screen_cropped, screen_photos
 from ensdiv.records import Run
 from ensdiv.storage import digest
 from ensdiv.sweep.inputs import Inputs
@@ -38,44 +40,54 @@ class Task:
 @dataclass(frozen=True)
 class Job:
     task: Task
-    paths: Sequence[str]
-
-    @property
-    def decoder(self) -> Decoder:
-        return decode_cropped if self.task.folder else decode_photo
+    paths: Sequence[File]
+    decoder: Decoder
 
 
 def pending(run: Run, inputs: Inputs) -> list[Task]:
-    """The units that are missing, stale or damaged. Any absent file is found here, early."""
-    photos, folders = inputs.photos, inputs.folders
-    from_photos = [condition for condition in run.info.conditions if condition not in folders]
-    sources = [(None, from_photos)] if from_photos else []
-    sources += [(folders[c], [c]) for c in run.info.conditions if c in folders]  # type: ignore[misc]
-    tasks = []
-    for folder, conditions in sources:
-        paths = _paths(photos, folder)
-        for shard, span in enumerate(run.shards):
-            stamp = digest([(s.st_size, s.st_mtime_ns) for s in map(os.stat, paths[span])])
-            steps = []
-            for condition in conditions:
-                lacking = [
-                    v for v in run.info.variants if not run.is_done(v, condition, shard, stamp)
-                ]
-                if lacking:
-                    steps.append(Step(condition, tuple(lacking), not folder and condition != CLEAN))
-            if steps:
-                tasks.append(Task(shard, folder, tuple(steps), stamp))
+    """The units that are missing, stale or damaged. Absent and cut files are found here, early."""
+    folders = {c: inputs.folders[c] for c in run.info.conditions if c in inputs.folders}
+    tasks: list[Task] = []
+    if from_photos := [c for c in run.info.conditions if c not in folders]:
+        for task, files, _ in _lacking(run, None, inputs.files(None), from_photos):
+            screen_photos(files)
+            tasks.append(task)
+    listings = find_files(folders.values(), inputs.photos)
+    for (condition, folder), listing in zip(folders.items(), listings, strict=True):
+        opened = OPENED // len(inputs.folders)
+        for task, files, sizes in _lacking(run, folder, listing, [condition]):
+            screen_cropped(files, sizes, opened)
+            opened -= len(files)
+            tasks.append(task)
     return tasks
 
 
 def jobs(run: Run, inputs: Inputs, tasks: Sequence[Task]) -> Iterator[Job]:
-    """Tasks with their files, which are listed for one folder at a time to keep memory flat."""
-    listed: dict[Path | None, list[str]] = {}
-    for task in tasks:
-        if task.folder not in listed:
-            listed = {task.folder: _paths(inputs.photos, task.folder)}
-        yield Job(task, listed[task.folder][run.shards[task.shard]])
+    """Tasks with their files. A compressed folder is inflated while the one before it is swept."""
+    groups = [list(group) for _, group in groupby(tasks, lambda task: task.folder)]
+    for turn, group in enumerate(groups):
+        folder = group[0].folder
+        files = inputs.files(folder)
+        decoder = decode_cropped if folder else partial(decode_photo, crop=inputs.crop)
+        for task in group:
+            yield Job(task, files[run.shards[task.shard]], decoder)
+            if task is group[0] and turn + 1 < len(groups):
+                read_ahead(inputs.files(groups[turn + 1][0].folder))
 
 
-def _paths(photos: Sequence[Photo], folder: Path | None) -> list[str]:
-    return find_files(folder, [p.id for p in photos]) if folder else [str(p.path) for p in photos]
+def _lacking(
+    run: Run, folder: Path | None, files: Sequence[File], conditions: Sequence[Condition]
+) -> Iterator[tuple[Task, Sequence[File], list[int]]]:
+    """Each task of one set of files, with its own files and their sizes."""
+    for shard, span in enumerate(run.shards):
+        try:
+            stamps = list(map(stamp, files[span]))
+        except Unreadable as error:
+            raise error.with_way_out() from error
+        state, steps = digest(stamps), []
+        for condition in conditions:
+            lacking = [v for v in run.info.variants if not run.is_done(v, condition, shard, state)]
+            if lacking:
+                steps.append(Step(condition, tuple(lacking), not folder and condition != CLEAN))
+        if steps:
+            yield Task(shard, folder, tuple(steps), state), files[span], [s[0] for s in stamps]

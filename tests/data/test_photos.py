@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensdiv.data.photos import Photo, class_indices, find_photos, sample
+from ensdiv.data.photos import Photo, find_photos, sample
 from ensdiv.errors import UserError
 
 
@@ -46,19 +46,7 @@ def test_ids_ignore_extensions_and_stray_files(tmp_path):
         find_photos(tmp_path)
 
 
-def test_a_subset_of_classes_keeps_the_heads_indices():
-    assert class_indices(photos("N3/a", "n1/b"), 3, ["n1", "n2", "n3"]) == {"N3": 2, "n1": 0}
-
-
-@pytest.mark.parametrize(
-    ("ids", "classes", "names", "message"),
-    [
-        (["flat"], 2, ["n1", "n2"], "no class folder"),
-        (["val/n1/a"], 2, ["n1", "n2"], "'val' is not one of"),
-        (["cat/a", "dog/b"], 3, None, "3 classes, but the photos are in 2"),
-        (["2/a", "10/b"], 2, None, "ambiguous"),
-    ],
-)
-def test_labels_are_never_guessed(ids, classes, names, message):
-    with pytest.raises(UserError, match=message):
-        class_indices(photos(*ids), classes, names)
+def test_the_order_and_keys_of_stored_runs_do_not_change():
+    ordered = sample(photos("a/1", "a/2", "b/1", "b/2", "c/1"))
+    assert [photo.id for photo in ordered] == ["b/2", "a/1", "c/1", "b/1", "a/2"]
+    assert ordered[0].key == 1637248066760858375
