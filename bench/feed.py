@@ -63,11 +63,7 @@ def feed_ratios(photos: Path, images: int = 1024, repeats: int = 9) -> dict[str,
                 tar.add(unpacked, ".")
             index = _seconds(partial(find_conditions, path))
             files = _files(path)
-            first = _seconds(partial(list, map(read, files)))
-            results[form] = feed_ratio(files, repeats) | {
-                "indexed_per_second": len(files) / index,
-                "first_reads_per_second": len(files) / first,
-            }
+            results[form] = feed_ratio(files, repeats) | {"indexed_per_second": len(files) / index}
     return results
 
 
@@ -106,10 +102,11 @@ def _feed_rate(files: Sequence[File], buffers: list[np.ndarray]) -> float:
 
 def _bare_rate(contents: list[bytes]) -> float:
     """libjpeg-turbo alone, on bytes that are in memory, into one buffer for each core."""
+    left = iter(contents)  # Shared, so that no core waits for a slower one.
 
     def decode(core: int) -> None:
         pixels = np.empty(SHAPE, np.uint8)
-        for data in contents[core :: cores()]:
+        for data in left:
             simplejpeg.decode_jpeg(data, buffer=pixels)
 
     with ThreadPoolExecutor(cores()) as pool:
@@ -123,7 +120,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def main(
-    photos: Path, images: int = 1024, repeats: int = 7, out: Path = RESULTS / "feed.json"
+    photos: Path, images: int = 1024, repeats: int = 5, out: Path = RESULTS / "feed.json"
 ) -> None:
     ratios = feed_ratios(photos, images, repeats)
     for form, figures in ratios.items():

@@ -87,9 +87,9 @@ def examine(
     """Check the data as a sweep with these options would read it, and decode every image."""
     crop = Crop.choose(crop_pct, interpolation)
     manifest = Manifest.open(Path(export)) if export else None
-    head = (manifest.classes, manifest.class_names) if manifest else (None, None)
+    classes, names = (manifest.classes, manifest.class_names) if manifest else (None, None)
     try:
-        found = label_photos(data, *head, labels, class_map, unlabelled)
+        found = label_photos(data, classes, names, labels, class_map, unlabelled)
     except UserError as error:
         photos = find_data(data).photos  # Their files can still be checked.
         yield Finding("labels", False, str(error))

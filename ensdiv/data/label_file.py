@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ensdiv.data.listing import EXTENSIONS
@@ -14,6 +15,8 @@ from ensdiv.errors import UserError
 _EXTENSION = "|".join(re.escape(extension) for extension in sorted(EXTENSIONS))
 _ENDING = re.compile(rf"(?:{_EXTENSION})$", re.IGNORECASE)
 _SPACED = re.compile(rf"(.+?(?:{_EXTENSION}))\"?\s+(.+)", re.IGNORECASE)
+_FILE_LIKE = re.compile(rf"\d|{_ENDING.pattern}", re.IGNORECASE)
+"""What tells the name of a photo that is absent from `Total` under the table."""
 _BOXES = re.compile(r"(?:n\d{8}(?:\s+\d+){4}\s*)+", re.IGNORECASE)
 _HEADINGS = frozenset(
     {"label", "labels", "class", "classname", "classid", "category", "wnid", "synset", "target"}
@@ -71,7 +74,7 @@ def read_label_file(path: Path, photos: Sequence[Photo]) -> LabelFile:
         )
     shapes = set(map(_shape, labels.values()))
     others = (r for n, r in enumerate(rows) if n not in named and len(r) > max(names, column))
-    absent = {row[names]: _label(row[column]) for row in others if row[names]}
+    absent = {row[names]: _label(row[column]) for row in others if _FILE_LIKE.search(row[names])}
     absent = {name: text for name, text in absent.items() if _shape(text) in shapes}
     return LabelFile(labels, absent, first)
 
@@ -101,7 +104,7 @@ def _finder(photos: Sequence[Photo]) -> Callable[[str], str | None]:
 def _splitter(lines: list[str], find: Callable[[str], str | None]) -> Callable[[str], list[str]]:
     """The first way to split lines under which the most rows have a photo and something else."""
     ways: list[Callable[[str], list[str]]] = [
-        *(lambda line, mark=mark: cells(line, mark) for mark in SEPARATORS),  # type: ignore[misc]
+        *(partial(cells, separator=mark) for mark in SEPARATORS),
         _at_space,
     ]
     hits: Counter[int] = Counter()

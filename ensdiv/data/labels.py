@@ -88,7 +88,8 @@ def _from_ids(found: Found, data: str | Path, head: Head) -> Labelled:
 
 def _from_file(found: Found, path: Path, head: Head) -> Labelled:
     file = read_label_file(path, found.photos)
-    texts, notes = {*file.labels.values()}, []
+    texts = set(file.labels.values())
+    notes: list[str] = []
     numbers = {text for text in texts if whole_number(text) is not None}
     are_names = texts <= set(head.class_map or head.names or ())
     if not are_names and head.classes and len(numbers) < len(texts) <= 2 * len(numbers):

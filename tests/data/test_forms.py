@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ensdiv.conditions import CLEAN
+from ensdiv.conditions import CLEAN, Condition
+from ensdiv.data.files import read
 from ensdiv.data.listing import list_images
+from ensdiv.data.locate import locate
 from ensdiv.data.photos import calibration_overlap, first_pixels
 from ensdiv.records import Corruptions
 from ensdiv.storage import file_digest
@@ -85,7 +87,8 @@ LABEL_FILES = {
         "ImageId,PredictionString\n",
     ),
     "windows": "\ufeff" + lines(lambda name, i: f"C:\\val\\{name}.jpeg\t{i}\r"),
-    "spreadsheet": lines(lambda name, i: f'"{name}";{i},0;\n;;', "Labels;;\n\nfile;label;\n"),
+    "spreadsheet": lines(lambda name, i: f'"{name}";{i},0;\n;;', "Labels;;\n\nfile;label;\n")
+    + "Total;5000",
     "pandas": lines(lambda name, i: f"{int(name[-2:])},{i}.0,val/{name}.JPEG", ",label,path\n"),
 }
 
@@ -173,6 +176,16 @@ def test_first_pixels_and_calibration_photos_in_every_form(val, flat, expected, 
     for data in (val, shards):
         calibration = {file_digest(photo): photo.stat().st_size}
         assert calibration_overlap(choose(data).photos, calibration) == [IDS[8]]
+
+
+def test_a_runs_images_are_found_again_in_every_form(val, flat, unpacked, tmp_path):
+    ids = IDS[3:6]
+    for data in (val, flat, write_shards(tmp_path / "d", *SHARDS["words"])):
+        found = locate(data, CLEAN, ids)
+        assert [read(found[id]) for id in ids] == [PHOTOS[f"{id}.JPEG"] for id in ids]
+    for root in (unpacked, write_tars(tmp_path / "c", mode="w:gz")):
+        found = locate(root, Condition("snow", 5), ids)
+        assert [read(found[id]) for id in ids] == [CORRUPTED[f"snow/5/{id}.JPEG"] for id in ids]
 
 
 def test_a_board_reads_every_form_without_torch(tmp_path):
