@@ -15,7 +15,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from multiprocessing import get_context
 from multiprocessing.pool import AsyncResult
@@ -30,11 +30,12 @@ import numpy as np
 import torch
 import typer
 
-from bench import harness
+from bench import ceilings, harness
 from bench.corruptions_speed import device_rates
 from bench.record import RESULTS, record
 from bench.synthetic import TINY, random_member, write_photos
 from bench.throughput import feed_ratios, member_ratios
+from ensdiv.bench import Settings, bench
 from ensdiv.build import build
 from ensdiv.data.decode import read_photo
 from ensdiv.data.photos import find_photos
@@ -44,7 +45,7 @@ from ensdiv.manifest import Manifest
 from ensdiv.runners import Backend, choose_backend
 from ensdiv.runners.backend import BACKENDS, why_unusable
 from ensdiv.study import read_study
-from ensdiv.sweep.command import CPU_BATCH, GPU_BATCH
+from ensdiv.sweep.setup import CPU_BATCH, GPU_BATCH
 
 Members = dict[str, tuple[str, dict[str, Any]]]
 
@@ -81,16 +82,24 @@ def finish_tests(process: subprocess.Popen[bytes], log: Path) -> dict[str, Any]:
 
 
 def sweep_ratios(
-    data: harness.Data, folder: Path, backend: Backend, repeats: int, generate: str
+    data: harness.Data, folder: Path, backend: Backend, peak: float | None
 ) -> dict[str, Any]:
     if backend.name == "tensorrt":
         build(folder, variants="fp16")
     precision, batch = ("fp16", GPU_BATCH) if backend.gpu else ("fp32", CPU_BATCH)
-    ratios = member_ratios(data, folder, precision, backend, batch, repeats, generate)
+    ratios = member_ratios(data, folder, precision, backend, batch, 1, ",".join(harness.CONDITIONS))
     members = Manifest.open(folder).members.values()
     macs = sum(sum(member.graphs["fp32"].macs.values()) for member in members)
     teraflops = 2 * macs * ratios["from files / resident"]["sweep"] / 1e12
-    return {"images": data.images, "batch": batch, "teraflop_per_second": teraflops, **ratios}
+    achieved = {"teraflop_per_second": teraflops, "share_of_peak": peak and teraflops / peak}
+    return {"images": data.images, "batch": batch, **achieved, **ratios}
+
+
+def latencies(folder: Path, photos: Path, backend: Backend) -> dict[str, Any]:
+    settings = Settings("1s", rate=500) if backend.gpu else Settings("1ms", 1, (1,))
+    where = {"backend": backend.name, "device": "cuda" if backend.gpu else "cpu"}
+    timed = asdict(bench(folder, photos, variants="fp16", settings=settings, **where))
+    return {"timings": timed["timings"], "warnings": timed["warnings"]}
 
 
 def corruption_rates(photos: Path, device: str, batch: int, repeats: int) -> dict[str, Any]:
@@ -105,7 +114,7 @@ def out_of_time(*_: object) -> None:
 def main(
     device: str = "cuda", out: Path | None = None, tests: bool = True, minutes: float = 7.5
 ) -> None:
-    """Raise `minutes` where TensorRT has the paper's six engines to build."""
+    """Raise `minutes` where TensorRT or torch.compile has the paper's six to compile."""
     deadline = time.perf_counter() + 60 * minutes
     signal.signal(signal.SIGALRM, out_of_time)
     try:
@@ -164,17 +173,31 @@ def main(
         stage(
             "corruptions", partial(corruption_rates, photos, device, *((256, 3) if gpu else (1, 1)))
         )
-        generate = ",".join(harness.CONDITIONS)
+        stage("matrix products", partial(ceilings.matmul_peak, device, 8192 if gpu else 256))
+        peak, small = results["matrix products"].get("teraflop_per_second"), next(iter(groups))
+
+        def ratios(name: str, backend: Backend, group: str) -> None:
+            measure = partial(sweep_ratios, data[sizes[group]], folder / group, backend, peak)
+            stage(f"{name}: {group}", measure, most=60 * minutes)
+
         for name in BACKENDS:
             if problem := why_unusable(name, gpu):
                 results[name] = {"not measured": problem}
                 continue
             for group in groups:
-                ratios = partial(
-                    sweep_ratios, data[sizes[group]], folder / group, Backend(name, gpu)
-                )
-                stage(f"{name}: {group}", partial(ratios, 1, generate), most=60 * minutes)
+                ratios(name, Backend(name, gpu), group)
+            stage(
+                f"{name}: latency", partial(latencies, folder / small, photos, Backend(name, gpu))
+            )
         stage("harness", partial(feed_ratios, data[sizes["feed"]], 1))
+        stage("trtexec", partial(ceilings.against_trtexec, folder / small, photos, gpu))
+        # Compiling takes about a minute a member, so it has whatever time is left.
+        for group, members in groups.items():
+            if gpu and deadline - time.perf_counter() > 60 * len(members):
+                ratios("torch.compile", Backend("torch", gpu, compiles=True), group)
+            else:
+                results[f"torch.compile: {group}"] = {"not measured": "Needs a GPU and --minutes."}
+        record(out, results)
 
     if failed := [name for name, result in results.items() if result.get("failed")]:
         print(f"Failed: {json.dumps(failed)}")

@@ -3,10 +3,9 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
 from statistics import median
@@ -14,23 +13,26 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import simplejpeg
 import torch
 from timm.data import ImageNetInfo, resolve_data_config
 from torch.utils.data import ConcatDataset, DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from ensdiv.bench.offline import Resident
 from ensdiv.console import console
 from ensdiv.corruptions.folder import write_folder
-from ensdiv.data.decode import PREPROCESSING, SHAPE, decode_cropped, read_photo
-from ensdiv.data.feed import cores, feed
-from ensdiv.data.photos import find_photos
-from ensdiv.manifest import ensembles_of
+from ensdiv.data.decode import PREPROCESSING
+from ensdiv.data.feed import cores
+from ensdiv.data.photos import find_photos, first_pixels
+from ensdiv.manifest import Manifest, ensembles_of
 from ensdiv.records import Execution, Member, Run, RunInfo
-from ensdiv.runners import Runner, cuda
-from ensdiv.sweep.command import SHARD_SIZE, complete
+from ensdiv.runners import Backend, Key, Runner, cuda
+from ensdiv.sweep.command import SHARD_SIZE
+from ensdiv.sweep.complete import complete, lacking
 from ensdiv.sweep.inputs import choose_inputs
+from ensdiv.sweep.setup import Setup
+from ensdiv.sweep.station import Station
 
 CLASSES = 1000
 CONDITIONS = ("gaussian_noise:3", "gaussian_blur:3", "fog:3", "contrast:3")
@@ -76,8 +78,25 @@ def side_by_side(repeats: int, **rates: Callable[[], float]) -> dict[str, float]
     return {**medians, "ratio": median(first / second for first, second in rounds)}
 
 
+@dataclass(frozen=True)
+class _Loaded(Backend):
+    """Hands the sweep runners that are made already."""
+
+    made: Mapping[str, Runner] = field(default_factory=dict)
+
+    def load(self, folder: Path, manifest: Manifest, keys: Iterable[Key]) -> dict[Key, Any]:
+        return {key: self.made[key[0]] for key in keys}
+
+    def runners(self, loaded: Mapping[Key, Any], *_: object) -> dict[Key, Runner]:
+        return dict(loaded)
+
+
 def sweep_rate(
-    data: Data, runners: Mapping[str, Runner], batch: int, gpu: bool = False, generate: str = ""
+    data: Data,
+    runners: Mapping[str, Runner],
+    batch: int,
+    gpu: cuda.Gpu | None = None,
+    generate: str = "",
 ) -> float:
     """The product's own sweep, from listing the files to the last record on disk."""
     with TemporaryDirectory() as out, _quiet():
@@ -101,39 +120,21 @@ def sweep_rate(
             keep_logits=1000,
             versions={},
         )
-        complete(
-            Run(Path(out), info, inputs.images),
-            inputs,
-            {"timed": [(name, "") for name in runners]},
-            lambda key: runners[key[0]],
-            classes=CLASSES,
-            batch=batch,
-            workers=cores(),
-            gpu=gpu,
-        )
+        run, backend = Run(Path(out), info, inputs.images), _Loaded("", gpu, made=runners)
+        manifest = Manifest({}, {"timed": dict.fromkeys(runners, "")}, CLASSES, {}, _WNIDS)
+        setup = Setup(Path(), manifest, backend, info.variants, {}, batch, None, None)
+        complete(run, lacking(run, inputs), setup.variants, Station(setup, run, inputs))
         return data.images * len(inputs.conditions) / (time.perf_counter() - start)
 
 
 def resident_rate(
-    data: Data, runners: Mapping[str, Runner], batch: int, gpu: bool = False
+    data: Data, runners: Mapping[str, Runner], batch: int, gpu: cuda.Gpu | None = None
 ) -> float:
     """The same members, on one batch of real pixels that is already in their memory."""
-    images: Any = np.stack([read_photo(photo.path) for photo in find_photos(data.photos)[:batch]])
-    logits: Any = np.empty((len(images), CLASSES), np.float32)
-    if gpu:
-        images, logits = cuda.uploaded(images), cuda.uploaded(logits)
-
-    def run(batches: int) -> float:
-        start = time.perf_counter()
-        for _ in range(batches):
-            for runner in runners.values():
-                runner(images, logits)
-        if gpu:
-            cuda.stream().synchronize()
-        return batches * len(images) / (time.perf_counter() - start)
-
-    run(1)
-    return run(ceil(data.images * len(CONDITIONS) / batch))
+    resident = Resident(first_pixels(data.photos, batch), batch, CLASSES, bool(gpu))
+    resident.seconds(runners.values(), 1)
+    batches = ceil(data.images * len(CONDITIONS) / batch)
+    return batches * batch / resident.seconds(runners.values(), batches)
 
 
 def sleeper(images_per_second: float) -> Runner:
@@ -168,39 +169,6 @@ def loader_rate(
                     best = net(images.to(device, non_blocking=True)).topk(5).indices
                     (best == labels.to(device)[:, None]).sum().item()
     return data.images * len(CONDITIONS) / (time.perf_counter() - start)
-
-
-@dataclass(frozen=True)
-class _Files:
-    paths: list[str]
-    decoder = staticmethod(decode_cropped)
-
-
-def feed_rate(data: Data) -> float:
-    """Files to shards of pixels: reading and checksums included."""
-    paths = data.files()
-    work = [_Files(paths[i : i + SHARD_SIZE]) for i in range(0, len(paths), SHARD_SIZE)]
-    buffers = [np.ones((SHARD_SIZE, *SHAPE), np.uint8) for _ in range(2)]
-    start = time.perf_counter()
-    with closing(feed(work, buffers, cores())) as shards:
-        for shard in shards:
-            shard.wait_for(slice(0, len(shard.pixels)))
-    return len(paths) / (time.perf_counter() - start)
-
-
-def bare_decode_rate(data: Data) -> float:
-    """libjpeg-turbo alone, on bytes that are in memory, into one buffer for each core."""
-    files = [Path(path).read_bytes() for path in data.files()]
-
-    def decode(core: int) -> None:
-        pixels = np.empty(SHAPE, np.uint8)
-        for file in files[core :: cores()]:
-            simplejpeg.decode_jpeg(file, buffer=pixels)
-
-    start = time.perf_counter()
-    with ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(decode, range(cores())))
-    return len(files) / (time.perf_counter() - start)
 
 
 _WNIDS = tuple(ImageNetInfo("imagenet-1k").label_names())

@@ -19,7 +19,7 @@ from ensdiv.export import export
 from ensdiv.export.members import load
 from ensdiv.manifest import Manifest
 from ensdiv.runners import Backend, choose_backend
-from ensdiv.sweep.command import CPU_BATCH, GPU_BATCH
+from ensdiv.sweep.setup import CPU_BATCH, GPU_BATCH
 
 Ratios = dict[str, dict[str, float]]
 
@@ -31,10 +31,6 @@ def feed_ratios(data: Data, repeats: int) -> Ratios:
         "idle runner / DataLoader": {
             "sweep": partial(harness.sweep_rate, data, idle, GPU_BATCH),
             "loader": partial(harness.loader_rate, data, [None], GPU_BATCH),
-        },
-        "feed / bare decoding": {
-            "feed": partial(harness.feed_rate, data),
-            "bare": partial(harness.bare_decode_rate, data),
         },
     }
     for rate in (2000, 4000):
@@ -55,11 +51,10 @@ def member_ratios(
     repeats: int,
     generate: str,
 ) -> Ratios:
-    manifest, gpu = Manifest.open(folder), bool(backend.gpu)
+    manifest, gpu = Manifest.open(folder), backend.gpu
     device = "cuda" if gpu else "cpu"
-    runners = {
-        name: backend.open(folder, manifest, name, precision, batch) for name in manifest.members
-    }
+    loaded = backend.load(folder, manifest, manifest.used(precision))
+    runners = {key[0]: r for key, r in backend.runners(loaded, batch, manifest.classes).items()}
     nets: list[Any] = [load(member.source).net.to(device) for member in manifest.members.values()]
     sweep = partial(harness.sweep_rate, data, runners, batch, gpu)
     resident = partial(harness.resident_rate, data, runners, batch, gpu)

@@ -10,7 +10,9 @@ from typing import Any
 
 from ensdiv import __version__
 from ensdiv.errors import UserError, unknown
+from ensdiv.quantize.plan import Recipe
 from ensdiv.storage import FORMAT, digest, file_digest, read_json, write_json
+from ensdiv.targets import Target
 
 INPUT, OUTPUT = "images", "logits"
 """Every graph takes uint8[batch, 224, 224, 3] and gives float32[batch, classes]."""
@@ -87,6 +89,9 @@ class Engine:
     reformats: int
     error: float | None
     """Distance from its graph's logits (see `ensdiv.probe`). None if no GPU was there to run it."""
+    tuned_batch: int | None = None
+    """What its kernels were chosen for, where that is not `max_batch`."""
+    workspace_megabytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -129,6 +134,10 @@ class Manifest:
     """The folder name of each output, such as ImageNet's wnids. None means sorted folders."""
     calibration: dict[str, int] = field(default_factory=dict)
     """The size in bytes of each calibration photo, by its SHA-256."""
+    calib: str | None = None
+    """The folder of calibration photos, on the machine that made the export."""
+    recipe: Recipe = field(default_factory=Recipe)
+    target: Target | None = None
     finished: bool = True
     format: int = FORMAT
 
@@ -199,11 +208,12 @@ def artefact_digest(path: Path) -> str | None:
     )
 
 
-def verified(folder: Path, graph: Graph) -> Path:
-    path = folder / graph.file
-    if artefact_digest(path) != graph.sha256:
+def verified(folder: Path, artefact: Graph | Engine) -> Path:
+    path = folder / artefact.file
+    if artefact_digest(path) != artefact.sha256:
+        made, step = ("exported", "export") if isinstance(artefact, Graph) else ("built", "build")
         raise UserError(
-            f"{path} is missing, or is not the file that was exported. Repeat `ensdiv export`."
+            f"{path} is missing, or is not the file that was {made}. Repeat `ensdiv {step}`."
         )
     return path
 

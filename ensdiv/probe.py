@@ -1,11 +1,13 @@
 """A few distinct images on which each graph and engine must reproduce the stage before it."""
 
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 from PIL import Image
 
 from ensdiv.data.decode import SIZE
+from ensdiv.errors import UserError
 
 COUNT = 4
 
@@ -46,3 +48,14 @@ def rounding_limit(precision: str, logits: np.ndarray, reference: np.ndarray) ->
 def probe_file(graph: Path) -> Path:
     """Where the images and a graph's logits on them are kept, so that a board needs no ONNX."""
     return graph.with_suffix(".probe.npz")
+
+
+def read_probe(graph: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The images, the graph's logits on them, and those of its FP32 source."""
+    try:
+        with np.load(probe_file(graph)) as saved:
+            return saved["images"], saved["logits"], saved["reference"]
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile) as cause:
+        raise UserError(
+            f"{probe_file(graph)} is missing or damaged. Repeat `ensdiv export`."
+        ) from cause

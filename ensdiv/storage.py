@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,16 +48,52 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Be the only command that writes to `folder`. The lock dies with its process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise UserError(
-            f"Another ensdiv command is writing to {folder}. Wait for it, or use another folder."
-        ) from None
-    with held:
+    """Be the only command that writes to `folder`. A lock dies with its process."""
+    with _held(folder / ".lock"):
+        if _jobs_at_work(folder):
+            raise _busy(folder)
         yield
+
+
+@contextmanager
+def shared(folder: Path, index: int, count: int, starting: ExitStack) -> Iterator[bool]:
+    """Write to `folder` as one of `count` jobs. Yields whether others of them are at work.
+
+    Jobs start one at a time: the next waits until `starting` is closed.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    starting.enter_context(FileLock(folder / ".starting"))
+    starting.enter_context(_held(folder / ".lock"))
+    others = _jobs_at_work(folder)
+    if any(not name.endswith(f"-of-{count}") for name in others):
+        raise _busy(folder)
+    with _held(folder / f".lock-{index}-of-{count}"):
+        yield bool(others)
+
+
+def _held(lock: Path) -> AbstractContextManager[object]:
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise _busy(lock.parent) from None
+
+
+def _jobs_at_work(folder: Path) -> list[str]:
+    names = []
+    for lock in folder.glob(".lock-*"):
+        try:
+            with FileLock(lock, timeout=0):
+                pass
+        except Timeout:
+            names.append(lock.name)
+    return names
+
+
+def _busy(folder: Path) -> UserError:
+    return UserError(
+        f"Another ensdiv command is writing to {folder}. Wait for it, or use another folder."
+    )
 
 
 def write_json(path: Path, value: object) -> None:

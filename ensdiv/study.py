@@ -1,33 +1,32 @@
-"""A study: export, build, sweep and compare, from one TOML file."""
+"""A study: export, build, bench, sweep and compare, from one TOML file."""
 
-import sys
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
+from ensdiv import toml_files
+from ensdiv.bench import Settings, bench
 from ensdiv.compare import Comparison, compare
-from ensdiv.conditions import parse_conditions
 from ensdiv.console import say
-from ensdiv.data.photos import find_photos
-from ensdiv.errors import UserError, unknown
+from ensdiv.errors import UserError
 from ensdiv.manifest import Source, ensembles_of
 from ensdiv.quantize.plan import Recipe
+from ensdiv.records.combiner import Combiner, checked
 from ensdiv.runners import choose_backend
-from ensdiv.storage import first_problem
 from ensdiv.sweep import sweep
-from ensdiv.sweep.inputs import choose_conditions
+from ensdiv.sweep.inputs import check_data
+from ensdiv.sweep.place import choose_place
 from ensdiv.verdict import Limits
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-_PACKAGE = Path(__file__).parent
-_READY = _PACKAGE / "studies" if (_PACKAGE / "studies").is_dir() else _PACKAGE.parent / "export"
-"""A wheel carries a copy of the checkout's export/ folder."""
+_PATHS = ("data", "imagenet_c", "calib", "labels", "class_map")
+_READING = (
+    *("imagenet_c", "conditions", "labels", "class_map"),
+    *("unlabelled", "skip_unreadable", "crop_pct", "interpolation"),
+)
+_SWEEPING = ("limit", "seed", "keep_logits", "until_decided", "limits", "batch")
+_PLACE = ("devices", "scheduler")
+_SHARED = ("ensembles", "combiners", "backend", "device")
+"""Keys of a study that are arguments of `sweep` by the same name."""
 
 
 @dataclass(frozen=True)
@@ -49,40 +48,45 @@ class Study:
     batch: int | None = None
     recipe: Recipe = field(default_factory=Recipe)
     limits: Limits = field(default_factory=Limits)
+    combiners: dict[str, Combiner] = field(default_factory=dict)
+    labels: Path | None = None
+    class_map: Path | None = None
+    unlabelled: bool = False
+    skip_unreadable: bool = False
+    crop_pct: float | None = None
+    interpolation: str | None = None
+    until_decided: bool = False
+    target: str | None = None
+    devices: tuple[int | str, ...] | str | None = None
+    scheduler: str | None = None
+    bench: Settings | None = None
+    """Nothing is timed without it, or a latency limit."""
+
+    def only(self, *keys: str) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in keys}
 
 
 def read_study(study: str | Path) -> Study:
     """A file, or a ready study by name. Paths in a file are relative to it."""
-    ready = {path.stem: path for path in _READY.glob("*.toml")}
-    path = Path(study) if Path(study).is_file() else ready.get(str(study))
-    if path is None:
-        raise UserError(
-            f"There is no study file {study}. The ready ones: {', '.join(sorted(ready))}."
-        )
-    try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise UserError(
-            f"{path} is not TOML in UTF-8: {error}. Put a Windows path in 'single quotes'."
-        ) from error
-
-    if isinstance(members := table.get("members"), list):
-        table["members"] = [vars(Source.parse(m)) if isinstance(m, str) else m for m in members]
-        for member in table["members"]:
-            _refuse_unknown_keys(member, Source, path)
-    for entries, kind in (
-        (table, Study),
+    path = toml_files.find(study, "study", "export")
+    table = toml_files.read_table(path)
+    parts: list[tuple[object, type]] = [
         (table.get("recipe"), Recipe),
         (table.get("limits"), Limits),
-    ):
-        _refuse_unknown_keys(entries, kind, path)
-    try:
-        parsed = TypeAdapter(Study).validate_python({"name": path.stem, **table})
-    except ValidationError as error:
-        raise UserError(f"In {path}, {first_problem(error)}. See docs/studies.md.") from error
+    ]
+    parts += [(table.get("bench"), Settings)]
+    if isinstance(members := table.get("members"), list):
+        table["members"] = [vars(Source.parse(m)) if isinstance(m, str) else m for m in members]
+        parts += [(member, Source) for member in table["members"]]
+    if isinstance(combiners := table.get("combiners"), dict):
+        parts += [(combiner, Combiner) for combiner in combiners.values()]
+    for entries, kind in parts:
+        toml_files.refuse_unknown_keys(entries, kind, path)
+    parsed = toml_files.parsed(table, Study, path, "docs/studies.md")
 
     def beside(file: str | Path) -> Path:
-        return path.parent / Path(file).expanduser()
+        # A file from Windows may have its separators.
+        return path.parent / Path(str(file).replace("\\", "/")).expanduser()
 
     def located(source: Source) -> Source:
         local = replace(source, model=str(beside(source.model)))
@@ -92,10 +96,10 @@ def read_study(study: str | Path) -> Study:
         )
         return replace(source, checkpoint=checkpoint, quantized=quantized)
 
-    folders: dict[str, Any] = {
-        key: beside(table[key]) for key in ("data", "imagenet_c", "calib") if key in table
-    }
-    return replace(parsed, members=tuple(map(located, parsed.members)), **folders)
+    paths: dict[str, Any] = {key: beside(table[key]) for key in _PATHS if key in table}
+    if parsed.target and beside(parsed.target).is_file():
+        paths["target"] = str(beside(parsed.target))
+    return replace(parsed, members=tuple(map(located, parsed.members)), **paths)
 
 
 def run(
@@ -113,13 +117,10 @@ def run(
     if study.data is None:
         raise UserError("The study has no photos. Pass --data DIR, laid out as <class>/<file>.")
     # The export can take an hour, so whatever would stop the sweep is looked for first.
-    find_photos(study.data)
-    if study.imagenet_c:
-        choose_conditions(study.imagenet_c, study.conditions)
-    elif study.conditions is not None:
-        parse_conditions(study.conditions)
-    ensembles_of((source.member for source in study.members), study.ensembles)
-    backend = choose_backend(study.backend, study.device)
+    check_data(study.data, **study.only(*_READING))
+    checked(study.combiners, ensembles_of((s.member for s in study.members), study.ensembles))
+    choose_place(study.devices, study.scheduler, study.device)
+    backend = None if study.scheduler else choose_backend(study.backend, study.device).name
     if study.precision is None and not study.calib:
         say("There are no --calib photos, so the variants are fp32 and fp16, and not int8.")
 
@@ -128,32 +129,18 @@ def run(
     export(
         study.members,
         engines,
-        precision=study.precision,
-        calib=study.calib,
-        recipe=study.recipe,
-        mixes=study.mixes,
-        engines=backend.name == "tensorrt",
+        engines=backend == "tensorrt",
         max_batch=study.batch,
+        **study.only("precision", "calib", "recipe", "mixes", "target"),
     )
-    sweep(
-        engines,
-        study.data,
-        out,
-        imagenet_c=study.imagenet_c,
-        conditions=study.conditions,
-        ensembles=study.ensembles,
-        limit=study.limit,
-        seed=study.seed,
-        keep_logits=study.keep_logits,
-        backend=study.backend,
-        device=study.device,
-        batch=study.batch,
-    )
+    if timing := _timing(study):
+        bench(engines, study.data, settings=timing, **study.only(*_SHARED))
+    sweep(engines, study.data, out, **study.only(*_READING, *_SWEEPING, *_PLACE, *_SHARED))
     return compare(out, limits=study.limits)
 
 
-def _refuse_unknown_keys(table: object, kind: Any, path: Path) -> None:
-    known = [entry.name for entry in fields(kind)]
-    for key in table if isinstance(table, dict) else ():
-        if key not in known:
-            raise UserError(f"In {path}: {unknown('key', key, known)}")
+def _timing(study: Study) -> Settings | None:
+    if study.limits.max_latency is None:
+        return study.bench
+    settings = study.bench or Settings(batches=())
+    return replace(settings, samples=settings.samples or 1000)  # enough for the limit's p99

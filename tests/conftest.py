@@ -1,11 +1,14 @@
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from ensdiv.runners import cuda
+from ensdiv.records import Run
+from ensdiv.runners import Backend, cuda
 
 ROOT = Path(__file__).parents[1]
 
@@ -98,7 +101,7 @@ def fake_gpu(monkeypatch, request):
     fake = FakeRuntime(getattr(request, "param", 0))
     cuda.stream.cache_clear()
     monkeypatch.setattr(cuda, "runtime", lambda: fake)
-    monkeypatch.setattr("ensdiv.sweep.command.torch_has_cuda", lambda: False)
+    monkeypatch.setattr("ensdiv.sweep.station.torch_has_cuda", lambda: False)
     yield fake
     cuda.stream.cache_clear()
 
@@ -124,3 +127,37 @@ def ensdiv():
         return done.stdout + done.stderr
 
     return ensdiv
+
+
+@pytest.fixture
+def counted(monkeypatch):
+    """How many images each runner on the CPU is given."""
+    counts, load = Counter(), Backend._load
+
+    def counting(self, folder, manifest, member, precision):
+        runner = load(self, folder, manifest, member, precision)
+        return lambda x, out: counts.update({(member, precision): len(x)}) or runner(x, out)
+
+    monkeypatch.setattr(Backend, "_load", counting)
+    return counts
+
+
+@pytest.fixture(scope="session")
+def assert_same_records():
+    def assert_same_records(a, b, tolerance=0.0):
+        a, b = Run.open(a), Run.open(b)
+        assert a.images.ids == b.images.ids and a.info.conditions == b.info.conditions
+        assert list(a.info.variants) == list(b.info.variants)
+        for key in ((v, c) for v in a.info.variants for c in a.info.conditions):
+            x, y = a.records(*key), b.records(*key)
+            assert x.image.tolist() == y.image.tolist() == list(range(len(a.images)))
+            assert np.array_equal(x.checksum, y.checksum)
+            np.testing.assert_allclose(x.scores.log_p, y.scores.log_p, atol=tolerance, rtol=0)
+            np.testing.assert_allclose(
+                a.logits(*key).values, b.logits(*key).values, atol=tolerance, rtol=0
+            )
+            if not tolerance:
+                assert np.array_equal(x.scores.rank, y.scores.rank)
+                assert np.array_equal(x.scores.top, y.scores.top)
+
+    return assert_same_records

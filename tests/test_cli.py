@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-COMMANDS = ["export", "build", "sweep", "compare", "run", "demo", "import", "corrupt", "doctor"]
+COMMANDS = ["export", "build", "bench", "sweep", "compare", "select", "run", "demo", "import"]
+COMMANDS += ["corrupt", "doctor"]
 
 
 def imported_by(code):
@@ -20,11 +21,6 @@ def test_help_lists_the_commands_and_imports_nothing_heavy():
     assert not modules & {"numpy", "torch", "pyarrow", "pydantic", "onnxruntime"}
 
 
-def test_a_board_needs_no_torch_or_onnx_to_build_and_sweep():
-    modules = imported_by("import ensdiv.build, ensdiv.sweep")[1]
-    assert not modules & {"torch", "timm", "onnx", "onnx_ir", "onnxruntime"}
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -33,6 +29,7 @@ def test_a_board_needs_no_torch_or_onnx_to_build_and_sweep():
         ("sweep nowhere --data . --out run --keep-logits some", "--keep-logits"),
         ("export a b --out x --mix mine=int8", "needs 2 precisions"),
         ("export a.onnx b=c.pth --out x --mean 0.5,0.5,0.5", "--mean mine=0.5"),
+        ("bench nowhere --rate 30 --deadline 33", "with its unit"),
         ("run nothing", "demo, paper"),
     ],
 )

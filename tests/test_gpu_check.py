@@ -22,5 +22,7 @@ def test_the_gpu_check_runs_every_stage_at_toy_size(tmp_path):
     assert "needs a GPU" in results["tensorrt"]["not measured"]
     for stage in ("onnxruntime: toy", "torch: toy"):
         assert results[stage]["from files / resident"]["ratio"] > 0
+        assert results[stage]["share_of_peak"] > 0
+    assert len(results["torch: latency"]["timings"]) == 4
     assert results["harness"]["idle runner / DataLoader"]["ratio"] > 0
     assert len(results["corruptions"]["by_condition"]) == 95

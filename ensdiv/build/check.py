@@ -1,26 +1,18 @@
 """No engine that can run enters the manifest before it has reproduced its graph."""
 
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
 from ensdiv.errors import UserError
-from ensdiv.probe import distance, probe_file, rounding_limit
+from ensdiv.probe import distance, read_probe, rounding_limit
 from ensdiv.runners import cuda, infer
 from ensdiv.runners.tensorrt import LoadedEngine, runners
 
 
 def check(engine: LoadedEngine, graph: Path, precision: str, max_batch: int) -> float:
     """The worst distance from the export's logits: at batch 1, 2, the most, and a short batch."""
-    try:
-        with np.load(probe_file(graph)) as saved:
-            images, expected, reference = saved["images"], saved["logits"], saved["reference"]
-    except (OSError, ValueError, KeyError, EOFError, BadZipFile) as cause:
-        raise UserError(
-            f"{probe_file(graph)} is missing or damaged. Repeat `ensdiv export`."
-        ) from cause
-
+    images, expected, reference = read_probe(graph)
     limit, worst = rounding_limit(precision, expected, reference), 0.0
     for batch in sorted({1, min(2, max_batch), max_batch}):
         [runner] = runners([engine], batch, expected.shape[1], cuda.stream())

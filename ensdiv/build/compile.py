@@ -1,5 +1,6 @@
 """Compile one graph, with the calls that TensorRT 10.3, 11 and RTX have in common."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,19 @@ OFFLINE_TARGET = "SM120"
 """What TensorRT-RTX compiles for where there is no GPU."""
 
 
+@dataclass(frozen=True)
+class Profile:
+    """An engine takes from 1 to `max_batch` images."""
+
+    max_batch: int
+    tuned_batch: int | None = None
+    """What kernels are chosen for. None is `max_batch`."""
+    workspace_megabytes: int | None = None
+    """The most scratch memory that a layer may take. None is all that the GPU has."""
+
+
 def compile_graph(
-    trt: Any, graph: Path, max_batch: int, gpu: cuda.Gpu | None
+    trt: Any, graph: Path, profile: Profile, gpu: cuda.Gpu | None
 ) -> tuple[Any, list[str]]:
     """The serialized engine, and the builder's log line for each of its layers."""
     log = logger(trt)
@@ -32,9 +44,14 @@ def compile_graph(
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)  # on by default, with only FP16's mantissa
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-    profile = builder.create_optimization_profile()
-    profile.set_shape(INPUT, (1, *SHAPE), (max_batch, *SHAPE), (max_batch, *SHAPE))
-    config.add_optimization_profile(profile)
+    shapes = builder.create_optimization_profile()
+    batches = 1, profile.tuned_batch or profile.max_batch, profile.max_batch
+    shapes.set_shape(INPUT, *((batch, *SHAPE) for batch in batches))
+    config.add_optimization_profile(shapes)
+    if profile.workspace_megabytes:
+        config.set_memory_pool_limit(
+            trt.MemoryPoolType.WORKSPACE, profile.workspace_megabytes << 20
+        )
 
     cache, cache_file = None, graph.with_name(f"timing-{digest(version(trt), str(gpu))[:12]}.cache")
     if is_rtx(trt):  # It times no kernels, so it has no cache.

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ensdiv import __version__
-from ensdiv.cli import compare, corrupt, doctor, export, study, sweep
+from ensdiv.cli import bench, compare, corrupt, doctor, export, select, study, sweep
 from ensdiv.errors import UserError
 
 INPUT_ERROR = 2
@@ -20,8 +20,10 @@ BUG = 70
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(export.export)
 app.command()(export.build)
+app.command()(bench.bench)
 app.command()(sweep.sweep)
 app.command()(compare.compare)
+app.command()(select.select)
 app.command()(study.run)
 app.command()(study.demo)
 app.command("import")(compare.import_logits)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ensdiv.cli.options import Calib, Folder, MaxBatch, Precision, Variants, assignments
+from ensdiv.cli.options import Calib, Folder, MaxBatch, Precision, Target, Variants, assignments
 from ensdiv.errors import UserError, unknown
 
 
@@ -36,6 +36,7 @@ def export(
         Option(help="A variant with one precision a member, in their order: NAME=int8,fp16."),
     ] = None,
     max_batch: MaxBatch = None,
+    target: Target = None,
     recipe: Annotated[str, _quantization("robust, or plain for min-max.")] = "robust",
     search_conditions: Annotated[
         str | None, _quantization("What plans are judged on.", "eight")
@@ -101,14 +102,17 @@ def export(
             name: dict(zip(names, precisions, strict=True)) for name, precisions in mixes.items()
         },
         max_batch=max_batch,
+        target=target,
     )
 
 
-def build(folder: Folder, max_batch: MaxBatch = None, variants: Variants = None) -> None:
+def build(
+    folder: Folder, max_batch: MaxBatch = None, variants: Variants = None, target: Target = None
+) -> None:
     """Compile TensorRT engines for this machine's GPU, and check them."""
     from ensdiv.build import build
 
-    build(folder, max_batch=max_batch, variants=variants)
+    build(folder, max_batch=max_batch, variants=variants, target=target)
 
 
 def _colours(

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ensdiv.cli import options
+from ensdiv.cli import data_options, options
 
 
 def run(
@@ -16,6 +16,16 @@ def run(
     precision: options.Precision = None,
     conditions: options.Conditions = None,
     limit: options.Limit = None,
+    until_decided: options.UntilDecided = False,
+    labels: data_options.Labels = None,
+    class_map: data_options.ClassMap = None,
+    unlabelled: data_options.Unlabelled = False,
+    skip_unreadable: data_options.SkipUnreadable = False,
+    crop_pct: data_options.CropPct = None,
+    interpolation: data_options.Interpolation = None,
+    target: options.Target = None,
+    devices: options.Devices = None,
+    scheduler: options.Scheduler = None,
     backend: Annotated[str | None, options.BACKEND] = None,
     device: Annotated[str | None, options.DEVICE] = None,
     batch: options.Batch = None,
@@ -39,8 +49,19 @@ def run(
         "backend": backend,
         "device": device,
         "batch": batch,
+        "until_decided": until_decided,
+        "labels": labels,
+        "class_map": class_map,
+        "unlabelled": unlabelled,
+        "skip_unreadable": skip_unreadable,
+        "crop_pct": crop_pct,
+        "interpolation": interpolation,
+        "target": target,
+        "devices": devices,
+        "scheduler": scheduler,
     }
-    comparison = run(study, out, engines, **{k: v for k, v in flags.items() if v is not None})
+    given = {key: value for key, value in flags.items() if value is not None and value is not False}
+    comparison = run(study, out, engines, **given)
     print_summary(comparison, console)
     raise Exit(comparison.exit_status)
 

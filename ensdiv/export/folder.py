@@ -15,11 +15,12 @@ from ensdiv.export.graphs import MemberExport, file_stem
 from ensdiv.export.members import check_source
 from ensdiv.export.own_onnx import OwnOnnx, load_member
 from ensdiv.export.variants import plan_variants
-from ensdiv.manifest import Exported, Manifest, Source, is_quantized, versions
+from ensdiv.manifest import Exported, Manifest, Source, is_quantized, number_format, versions
 from ensdiv.quantize.plan import Recipe
 from ensdiv.runners import cuda
 from ensdiv.runners.backend import why_unusable
 from ensdiv.storage import exclusive, read_json
+from ensdiv.targets import read_target
 
 _FAMILIES = {"cnn": "CNN", "vit": "ViT", "mixer": "Mixer"}
 
@@ -35,12 +36,14 @@ def export(
     mixes: Mapping[str, Mapping[str, str]] | None = None,
     engines: bool = True,
     max_batch: int | None = None,
+    target: str | Path | None = None,
 ) -> Manifest:
     """Write each member's ONNX graphs and a manifest, and engines too where TensorRT can run.
 
     `precision` defaults to FP32 and FP16, and INT8 as well if there are `calib` photos.
+    `target` is the chip's profile, which travels in the manifest to where the engines are built.
     """
-    out = Path(out)
+    out, chip = Path(out), read_target(target) if target else None
     sources = _sources(members)
     own = {name: graph for name, source in sources.items() if (graph := _own_quantized(source))}
     if precision is None:
@@ -54,6 +57,8 @@ def export(
                 f"{sources[name].quantized} is {graph.precision}. Add that to --precision."
             )
     needed = {name: list(dict.fromkeys(v[name] for v in variants.values())) for name in sources}
+    if chip:
+        chip.require(number_format(p) for precisions in needed.values() for p in precisions)
     to_plan = [
         (name, p)
         for name in sources
@@ -77,7 +82,16 @@ def export(
     with exclusive(out):
         kept = _reusable(out, weights)
         manifest = Manifest(
-            kept, variants, classes, versions(), class_names, calibration.seen, finished=False
+            kept,
+            variants,
+            classes,
+            versions(),
+            class_names,
+            calibration.seen,
+            calib=str(Path(calib).resolve()) if calib else None,
+            recipe=recipe,
+            target=chip,
+            finished=False,
         )
         manifest.save(out)
         for name, source in sources.items():
@@ -92,7 +106,9 @@ def export(
 
     if not engines:
         return manifest
-    if problem := why_unusable("tensorrt", cuda.find_gpu()):
+    gpu = cuda.find_gpu()
+    elsewhere = chip and gpu and chip.mismatch(gpu.name, gpu.capability)
+    if problem := elsewhere or why_unusable("tensorrt", gpu):
         say(f"No engines were built. {problem}")
         say(f"Where it can run: ensdiv build {shlex.quote(str(out))}")
         return manifest

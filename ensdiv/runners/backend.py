@@ -24,7 +24,7 @@ class Backend:
     gpu: cuda.Gpu | None
     reason: str = "You asked for it."
     compiles: bool = False
-    """Whether PyTorch on a GPU puts timm's modules through `torch.compile`."""
+    """Whether PyTorch puts timm's modules through `torch.compile`."""
 
     @property
     def device(self) -> str:
@@ -64,7 +64,7 @@ class Backend:
             raise UserError(f"--batch is {asked}, but it must be from 1 to {LARGEST_BATCH:,}.")
         if asked and asked > most:
             raise UserError(
-                f"--batch is {asked}, but the engines take at most {most}. Lower it, or run "
+                f"The batch is {asked}, but the engines take at most {most}. Lower it, or run "
                 f"`ensdiv build` with --max-batch {asked}."
             )
         return most
@@ -90,14 +90,13 @@ class Backend:
         else:
             from ensdiv.runners import pytorch
 
-            made = pytorch.cuda_runners(
-                map(pytorch.compiled, members) if self.compiles else members, *how
-            )
+            made = pytorch.cuda_runners(members, *how)
         return dict(zip(loaded, made, strict=True))
 
     def open(
         self, folder: Path, manifest: Manifest, member: str, precision: str, batch: int
     ) -> Runner:
+        """One runner, on its own."""
         loaded = self.load(folder, manifest, [(member, precision)])
         return self.runners(loaded, batch, manifest.classes)[member, precision]
 
@@ -105,7 +104,7 @@ class Backend:
         graph = manifest.graph(member, precision)
         if self.name == "tensorrt":
             assert graph.engine is not None
-            return tensorrt.LoadedEngine(tensorrt.library(), folder / graph.engine.file)
+            return tensorrt.LoadedEngine(tensorrt.library(), verified(folder, graph.engine))
         if self.name == "onnxruntime":
             from ensdiv.runners import onnxruntime
 
@@ -119,6 +118,7 @@ class Backend:
         with pytorch.memory_errors():
             if self._runs_timm(exported, precision):
                 model = as_timm_module(exported, precision, device)
+                model = pytorch.compiled(model) if self.compiles else model
             else:
                 model = as_graph(verified(folder, graph), device, not self._is_native(precision))
         return model if self.gpu else pytorch.cpu_runner(model)

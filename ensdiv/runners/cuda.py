@@ -73,11 +73,15 @@ def find_gpu() -> Gpu | None:
     return Gpu(name, f"SM{properties.major}{properties.minor}")
 
 
-def free_bytes() -> int:
-    """Once all that nothing refers to has been given back."""
+def release() -> None:
+    """Give back the memory that nothing refers to."""
     gc.collect()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
+
+
+def free_bytes() -> int:
+    release()
     return int(call("cudaMemGetInfo"))
 
 
@@ -167,8 +171,9 @@ class Stream:
 
     def follow(self, other: "Stream") -> None:
         """Start nothing more until `other` has done what it holds now."""
-        event = Event(other)
-        call("cudaStreamWaitEvent", self.handle, event.handle.value, 0)
+        if other != self:
+            event = Event(other)
+            call("cudaStreamWaitEvent", self.handle, event.handle.value, 0)
 
     def synchronize(self) -> None:
         Event(self).synchronize()

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from ensdiv.errors import UserError
 from ensdiv.runners import cuda
 from ensdiv.runners.cuda import DeviceArray
 from ensdiv.runners.runner import CudaRunner, Runner
@@ -50,12 +51,19 @@ def cuda_runners(
 
 
 def compiled(model: Model) -> Model:
-    """Fuse the elementwise work between a timm module's products. Other models stay as they are."""
-    if not isinstance(model, torch.nn.Module):
-        return model
+    """Fuse the elementwise work between a timm module's products."""
     # All members share one `forward`, and past 8 forms of it Dynamo would stop compiling.
     torch._dynamo.config.recompile_limit = 256
-    return torch.compile(model, dynamic=False)
+    fused = torch.compile(model, dynamic=False)
+
+    def run(images: torch.Tensor) -> torch.Tensor:
+        try:
+            return fused(images)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(f"torch.compile failed ({cause}). Pass --no-compile.") from error
+
+    return run
 
 
 @contextmanager

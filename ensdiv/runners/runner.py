@@ -34,15 +34,15 @@ class CudaRunner:
 
     def __init__(self, capture: Capture, batch: int, classes: int, stream: cuda.Stream) -> None:
         self.stream = stream
-        self._images = cuda.empty((batch, *SHAPE), np.uint8)
-        self._logits = cuda.empty((batch, classes), np.float32)
-        stream.zero(self._images)
-        self.replay = capture(self._images, self._logits)
+        self.images = cuda.empty((batch, *SHAPE), np.uint8)
+        self.logits = cuda.empty((batch, classes), np.float32)
+        stream.zero(self.images)
+        self.replay = capture(self.images, self.logits)
 
     def __call__(self, images: DeviceArray, logits: DeviceArray) -> None:
-        self.stream.copy(self._images[: len(images)], images)
+        self.stream.copy(self.images[: len(images)], images)
         self.replay()
-        self.stream.copy(logits, self._logits[: len(images)])
+        self.stream.copy(logits, self.logits[: len(images)])
 
 
 def infer(runner: Runner, images: np.ndarray, classes: int) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Where a sweep's time goes, and what limits it."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import perf_counter
 
 BUSY = ("members", "corruptions", "scoring")
 """What the device does. The other phases are the host's: loading, and the waits of `_ADVICE`."""
@@ -27,11 +27,11 @@ class Clock:
 
     @contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
-        start = time.perf_counter()
+        start = perf_counter()
         try:
             yield
         finally:
-            self.seconds[phase] += time.perf_counter() - start
+            self.seconds[phase] += perf_counter() - start
 
     def add(self, other: "Clock", devices: int) -> None:
         """Take in the time of one of several devices that worked side by side."""

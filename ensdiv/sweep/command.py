@@ -2,10 +2,10 @@
 
 import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, nullcontext
-from dataclasses import asdict, replace
+from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 from ensdiv.conditions import Condition
 from ensdiv.console import say
@@ -16,14 +16,14 @@ from ensdiv.records.combiner import checked
 from ensdiv.storage import atomic, exclusive, shared
 from ensdiv.sweep import rounds
 from ensdiv.sweep.carry import carried_over
-from ensdiv.sweep.complete import complete, discard_outdated, lacking, within
+from ensdiv.sweep.complete import complete, discard_outdated, lacking
 from ensdiv.sweep.describe import announce, describe
 from ensdiv.sweep.estimate import estimate
 from ensdiv.sweep.inputs import choose_inputs
 from ensdiv.sweep.labelling import model_labelled
 from ensdiv.sweep.place import choose_place
-from ensdiv.sweep.schedule import Share, only
-from ensdiv.sweep.setup import prepare
+from ensdiv.sweep.schedule import Share, split
+from ensdiv.sweep.setup import Setup, prepare
 from ensdiv.sweep.tuning import tuned
 from ensdiv.verdict import Limits
 
@@ -75,7 +75,7 @@ def sweep(
         raise UserError(f"--keep-logits is {keep_logits}. Give a number of images, or all.")
     if share and (until_decided or unlabelled):
         raise UserError(
-            "--until-decided needs every job's results, so it cannot go with --shard. Use --devices."
+            "--until-decided needs all results, so it cannot go with --shard. Use --devices."
             if until_decided
             else "Label the frames first, with --unlabelled --conditions clean and no --shard. "
             "Then give that run to each job as --labels."
@@ -85,10 +85,11 @@ def sweep(
     combiners = checked(combiners, groups)
     unstarted, device = choose_place(devices, scheduler, device)
     # Absolute paths, as workers have another working folder.
-    folder, data, imagenet_c, labels, class_map = (
-        path and Path(path).resolve() for path in (folder, data, imagenet_c, labels, class_map)
+    folder, data = folder.resolve(), Path(data).resolve()
+    imagenet_c, labels, class_map = (
+        Path(path).resolve() if path else None for path in (imagenet_c, labels, class_map)
     )
-    reading = {
+    reading: dict[str, Any] = {
         "limit": limit, "seed": seed, "labels": labels, "class_map": class_map,
         "unlabelled": unlabelled, "skip_unreadable": skip_unreadable, "crop_pct": crop_pct,
         "interpolation": interpolation,
@@ -104,10 +105,11 @@ def sweep(
         if compile and setup.backend.name != "torch":
             raise UserError(f"--compile is for --backend torch, and this is {setup.backend.name}.")
         starting = stack.enter_context(ExitStack())
+        others = False
         if share and not dry_run:
             others = stack.enter_context(shared(out, share.index, share.count, starting))
-        else:
-            others = stack.enter_context(nullcontext() if dry_run else exclusive(out))
+        elif not dry_run:
+            stack.enter_context(exclusive(out))
         if inputs.awaits_labels and not dry_run:
             fp32 = place.call(prepare, folder, ["fp32"], backend, device, batch, workers)
             inputs = model_labelled(inputs, fp32, out / "labels", seed, shard_size, place.station)
@@ -126,7 +128,7 @@ def sweep(
             breaks=breaks,
             keep_logits=len(inputs.images) if keep_logits is None else keep_logits,
             data=str(data),
-            imagenet_c=imagenet_c and str(imagenet_c),
+            imagenet_c=str(imagenet_c) if imagenet_c else None,
             limits=asdict(limits) if limits else {},
         )
         run = Run(out, info, inputs.images)
@@ -136,4 +138,32 @@ def sweep(
                 f"Another job is sweeping into {out} with other settings, data or hardware. Give "
                 "all jobs the same, or use another folder."
             )
+
+        def begin() -> Setup:
+            run.save()
+            if (folder / timings.FILE).is_file():  # so that it travels home with the run
+                with atomic(out / timings.FILE) as scratch:
+                    shutil.copyfile(folder / timings.FILE, scratch)
+            with starting:
+                return tuned(setup, run, compile, place.call)
+
+        # Missing files should show before `run.json` changes, unless a job array waits for that.
+        ready = begin() if share and not dry_run else None
+        tasks = lacking(run, inputs, share)
+        if dry_run:
+            say(str(estimate(setup, run, inputs, tasks, place.call, place.devices)))
+            return run
+        discard_outdated(run, tasks)
+        station = place.station(ready or begin(), run, inputs)
+
+        def advance(images: Mapping[Condition, int]) -> None:
+            nonlocal tasks
+            now, tasks = split(run, tasks, images)
+            complete(run, now, setup.variants, station)
+
+        if until_decided:
+            run = rounds.until_decided(run, limits or Limits(), advance)
+        else:
+            complete(run, tasks, setup.variants, station)
+    say(f"The records are in {out}.")
     return run

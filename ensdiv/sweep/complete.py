@@ -1,13 +1,12 @@
 """Find what a run lacks, compute it and store it."""
 
 import shutil
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from time import perf_counter
 from typing import Protocol
 
-from ensdiv.conditions import Condition
 from ensdiv.console import progress, say
 from ensdiv.records import Run
 from ensdiv.sweep.clock import Clock
@@ -47,11 +46,6 @@ def lacking(run: Run, inputs: Inputs, share: Share | None = None) -> list[Task]:
     return tasks
 
 
-def within(run: Run, tasks: Sequence[Task], images: Mapping[Condition, int]) -> list[Task]:
-    """The steps that hold any of the first `images` of each condition."""
-    return only(tasks, lambda shard, c: run.shards[shard].start < images.get(c, 0))
-
-
 def discard_outdated(run: Run, tasks: Sequence[Task]) -> None:
     for task in tasks:
         for step in task.steps:
@@ -80,11 +74,11 @@ def complete(run: Run, tasks: Sequence[Task], variants: Variants, compute: Compu
             f"Warning: this needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. "
             "Make room, or lower --keep-logits."
         )
-    total, clock, start = images_in(run, tasks), Clock(), time.perf_counter()
+    total, clock, start = images_in(run, tasks), Clock(), perf_counter()
     with progress(total) as advance, closing(compute.results(tasks, advance, clock)) as results:
         write_all(run, variants, results, clock)
     loading = clock.seconds["loading"]
-    seconds = time.perf_counter() - start - loading
+    seconds = perf_counter() - start - loading
     models = len(keys_of(steps_of(tasks), variants))
     say(
         f"Swept {total:,} images in {seconds:,.1f} s: {total / seconds:,.1f} images/s, through "

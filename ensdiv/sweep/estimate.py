@@ -1,12 +1,12 @@
 """`--dry-run`: time a small sweep of the same kind, and scale it up."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import perf_counter
 from typing import Any
 
 from ensdiv.conditions import CLEAN, Condition
@@ -76,7 +76,7 @@ def seconds_an_image(
         tasks = pending(run, inputs)
     station = Station(setup, run, inputs)
     for steps in (only(tasks, lambda shard, c: (shard, c) == (0, conditions[0])), tasks):
-        start = time.perf_counter()  # The first pass loads and warms up.
+        start = perf_counter()  # The first pass loads and warms up.
         for result in station.results(steps, lambda images: None, Clock()):
             scored(run, setup.variants, result)
-    return (time.perf_counter() - start) / images_in(run, tasks)
+    return (perf_counter() - start) / images_in(run, tasks)

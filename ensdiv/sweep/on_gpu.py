@@ -8,7 +8,7 @@ k - 2 is finished when step k is queued, which is why two of each buffer are eno
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, pairwise
 
 import numpy as np
 
@@ -19,11 +19,16 @@ from ensdiv.records.scores import score_table
 from ensdiv.runners import cuda
 from ensdiv.runners.cuda import DeviceArray
 from ensdiv.sweep.jobs import Job, Step
-from ensdiv.sweep.work import Result, Work
+from ensdiv.sweep.work import Result, Work, batches
+
+Marks = list[tuple[str, cuda.Event]]
+"""Points on the compute stream, each with the phase that ends there."""
 
 
-def on_gpu(work: Work, jobs: Iterable[Job], with_torch: bool) -> Generator[Result, None, None]:
-    """Without torch, as on a board, nothing can be generated, and the host scores the logits."""
+def on_gpu(
+    work: Work, jobs: Iterable[Job], with_torch: bool, scores: bool
+) -> Generator[Result, None, None]:
+    """Without torch, as on a board, nothing can be generated. Unless `scores`, the host scores."""
     upload, compute = cuda.stream("upload"), cuda.stream()
     shape = (work.shard_size, *SHAPE)
     buffers = [cuda.pinned(shape, np.uint8) for _ in range(2)]
@@ -31,27 +36,37 @@ def on_gpu(work: Work, jobs: Iterable[Job], with_torch: bool) -> Generator[Resul
     slots = cycle([_Slot(work) for _ in range(2)])
     kernels = _TorchKernels(work) if with_torch else None
     before: _Queued | None = None
+    marks: Marks = []
+
+    def mark(phase: str) -> None:
+        marks.append((phase, cuda.Event(compute, timed=True)))
+
     try:
         with closing(feed(jobs, buffers, work.workers)) as shards:
             for shard, resident in zip(shards, residents, strict=False):
                 task, count = shard.files.task, len(shard.pixels)
                 span = work.run.shards[task.shard]
                 for step in task.steps:
-                    slot = next(slots)
-                    for rows in work.batches(count):
+                    slot, marks = next(slots), []
+                    for rows in batches(count, work.batch):
                         images = resident[rows]
                         if step is task.steps[0]:
-                            shard.wait_for(rows)
+                            with work.clock("decoding"):
+                                shard.wait_for(rows)
                             upload.copy(images, shard.pixels[rows])
                             compute.follow(upload)
+                        mark("waiting")
                         if step.generated:
                             assert kernels is not None
                             images = kernels.corrupt(images, step.condition, span, rows)
+                            mark("corruptions")
                         for key in work.needed(step):
                             work.runners[key](images, slot.logits[key][rows])
-                    if kernels:
+                        mark("members")
+                    if kernels and scores:
                         kernels.score(slot, step, span)
-                    queued = _read_back(work, slot, shard, step, scored=with_torch)
+                        mark("scoring")
+                    queued = _read_back(work, slot, shard, step, scores, marks)
                     if before:
                         yield before.collect(work)
                     before = queued
@@ -80,9 +95,12 @@ class _Queued:
 
     result: Result
     ready: cuda.Event
+    marks: Marks
 
     def collect(self, work: Work) -> Result:
         self.ready.synchronize()
+        for (_, start), (phase, end) in pairwise(self.marks):
+            work.clock.seconds[phase] += end.seconds_since(start)
         result = self.result
         work.advance(len(result.checksum))
         logits = {key: array.copy() for key, array in result.logits.items()}
@@ -92,7 +110,9 @@ class _Queued:
         return Result(result.task, result.step, result.checksum, logits, tables)
 
 
-def _read_back(work: Work, slot: _Slot, shard: Shard[Job], step: Step, scored: bool) -> _Queued:
+def _read_back(
+    work: Work, slot: _Slot, shard: Shard[Job], step: Step, scored: bool, marks: Marks
+) -> _Queued:
     task, count = shard.files.task, len(shard.pixels)
     kept = work.run.kept(task.shard) if scored else count
     logits = {key: slot.host_logits[key][:kept] for key in work.needed(step)}
@@ -103,7 +123,9 @@ def _read_back(work: Work, slot: _Slot, shard: Shard[Job], step: Step, scored: b
         stream.copy(target, slot.logits[key][:kept])
     for name, target in tables.items():
         stream.copy(target, slot.tables[name][:count])
-    return _Queued(Result(task, step, shard.checksum, logits, tables or None), cuda.Event(stream))
+    return _Queued(
+        Result(task, step, shard.checksum, logits, tables or None), cuda.Event(stream), marks
+    )
 
 
 class _TorchKernels:
@@ -132,10 +154,11 @@ class _TorchKernels:
         import torch
 
         labels, as_tensor = self._labels[span], self._bridge.as_tensor
+        info = self._work.run.info
         with self._bridge.on_compute_stream():
             for name in step.variants:
                 logits = [
                     as_tensor(slot.logits[key][: len(labels)]) for key in self._work.variants[name]
                 ]
-                table = score_table(logits, labels, self._work.run.info.groups, torch)
+                table = score_table(logits, labels, info.groups, torch, info.mixing)
                 as_tensor(slot.tables[name][: len(labels)]).copy_(table.permute(2, 0, 1))

@@ -1,7 +1,7 @@
 """Divide a sweep's tasks: into rounds, among the jobs of an array, and into bundles."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ensdiv.conditions import Condition
@@ -28,6 +28,17 @@ def only(tasks: Iterable[Task], keep: Callable[[int, Condition], bool]) -> list[
         for task in tasks
     )
     return [task for task in narrowed if task.steps]
+
+
+def split(
+    run: Run, tasks: Sequence[Task], images: Mapping[Condition, int]
+) -> tuple[list[Task], list[Task]]:
+    """The steps that hold any of the first `images` of each condition, and the rest."""
+
+    def early(shard: int, condition: Condition) -> bool:
+        return run.shards[shard].start < images.get(condition, 0)
+
+    return only(tasks, early), only(tasks, lambda *step: not early(*step))
 
 
 def bundles(tasks: Iterable[Task], size: int) -> Iterator[list[Task]]:

@@ -1,5 +1,7 @@
 """Building where there is a GPU, against the double."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -70,3 +72,49 @@ def test_a_changed_graph_is_not_compiled(own_pair, fake_tensorrt):
     (own_pair / "resnet.fp32.onnx").write_bytes((own_pair / "vit.fp32.onnx").read_bytes())
     with pytest.raises(UserError, match="not the file that was exported"):
         build(own_pair)
+
+
+def test_a_targets_profile_travels_from_the_export_to_the_board(
+    own_pair, export_tiny, fake_tensorrt, fake_gpu, capsys
+):
+    def built(**options):
+        fake_tensorrt.engines_built.clear()
+        build(own_pair, variants="fp16", **options)
+        return {(e["least"], e["usual"], e["most"]) for e in fake_tensorrt.engines_built}
+
+    export_tiny(own_pair, target="Orin", engines=True)
+    assert "No engines were built. The target is orin (SM87)" in capsys.readouterr().out
+    with pytest.raises(UserError, match="Build on the target itself"):
+        built(target="orin")
+    assert built(max_batch=2) == {(1, 2, 2)}
+
+    fake_gpu.name, fake_gpu.capability = b"Orin", (8, 7)
+    assert built() == {(1, 1, 32)}
+    limit = fake_tensorrt.configs[-1].set_memory_pool_limit
+    limit.assert_called_once_with(fake_tensorrt.MemoryPoolType.WORKSPACE, 2 << 30)
+    assert built(max_batch=3) == {(1, 1, 3)}
+    assert built() == set()
+
+
+def test_what_a_chip_lacks_is_refused(own_pair, export_tiny, fake_tensorrt, fake_gpu, tmp_path):
+    with pytest.raises(UserError, match="orin has no fp8"):
+        export_tiny(tmp_path / "new", precision="fp8", target="orin")
+    assert not (tmp_path / "new").exists()
+
+    manifest = Manifest.open(own_pair)
+    manifest.variants["fp8"] = dict.fromkeys(manifest.members, "fp8")
+    manifest.save(own_pair)
+    fake_gpu.capability = 8, 7
+    for target, message in [("orin", "orin has no fp8"), (None, "starts at SM89"), ("x", "thor")]:
+        with pytest.raises(UserError, match=message):
+            build(own_pair, target=target)
+
+
+def test_tensorrt_8_is_too_old(own_pair, fake_gpu, monkeypatch, tmp_path):
+    (tmp_path / "tensorrt.py").write_text("__version__ = '8.6.2'")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        with pytest.raises(UserError, match=r"8\.6\.2 is too old: ensdiv needs 10\.3"):
+            build(own_pair)
+    finally:
+        sys.modules.pop("tensorrt", None)

@@ -8,7 +8,7 @@ import pytest
 
 from bench.synthetic import random_member
 from ensdiv.build import build
-from ensdiv.build.compile import compile_graph
+from ensdiv.build.compile import Profile, compile_graph
 from ensdiv.build.layers import from_log
 from ensdiv.errors import UserError
 from ensdiv.export import export
@@ -84,7 +84,9 @@ def test_attention_stays_one_fused_kernel(tmp_path, calibration_folder, compiler
     member = random_member(tmp_path, "vit", model, {"depth": 1})
     export([member], tmp_path, calib=calibration_folder, recipe=Recipe("plain"), engines=False)
     for precision in ("fp16", "int8"):
-        log = compile_graph(compiler, tmp_path / f"vit.{precision}.onnx", 8, None)[1]
+        log = compile_graph(compiler, tmp_path / f"vit.{precision}.onnx", Profile(8, 1, 512), None)[
+            1
+        ]
         (kernel,) = (
             layer
             for layer in from_log(log)

@@ -6,6 +6,7 @@ event, or a buffer that is reused too soon, gives wrong numbers here as it could
 
 import ctypes
 import random
+import time
 from collections import Counter, deque
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -24,6 +25,8 @@ def view(pointer, shape, dtype):
 
 @dataclass
 class Event:
+    timed: bool
+    at: float = 0
     stream: int = 0
     happened: bool = True
 
@@ -31,10 +34,12 @@ class Event:
 class FakeRuntime:
     def __init__(self, seed):
         self.name = b"Imaginary GPU"
-        self.calls = Counter()
+        self.capability = 12, 0
+        self.capacity = 1 << 40
+        self.calls, self.streams_using = Counter(), {}
         self._random = random.Random(seed)
         self._lazy = seed == 0
-        self._memory = {}
+        self._memory, self._on_device = {}, {}
         self._streams, self._speeds, self._captures = {}, {}, {}
 
     def __getattr__(self, name):
@@ -45,7 +50,10 @@ class FakeRuntime:
 
         def call(*arguments):
             self.calls[name] += 1
-            result = getattr(self, f"_{name}")(*arguments)
+            try:
+                result = getattr(self, f"_{name}")(*arguments)
+            except MemoryError:
+                return real.cudaError_t.cudaErrorMemoryAllocation, 0
             return (OK,) if result is None else (OK, result)
 
         return call
@@ -80,9 +88,25 @@ class FakeRuntime:
         return 1
 
     def _cudaGetDeviceProperties(self, device):
-        return SimpleNamespace(name=self.name, major=12, minor=0)
+        return SimpleNamespace(name=self.name, major=self.capability[0], minor=self.capability[1])
+
+    def _cudaDeviceGetPCIBusId(self, length, device):
+        return b"0000:3B:00.0".ljust(length, b"\0")
+
+    def _cudaGetLastError(self):
+        pass
+
+    def _cudaMemGetInfo(self):
+        return self.capacity - sum(self._on_device.values())
 
     def _cudaMalloc(self, size):
+        if size > self._cudaMemGetInfo():
+            raise MemoryError
+        pointer = self._cudaMallocHost(size)
+        self._on_device[pointer] = size
+        return pointer
+
+    def _cudaMallocHost(self, size):
         assert not self._captures, "allocation during a capture"
         memory = np.full(size, 0xFF, np.uint8)  # NaN, for whoever reads it too soon
         self._memory[memory.ctypes.data] = memory
@@ -92,8 +116,10 @@ class FakeRuntime:
         assert not self._captures, "freeing during a capture"
         self._cudaDeviceSynchronize()
         del self._memory[pointer]
+        self._on_device.pop(pointer, None)
+        self.streams_using.pop(pointer, None)
 
-    _cudaMallocHost, _cudaFreeHost = _cudaMalloc, _cudaFree
+    _cudaFreeHost = _cudaFree
 
     def _cudaDeviceSynchronize(self):
         for stream in self._streams:
@@ -118,11 +144,15 @@ class FakeRuntime:
         self.enqueue(stream, lambda: ctypes.memset(target, value, size))
 
     def _cudaEventCreateWithFlags(self, flags):
-        return Event()
+        return Event(timed=not flags & real.cudaEventDisableTiming)
 
     def _cudaEventRecord(self, event, stream):
         event.stream, event.happened = stream, False
-        self.enqueue(stream, lambda: setattr(event, "happened", True))
+        self.enqueue(stream, lambda: vars(event).update(happened=True, at=time.perf_counter()))
+
+    def _cudaEventElapsedTime(self, start, end):
+        assert start.timed and end.timed and start.happened and end.happened
+        return 1e3 * (end.at - start.at)
 
     def _cudaEventSynchronize(self, event):
         assert not self._captures, "a wait during a capture"

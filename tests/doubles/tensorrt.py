@@ -6,6 +6,7 @@ builder is a double too; tests/build/test_compile.py covers the real one.
 
 import json
 import weakref
+from functools import partial
 from pathlib import Path
 from unittest.mock import create_autospec
 
@@ -13,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ensdiv.graph.layers import precision_of, products
-from ensdiv.runners import infer
+from ensdiv.runners import cuda, infer
 from ensdiv.runners.onnxruntime import cpu_runner
 from tests.doubles.cuda_runtime import view
 
@@ -32,6 +33,14 @@ def double(kind, **methods):
     return mock
 
 
+class Plain:
+    """A double without a mock's cycles, so that it dies as soon as the product lets go of it."""
+
+    def __init__(self, kind, **methods):
+        assert set(methods) <= set(dir(kind))
+        vars(self).update(methods)
+
+
 class FakeTensorRT:
     """Stands for TensorRT 10, or for RTX once `rtx` is set."""
 
@@ -40,8 +49,10 @@ class FakeTensorRT:
         self.__version__ = "10.3.0"
         self.rtx = False
         self.has_int8 = True
+        self.weight_bytes, self.activation_bytes = 1, 1000
+        """What an engine takes on the device, and what a context needs for each image."""
         self.fault = lambda logits: logits
-        self.shapes_run, self.configs, self.caches_read = set(), [], []
+        self.shapes_run, self.configs, self.caches_read, self.engines_built = set(), [], [], []
 
     def __getattr__(self, name):
         if name == "ComputeCapability" and not self.rtx:
@@ -51,6 +62,7 @@ class FakeTensorRT:
     def Builder(self, logger):
         real, engine = self._real, {}
         self._building = engine
+        self.engines_built.append(engine)
 
         def network(flags):
             assert flags == 1 << int(real.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
@@ -68,7 +80,7 @@ class FakeTensorRT:
             return self.configs[-1]
 
         def set_shape(name, least, usual, most):
-            engine.update(input=name, least=least[0], most=most[0])
+            engine.update(input=name, least=least[0], usual=usual[0], most=most[0])
 
         return double(
             real.Builder,
@@ -88,9 +100,14 @@ class FakeTensorRT:
 
     def Runtime(self, logger):
         assert isinstance(logger, self._real.ILogger)
-        return double(self._real.Runtime, deserialize_cuda_engine=self._engine)
+        return Plain(self._real.Runtime, deserialize_cuda_engine=partial(self._engine, logger))
 
-    def _engine(self, data):
+    def _engine(self, logger, data):
+        try:
+            weights = cuda.empty((self.weight_bytes,), "u1")
+        except cuda.OutOfMemory:
+            logger.log(self._real.ILogger.Severity.ERROR, "Cuda Runtime (out of memory)")
+            return None
         real, engine = self._real, json.loads(data)
         path = Path(engine["graph"])
         compute = cpu_runner(path, path.suffixes[-2][1:])
@@ -114,13 +131,15 @@ class FakeTensorRT:
             ]
             return json.dumps({"Layers": layers})
 
-        def context(config=None):
+        def context(setting):
             if self.rtx:
                 eager = real.DynamicShapesKernelSpecializationStrategy.EAGER
-                assert config.dynamic_shapes_kernel_specialization_strategy == eager
-            return Context(self, engine, compute)
+                assert setting.dynamic_shapes_kernel_specialization_strategy == eager
+                [setting] = setting.set_execution_context_allocation_strategy.call_args.args
+            assert setting == real.ExecutionContextAllocationStrategy.USER_MANAGED
+            return Context(self, engine, compute, weakref.ref(weights))
 
-        return double(
+        return Plain(
             real.ICudaEngine,
             create_execution_context=context,
             create_runtime_config=lambda: double(real.IRuntimeConfig),
@@ -133,11 +152,11 @@ class FakeTensorRT:
 class Context:
     """A plain class, so that it dies as soon as the runner lets go of it."""
 
-    def __init__(self, trt, engine, compute):
+    def __init__(self, trt, engine, compute, weights):
         methods = {name for name in vars(Context) if not name.startswith("_")}
         assert methods <= set(dir(trt.IExecutionContext))
         self._trt, self._engine, self._compute = trt, engine, compute
-        self._shape, self._addresses = None, {}
+        self._shape, self._addresses, self._scratch, self._weights = None, {}, None, weights
         self._warm = self._captured = False
 
     def set_input_shape(self, name, shape):
@@ -147,6 +166,13 @@ class Context:
         self._shape = tuple(shape) if fits else None
         return fits
 
+    def update_device_memory_size_for_shapes(self):
+        return self._trt.activation_bytes * self._shape[0]
+
+    def set_device_memory(self, pointer, size):
+        assert size >= self.update_device_memory_size_for_shapes()
+        self._scratch = pointer, size
+
     def set_tensor_address(self, name, pointer):
         assert not self._captured, "a graph keeps the addresses that it was captured with"
         self._addresses[name] = pointer
@@ -155,6 +181,9 @@ class Context:
     def execute_async_v3(self, stream):
         trt, shape, compute, gpu = self._trt, self._shape, self._compute, self._trt._gpu
         assert stream != 0 and shape and set(self._addresses) == {"images", "logits"}
+        assert gpu.streams_using.setdefault(self._scratch[0], stream) == stream, (
+            "contexts may share memory only if they never run at the same time"
+        )
         if gpu.is_capturing(stream):
             assert self._warm, "enqueue once after a change of shape, before capturing"
             assert not self._captured, "one context for each graph"
@@ -166,8 +195,11 @@ class Context:
             weakref.ref(self),
         )
 
+        weights, scratch = self._weights, self._scratch
+
         def kernel():
             assert alive(), "the context was destroyed before its work ran"
+            assert weights() and gpu.holds(*scratch), "its memory was freed before it ran"
             assert gpu.holds(images, np.prod(shape)) and gpu.holds(logits, shape[0] * 4000)
             trt.shapes_run.add(shape[0])
             result = infer(compute, view(images, shape, np.uint8), 1000)

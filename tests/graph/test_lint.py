@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 from ensdiv.build import layers
-from ensdiv.build.compile import compile_graph
+from ensdiv.build.compile import Profile, compile_graph
 from ensdiv.errors import UserError
 from ensdiv.graph.lint import problems
 from ensdiv.runners import cuda, tensorrt
@@ -48,7 +48,7 @@ def test_the_node_and_the_reason_are_named(families, tmp_path, fault, reason):
     ir.save(model, tmp_path / "graph.onnx")
     pytest.importorskip("tensorrt_rtx")
     try:
-        log = compile_graph(tensorrt.library(), tmp_path / "graph.onnx", 2, None)[1]
+        log = compile_graph(tensorrt.library(), tmp_path / "graph.onnx", Profile(2), None)[1]
         (outcome,) = layers.mac_shares(layers.from_log(log), {LAYER: 1})
     except UserError:
         outcome = "rejected"

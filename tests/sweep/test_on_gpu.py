@@ -26,17 +26,21 @@ def fingerprinting(fake_gpu, monkeypatch):
     """Runners that only fingerprint, on the CPU and on the imaginary GPU alike."""
     from tests.doubles.cuda_runtime import view
 
-    def open_runner(self, folder, manifest, member, precision, batch):
+    def runners(self, loaded, batch, classes):
+        return {key: runner(key, batch, self.gpu) for key in loaded}
+
+    def runner(key, batch, gpu):
         def run(images, logits):
-            logits[:] = fingerprint(images, (member, precision))
+            logits[:] = fingerprint(images, key)
 
         def capture(*arrays):
             views, stream = [view(a.pointer, a.shape, a.dtype) for a in arrays], cuda.stream()
             return stream.capture(lambda: fake_gpu.enqueue(stream.handle, lambda: run(*views)))
 
-        return CudaRunner(capture, batch, 1000) if self.gpu else run
+        return CudaRunner(capture, batch, 1000, cuda.stream()) if gpu else run
 
-    monkeypatch.setattr(Backend, "open", open_runner)
+    monkeypatch.setattr(Backend, "_load", lambda *arguments: None)
+    monkeypatch.setattr(Backend, "runners", runners)
     monkeypatch.setattr(backend, "torch_has_cuda", lambda: True)
 
 
@@ -60,7 +64,7 @@ def torch_on_the_fake(fake_gpu, monkeypatch):
         view(array.pointer, array.shape, array.dtype)[:] = tensor.numpy()
         return array
 
-    monkeypatch.setattr("ensdiv.sweep.command.torch_has_cuda", lambda: True)
+    monkeypatch.setattr("ensdiv.sweep.station.torch_has_cuda", lambda: True)
     monkeypatch.setattr(pytorch, "on_compute_stream", on_compute_stream)
     monkeypatch.setattr(pytorch, "as_tensor", as_tensor)
     monkeypatch.setattr(pytorch, "as_array", as_array)
@@ -140,6 +144,42 @@ def test_tensorrt_builds_what_is_missing_and_sweeps(
     assert_same_records(tmp_path / "cpu", tmp_path / "gpu", tolerance=1e-3)
     with pytest.raises(UserError, match="take at most 2"):
         sweep(own_pair, photo_folder, tmp_path / "gpu", **options | {"batch": 3})
+
+
+@pytest.mark.parametrize(
+    ("weights", "activations", "said"),
+    [
+        (0, 1, None),  # Four engines' own activations would not fit. Shared ones do.
+        (0, 2, "Going on at batch 8."),
+        (8, 0, "with the models in 2 groups."),
+        (16, 1, "Going on at batch 8, with the models in 4 groups."),
+    ],
+)
+def test_a_gpu_with_too_little_memory_gives_the_same_records(
+    own_pair, photo_folder, tmp_path, fake_tensorrt, fake_gpu, assert_same_records, capsys,
+    weights, activations, said,
+):  # fmt: skip
+    options = {"conditions": "clean", "variants": "fp32,fp16", "shard_size": 12}
+    build(own_pair, max_batch=16, variants="fp32,fp16")
+    sweep(own_pair, photo_folder, tmp_path / "roomy", **options)
+    megabytes = 1 << 20
+    fake_tensorrt.weight_bytes = 1 + weights * 10 * megabytes
+    fake_tensorrt.activation_bytes = 1 + activations * 10 * megabytes
+    fake_gpu.capacity = 280 * megabytes
+    capsys.readouterr()
+
+    sweep(own_pair, photo_folder, tmp_path / "tight", **options)
+
+    told = [line for line in capsys.readouterr().out.splitlines() if "out of memory" in line]
+    assert told[-1].endswith(said) if said else not told
+    assert_same_records(tmp_path / "roomy", tmp_path / "tight", tolerance=1e-4)
+
+
+def test_a_gpu_that_fits_nothing_is_an_error(own_pair, photo_folder, tmp_path, fake_tensorrt):
+    build(own_pair, max_batch=2, variants="fp32")
+    fake_tensorrt.weight_bytes = 1 << 41
+    with pytest.raises(UserError, match="even for one member at a time"):
+        sweep(own_pair, photo_folder, tmp_path, conditions="clean", variants="fp32")
 
 
 @pytest.mark.gpu

@@ -38,19 +38,6 @@ def plain_loop(source, images):
     return net(torch.stack([normalise(transforms.ToTensor()(image)) for image in images])).numpy()
 
 
-@pytest.fixture
-def counted(monkeypatch):
-    """How many images each runner is given."""
-    counts, open_runner = Counter(), Backend.open
-
-    def counting(self, folder, manifest, member, precision, batch):
-        runner = open_runner(self, folder, manifest, member, precision, batch)
-        return lambda x, out: counts.update({(member, precision): len(x)}) or runner(x, out)
-
-    monkeypatch.setattr(Backend, "open", counting)
-    return counts
-
-
 def test_records_equal_a_plain_timm_loop_and_a_brute_force_ensemble(
     families, tiny_members, photo_folder, imagenet_c_folder, tmp_path
 ):
@@ -204,14 +191,14 @@ def test_a_stopped_sweep_resumes_to_the_same_records(
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_a_logit_that_is_not_finite_stops_the_run(pair, photo_folder, tmp_path, monkeypatch, value):
-    def open_runner(self, folder, manifest, member, precision, batch):
+    def load(self, folder, manifest, member, precision):
         def runner(images, logits):
             logits[:] = 0
             logits[-1, 999] = value if (member, precision) == ("vit", "fp16") else 0
 
         return runner
 
-    monkeypatch.setattr(Backend, "open", open_runner)
+    monkeypatch.setattr(Backend, "_load", load)
     with pytest.raises(
         UserError, match=r"vit in fp16 gave logits that are not finite, on n\d+/photo"
     ):

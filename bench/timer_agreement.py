@@ -1,0 +1,93 @@
+"""The timer of `ensdiv bench`, against known delays and against MLPerf LoadGen.
+
+python -m bench.timer_agreement EXPORT MEMBER PHOTOS
+
+Needs `pip install mlcommons-loadgen`. The two timers take short turns, as a machine drifts.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import mlperf_loadgen as loadgen
+import typer
+
+from bench.record import RESULTS, record
+from ensdiv.bench import timer
+from ensdiv.bench.frames import Frames
+from ensdiv.data.photos import first_pixels
+from ensdiv.manifest import Manifest
+from ensdiv.runners import choose_backend
+
+FRAMES = 100
+Figures = dict[str, float]
+
+
+def ours(call: Callable[[], object]) -> Figures:
+    latency = timer.summary(timer.back_to_back(call, 0, FRAMES))
+    return {"mean_ms": latency.mean_ms, "p50_ms": latency.p50_ms, "p90_ms": latency.p90_ms}
+
+
+def theirs(call: Callable[[], object]) -> Figures:
+    def issue(samples: list[loadgen.QuerySample]) -> None:
+        for sample in samples:
+            call()
+            loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(sample.id, 0, 0)])
+
+    settings, log = loadgen.TestSettings(), loadgen.LogSettings()
+    settings.scenario = loadgen.TestScenario.SingleStream
+    settings.mode = loadgen.TestMode.PerformanceOnly
+    settings.min_duration_ms = 0
+    settings.min_query_count = settings.max_query_count = FRAMES
+    system = loadgen.ConstructSUT(issue, lambda: None)
+    library = loadgen.ConstructQSL(FRAMES, FRAMES, lambda samples: None, lambda samples: None)
+    with TemporaryDirectory() as folder:
+        log.log_output.outdir, log.enable_trace = folder, False
+        loadgen.StartTestWithLogSettings(system, library, settings, log)
+        lines = Path(folder, "mlperf_log_detail.txt").read_text().splitlines()
+    loadgen.DestroyQSL(library)
+    loadgen.DestroySUT(system)
+    entries = [json.loads(line.removeprefix(":::MLLOG ")) for line in lines]
+    values = {entry["key"]: entry["value"] for entry in entries}
+    keys = {"mean_ms": "mean", "p50_ms": "50.00_percentile", "p90_ms": "90.00_percentile"}
+    return {name: values[f"result_{key}_latency_ns"] / 1e6 for name, key in keys.items()}
+
+
+def known_delays() -> dict[str, Figures]:
+    """2 ms, and a stall of 20 ms in every 50th call."""
+    calls = count()
+
+    def call() -> None:
+        end = time.perf_counter() + (0.002 if next(calls) % 50 else 0.02)
+        while time.perf_counter() < end:
+            pass
+
+    latency = timer.summary(timer.back_to_back(call, 0, 1000))
+    known = {"mean_ms": 2.36, "p50_ms": 2, "p90_ms": 2, "p99_ms": 20}
+    return {name: {"known": ms, "measured": getattr(latency, name)} for name, ms in known.items()}
+
+
+def main(export: Path, member: str, photos: Path, turns: int = 10) -> None:
+    manifest = Manifest.open(export)
+    runner = choose_backend(device="cpu").open(export, manifest, member, "fp32", 1)
+    call = Frames([runner], None, False, first_pixels(photos, 64), manifest.classes)
+    ours(call)
+    pairs = [(ours(call), theirs(call)) for _ in range(turns)]
+    agreement = {
+        name: {
+            "ensdiv": median(a[name] for a, _ in pairs),
+            "loadgen": median(b[name] for _, b in pairs),
+            "ratio": median(a[name] / b[name] for a, b in pairs),
+        }
+        for name in pairs[0][0]
+    }
+    figures = {"member": member, "turns": turns, "frames": FRAMES, "loadgen": agreement}
+    record(RESULTS / "timer_agreement.json", {**figures, "known_delays": known_delays()})
+
+
+if __name__ == "__main__":
+    typer.run(main)

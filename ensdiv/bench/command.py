@@ -1,0 +1,208 @@
+"""`ensdiv bench`: time each member and ensemble of an export, in each variant."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ensdiv.bench.measure import Case, SingleStream, Stopwatch
+from ensdiv.bench.sensors import Sensors, find_sensors
+from ensdiv.bench.settings import Settings
+from ensdiv.build import build
+from ensdiv.console import say
+from ensdiv.data.photos import first_pixels
+from ensdiv.errors import UserError
+from ensdiv.manifest import Manifest, ensembles_of, is_quantized, versions
+from ensdiv.probe import read_probe
+from ensdiv.records import Combiner, Member, ensemble_name
+from ensdiv.records.combiner import PLAIN_MEAN, checked
+from ensdiv.records.timings import FILE, Throughput, Timing, Timings
+from ensdiv.runners import Backend, Key, Runner, choose_backend, cuda
+from ensdiv.storage import write_json
+
+IMAGES = 64
+
+
+def bench(
+    folder: str | Path,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    variants: str | Iterable[str] | None = None,
+    ensembles: Iterable[Iterable[str]] | None = None,
+    combiners: Mapping[str, Combiner] | None = None,
+    settings: Settings = Settings(),  # noqa: B008
+    backend: str = "auto",
+    device: str = "auto",
+) -> Timings:
+    """Write the timings to `out`, or to the export's `bench.json`, where `compare` finds them.
+
+    `ensembles` defaults to every pair, and all the members together.
+    """
+    folder, chosen = Path(folder), choose_backend(backend, device)
+    manifest, out = Manifest.open(folder), Path(out or folder / FILE)
+    if out.is_dir():
+        raise UserError(f"--out {out} is a folder. Give a file, such as {out / FILE}.")
+    names, groups = manifest.choose(variants), ensembles_of(manifest.members, ensembles)
+    if ensembles is None and len(manifest.members) > 2:
+        groups += (tuple(sorted(manifest.members)),)
+    combiners = checked(combiners, groups)
+    cases = list(_cases(manifest, names, groups, combiners))
+    images, origin = _images(folder, manifest, data, cases)
+    say(f"Back end: {chosen}. {chosen.reason}")
+    if chosen.name == "tensorrt":
+        manifest = build(folder, variants=names)
+    keys = manifest.used(names)
+    batches = _batches(chosen, manifest, keys, settings)
+
+    sensors = find_sensors() if chosen.gpu else Sensors()
+    if chosen.gpu:
+        if sensors.lacking:
+            say(f"Not measured, as no sensor gives it: {' and '.join(sensors.lacking)}.")
+        images, pageable = cuda.pinned(images.shape, np.uint8), images
+        images[:] = pageable
+    watch = Stopwatch(manifest, images, settings, sensors)
+    loaded, runners, megabytes = _load(chosen, folder, manifest, keys)
+    single = watch.single_stream(cases, runners, settings.samples or (1000 if chosen.gpu else 20))
+    runners.clear()
+    # What a cascade saves on a batch depends on how a program regroups the frames that go on.
+    batched = [case for case in cases if case.schedule == "in turn" and not case.is_cascade]
+    offline = [watch.offline(batched, chosen, loaded, batch) for batch in batches]
+
+    executions = chosen.executions(manifest, names)
+    timings = {
+        case: _timing(
+            case,
+            single[case],
+            [rates[case] for rates in offline if case in rates],
+            any(executions[case.variant][member].simulated for member, _ in case.keys),
+            sum(megabytes[key] for key in case.keys) if megabytes else None,
+        )
+        for case in cases
+    }
+    timings = _against_fp16(timings)
+    result = Timings(
+        chosen.name,
+        chosen.device,
+        {name: Member(m.family, m.weights) for name, m in manifest.members.items()},
+        executions,
+        tuple(timings.values()),
+        versions(),
+        origin,
+        combiners,
+        tuple(_warnings(timings, watch, sensors, real=bool(data or manifest.calibration))),
+    )
+    write_json(out, result)
+    say(f"The timings are in {out}.")
+    return result
+
+
+def _cases(
+    manifest: Manifest,
+    variants: Iterable[str],
+    groups: Sequence[Sequence[str]],
+    combiners: Mapping[str, Combiner],
+) -> Iterator[Case]:
+    for variant in variants:
+        precisions = manifest.variants[variant]
+        for member in manifest.members:
+            yield Case(variant, member, "in turn", ((member, precisions[member]),))
+        for group in groups:
+            name, keys = ensemble_name(group), tuple((m, precisions[m]) for m in group)
+            case = Case(
+                variant, name, "in turn", keys, combiners.get(name, PLAIN_MEAN).mixing(group)
+            )
+            yield case
+            if len(group) - case.is_cascade > 1:
+                yield replace(case, schedule="concurrent")
+
+
+def _images(
+    folder: Path, manifest: Manifest, data: str | Path | None, cases: Sequence[Case]
+) -> tuple[np.ndarray, str]:
+    if data:
+        images = first_pixels(data, IMAGES)
+        return images, f"{len(images)} photos of {data}"
+    if any(case.is_cascade for case in cases):
+        raise UserError("A cascade's speed depends on the photos. Pass --data.")
+    images = read_probe(folder / manifest.graph(*cases[0].keys[0]).file)[0]
+    kind = "calibration photos" if manifest.calibration else "synthetic images"
+    return images, f"the export's {len(images)} {kind}"
+
+
+def _batches(
+    backend: Backend, manifest: Manifest, keys: Sequence[Key], settings: Settings
+) -> list[int]:
+    largest = backend.largest_batch(manifest, keys, max(settings.batches or (1,)))
+    usual = (1, 8, largest if backend.name == "tensorrt" else 64) if backend.gpu else (1, 8)
+    asked = usual if settings.batches is None else settings.batches
+    return sorted({batch for batch in asked if batch <= largest})
+
+
+def _load(
+    backend: Backend, folder: Path, manifest: Manifest, keys: Sequence[Key]
+) -> tuple[dict[Key, Any], dict[Key, Runner], dict[Key, float]]:
+    """The weights, a runner for one image on each member's own stream, and the memory of both."""
+    if backend.gpu:
+        backend.open(folder, manifest, *keys[0], 1)  # The libraries' own memory is no member's.
+    loaded: dict[Key, Any] = {}
+    runners: dict[Key, Runner] = {}
+    megabytes = {}
+    for key in keys:
+        free = cuda.free_bytes() if backend.gpu else 0
+        loaded |= (weights := backend.load(folder, manifest, [key]))
+        runners |= backend.runners(weights, 1, manifest.classes, role=f"member {key[0]}")
+        if backend.gpu:
+            megabytes[key] = (free - cuda.free_bytes()) / 1e6
+    return loaded, runners, megabytes
+
+
+def _timing(
+    case: Case,
+    single: SingleStream,
+    offline: Sequence[Throughput],
+    simulated: bool,
+    megabytes: float | None,
+) -> Timing:
+    return Timing(
+        case.variant,
+        case.subject,
+        case.schedule,
+        simulated,
+        throughput=tuple(offline),
+        device_megabytes=megabytes,
+        **vars(single),
+    )
+
+
+def _against_fp16(timings: Mapping[Case, Timing]) -> dict[Case, Timing]:
+    fp16 = {(t.subject, t.schedule): t.end_to_end for t in timings.values() if t.variant == "fp16"}
+    return {
+        case: replace(t, speed_over_fp16=fp16[t.subject, t.schedule].mean_ms / t.end_to_end.mean_ms)
+        if fp16
+        else t
+        for case, t in timings.items()
+    }
+
+
+def _warnings(
+    timings: Mapping[Case, Timing], watch: Stopwatch, sensors: Sensors, real: bool
+) -> Iterator[str]:
+    if not real:
+        yield "The images were synthetic, and power follows the data. Pass --data."
+    if watch.unstable:
+        worst = max(watch.unstable, key=watch.unstable.__getitem__)
+        yield (
+            f"{len(watch.unstable)} of the {len(timings)} cases were unstable: the repeats of "
+            f"{worst} differ by {watch.unstable[worst] - 1:.0%}. Stop other work, fix the clocks, "
+            "or raise --duration."
+        )
+    if sensors.throttled_by:
+        yield f"The GPU was throttled by {' and '.join(sorted(sensors.throttled_by))}."
+    for case, timing in timings.items():
+        ratio, alone = timing.speed_over_fp16, len(case.keys) == 1
+        if alone and is_quantized(case.keys[0][1]) and ratio and ratio <= 1:
+            simulated = ", as simulated" if timing.simulated else ""
+            yield f"{case} is no faster than in fp16 at batch 1{simulated}: {ratio:.2f}× its speed."

@@ -1,0 +1,103 @@
+"""One frame at a time through a member or an ensemble: from pixels on the host to its answer."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
+from typing import Protocol
+
+import numpy as np
+
+from ensdiv.records.combiner import Mixing, confidence
+from ensdiv.runners import CudaRunner, Runner, cuda
+
+
+class Members(Protocol):
+    device_seconds: list[float]
+    """Between two CUDA events, for each call. A CPU has none."""
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """float32[member, class], from uint8[1, 224, 224, 3]."""
+
+
+class OnCpu:
+    def __init__(self, runners: Sequence[Runner], classes: int, concurrent: bool) -> None:
+        self._runners, self._logits = runners, np.empty((len(runners), classes), np.float32)
+        self._map = ThreadPoolExecutor(len(runners)).map if concurrent else map
+        self.device_seconds: list[float] = []
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        list(self._map(lambda runner, out: runner(image, out[None]), self._runners, self._logits))
+        return self._logits
+
+
+class OnGpu:
+    """Each runner has a stream and activation memory of its own."""
+
+    def __init__(self, runners: Sequence[CudaRunner], classes: int, concurrent: bool) -> None:
+        self._runners, self._concurrent = runners, concurrent
+        self._logits = cuda.pinned((len(runners), classes), np.float32)
+        self.device_seconds: list[float] = []
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        first, *others = self._runners
+        main = first.stream
+        main.copy(first.images, image)
+        for runner in others:
+            main.copy(runner.images, first.images)
+        start, before = cuda.Event(main, timed=True), main
+        if self._concurrent:
+            for runner in others:
+                runner.stream.follow(main)
+        for runner in self._runners:
+            if not self._concurrent:
+                runner.stream.follow(before)
+            runner.replay()
+            before = runner.stream
+        for runner in others:
+            main.follow(runner.stream)
+        end = cuda.Event(main, timed=True)
+        for row, runner in enumerate(self._runners):
+            main.copy(self._logits[row : row + 1], runner.logits)
+        cuda.Event(main, timed=True).synchronize()
+        self.device_seconds.append(end.seconds_since(start))
+        return self._logits
+
+
+class Frames:
+    """Each call answers the next of `images`, as the ensemble's combiner does in a sweep."""
+
+    def __init__(
+        self,
+        runners: Sequence[Runner],
+        mixing: Mixing | None,
+        concurrent: bool,
+        images: np.ndarray,
+        classes: int,
+    ) -> None:
+        count = len(runners)
+        mixing = mixing or Mixing((1.0,) * count, (1 / count,) * count, None, 0)
+        order = sorted(range(count), key=lambda member: member != mixing.first)
+        stages = [order] if mixing.first is None else [order[:1], order[1:]]
+        kind: type = OnGpu if isinstance(runners[0], CudaRunner) else OnCpu
+        self._stages: list[Members] = [
+            kind([runners[member] for member in stage], classes, concurrent) for stage in stages
+        ]
+        self._temperatures = np.array(mixing.temperatures)[order, None]
+        self._weights, self._threshold = np.array(mixing.weights)[order], mixing.threshold
+        self._images = cycle(images[:, None])
+        self.device_seconds: list[float] = []
+        self.escalated: list[bool] = []
+
+    def __call__(self) -> int:
+        image, (first, *others) = next(self._images), self._stages
+        logits = first(image)
+        if others:
+            sure = confidence(logits, self._temperatures[0, 0])[0] >= self._threshold
+            self.escalated.append(not sure)
+            logits = logits if sure else np.vstack([logits, others[0](image)])
+        if spent := [s.device_seconds.pop() for s in self._stages if s.device_seconds]:
+            self.device_seconds.append(sum(spent))
+        if len(logits) == 1:
+            return int(logits.argmax())
+        p = np.exp((logits - logits.max(1, keepdims=True)) / self._temperatures)
+        return int((self._weights / p.sum(1) @ p).argmax())

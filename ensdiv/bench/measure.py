@@ -1,0 +1,130 @@
+"""Time each case in turns with the others, so that a drift in the machine falls on all alike."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from ensdiv.bench import timer
+from ensdiv.bench.frames import Frames
+from ensdiv.bench.offline import Resident
+from ensdiv.bench.sensors import Sensors
+from ensdiv.bench.settings import Settings
+from ensdiv.console import say
+from ensdiv.manifest import Manifest
+from ensdiv.records.combiner import Mixing
+from ensdiv.records.timings import Latency, Paced, Schedule, Throughput
+from ensdiv.runners import Backend, Key, Runner
+
+REPEATS, WARM_UP_FRAMES = 3, 3
+
+UNSTABLE = 1.1
+"""The most that a case's slowest turn may take, over its fastest."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A member or an ensemble, in one variant."""
+
+    variant: str
+    subject: str
+    schedule: Schedule
+    keys: tuple[Key, ...]
+    mixing: Mixing | None = None
+
+    @property
+    def is_cascade(self) -> bool:
+        return self.mixing is not None and self.mixing.first is not None
+
+    def __str__(self) -> str:
+        return f"{self.subject} in {self.variant}"
+
+
+@dataclass(frozen=True)
+class SingleStream:
+    end_to_end: Latency
+    device: Latency | None
+    paced: Paced | None
+    escalated: float | None
+
+
+class Stopwatch:
+    def __init__(
+        self, manifest: Manifest, images: np.ndarray, settings: Settings, sensors: Sensors
+    ) -> None:
+        self._manifest, self._images, self._settings = manifest, images, settings
+        self._sensors, self._turn = sensors, settings.seconds / REPEATS
+        self.unstable: dict[Case, float] = {}
+        """The slowest turn over the fastest, where that is too much."""
+
+    def single_stream(
+        self, cases: Sequence[Case], runners: Mapping[Key, Runner], samples: int
+    ) -> dict[Case, SingleStream]:
+        say(f"Latency of {len(cases)} cases, on {samples:,} frames or more each.")
+        frames = {case: self._warm(case, runners) for case in cases}
+        turns = defaultdict(list)
+        for _ in range(REPEATS):
+            for case, call in frames.items():
+                turns[case].append(timer.back_to_back(call, self._turn, ceil(samples / REPEATS)))
+                self._sensors.look()
+        results = {}
+        for case, call in frames.items():
+            self._judge(case, [median(turn) for turn in turns[case]])
+            times = [seconds for turn in turns[case] for seconds in turn]
+            device, escalated = call.device_seconds[-len(times) :], call.escalated[-len(times) :]
+            results[case] = SingleStream(
+                timer.summary(times),
+                timer.summary(device) if device else None,
+                self._paced(case, call, samples),
+                fmean(escalated) if escalated else None,
+            )
+        return results
+
+    def offline(
+        self, cases: Sequence[Case], backend: Backend, loaded: Mapping[Key, Any], batch: int
+    ) -> dict[Case, Throughput]:
+        say(f"Throughput at batch {batch}.")
+        classes = self._manifest.classes
+        runners = backend.runners(loaded, batch, classes)
+        resident = Resident(self._images, batch, classes, bool(backend.gpu))
+        resident.seconds(runners.values(), 1)
+        pace = {key: resident.seconds([runner], 1) for key, runner in runners.items()}
+        rates: dict[Case, list[float]] = defaultdict(list)
+        watts: dict[Case, list[float]] = defaultdict(list)
+        for _ in range(REPEATS):
+            for case in cases:
+                count = ceil(self._turn / sum(pace[key] for key in case.keys))
+                with self._sensors.metering(watts[case]):
+                    seconds = resident.seconds([runners[key] for key in case.keys], count)
+                rates[case].append(count * batch / seconds)
+        results = {}
+        for case in cases:
+            self._judge(case, rates[case])
+            rate, power = median(rates[case]), fmean(watts[case]) if watts[case] else None
+            macs = sum(sum(self._manifest.graph(*key).macs.values()) for key in case.keys)
+            results[case] = Throughput(
+                batch, rate, 2 * macs * rate / 1e12, power, power and power / rate
+            )
+        return results
+
+    def _warm(self, case: Case, runners: Mapping[Key, Runner]) -> Frames:
+        members, concurrent = [runners[key] for key in case.keys], case.schedule == "concurrent"
+        call = Frames(members, case.mixing, concurrent, self._images, self._manifest.classes)
+        timer.back_to_back(call, self._turn / 4, WARM_UP_FRAMES)
+        return call
+
+    def _paced(self, case: Case, call: Frames, samples: int) -> Paced | None:
+        settings = self._settings
+        if not settings.rate:
+            return None
+        frames = max(samples, ceil(settings.rate * settings.seconds))
+        say(f"{case}, {case.schedule}: {frames:,} frames at {settings.rate:g} a second.")
+        return timer.paced(call, settings.rate, settings.deadline_ms, frames)
+
+    def _judge(self, case: Case, turns: Sequence[float]) -> None:
+        if (spread := max(turns) / min(turns)) > UNSTABLE:
+            self.unstable[case] = max(spread, self.unstable.get(case, 0))

@@ -1,0 +1,93 @@
+"""Choosing the batch size, estimating, and saying where the time went."""
+
+import re
+import shutil
+
+import pytest
+
+from ensdiv.bench import offline
+from ensdiv.runners import Backend, pytorch
+from ensdiv.sweep import clock, complete, estimate, sweep, tuning
+
+ONE = {"conditions": "clean", "variants": "fp32", "device": "cpu"}
+
+
+@pytest.fixture
+def paced(monkeypatch):
+    """Members that take `seconds(batch)` on a clock that nothing else moves."""
+    now, batches = [0.0], []
+    monkeypatch.setattr(offline, "perf_counter", lambda: now[0])
+    for module in (clock, complete, estimate):
+        monkeypatch.setattr(module, "perf_counter", lambda: now[0])
+
+    def paced(seconds):
+        def run(images, logits):
+            now[0] += seconds(len(images))
+            batches.append(len(images))
+            logits[:] = 0
+
+        monkeypatch.setattr(Backend, "_load", lambda *arguments: run)
+        return batches
+
+    return paced
+
+
+def test_the_fastest_batch_is_found_and_kept(pair, photo_folder, tmp_path, paced, monkeypatch):
+    monkeypatch.setattr(tuning, "REPAYS", 0)
+    batches = paced(lambda batch: batch * {4: 0.5, 16: 0.495}.get(batch, 1))
+    sweep(pair, photo_folder, tmp_path, **ONE)
+    assert batches[-12:] == [4] * 10 + [3] * 2
+
+    batches.clear()
+    paced(lambda batch: 1)
+    shutil.rmtree(tmp_path / "records")
+    sweep(pair, photo_folder, tmp_path, **ONE)
+    assert batches == [4] * 10 + [3] * 2
+
+
+def test_a_dry_run_foretells_time_and_disk(pair, photo_folder, tmp_path, paced, capsys):
+    paced(lambda batch: 2.0 * batch)
+    options = ONE | {"conditions": "clean,contrast:1,contrast:2", "variants": "fp32,int8"}
+    sweep(pair, photo_folder, tmp_path / "run", dry_run=True, **options)
+    said = capsys.readouterr().out
+    assert "69 images are left. They would take about 0:09:12" in said
+    assert not (tmp_path / "run").exists()
+
+    sweep(pair, photo_folder, tmp_path / "run", **options)
+    assert "in 552.0 s" in capsys.readouterr().out
+    stored = sum(file.stat().st_size for file in tmp_path.rglob("*.parquet"))
+    assert float(re.search(r"([\d.]+) MB of", said)[1]) == pytest.approx(stored / 1e6, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "limit"),
+    [
+        ({"members": 95}, "members 95%, waiting 5%. The limit was the members"),
+        ({"members": 30, "corruptions": 65}, "generating corruptions"),
+        ({"members": 40, "decoding": 55}, "reading and decoding"),
+        ({"members": 40, "decoding": 5, "writing": 50}, "storing results"),
+        ({"members": 40, "decoding": 5}, "starting and queueing"),
+    ],
+)
+def test_the_limit_is_named(seconds, limit):
+    timed = clock.Clock()
+    timed.seconds.update(seconds)
+    assert limit in timed.describe(100)
+
+
+def test_compiled_members_give_the_same_records(
+    pair, photo_folder, tmp_path, monkeypatch, assert_same_records
+):
+    graphs, compile = [], pytorch.torch.compile
+
+    def backend(graph, inputs):  # Inductor would take a minute.
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(pytorch.torch, "compile", lambda *a, **k: compile(*a, **k, backend=backend))
+    for name in (False, True):
+        sweep(
+            pair, photo_folder, tmp_path / str(name), backend="torch", compile=name, limit=4, **ONE
+        )
+    assert len(graphs) == 2  # one for each member, with no break in it
+    assert_same_records(tmp_path / "False", tmp_path / "True", tolerance=1e-4)
