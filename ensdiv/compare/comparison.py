@@ -10,6 +10,7 @@ from ensdiv.compare.claim import Claim, claims
 from ensdiv.compare.compatible import describe
 from ensdiv.compare.damage import Damage, damage
 from ensdiv.compare.join import Joined, join
+from ensdiv.compare.selection import Selection, stored_selection
 from ensdiv.compare.speeds import Speeds, speeds
 from ensdiv.compare.tabulate import tabulate
 from ensdiv.conditions import Condition, parse_conditions
@@ -46,6 +47,8 @@ class Comparison:
     damage: tuple[Damage, ...] = field(repr=False)
     """For each variant's worst ensemble."""
     speeds: Speeds = field(repr=False)
+    selection: Selection | None = field(repr=False)
+    """What `select` stored in the first run."""
     table: Table = field(repr=False)
     joined: Joined = field(repr=False)
 
@@ -121,6 +124,7 @@ def _limits(joined: Joined, given: Limits | Mapping[str, Any] | None) -> tuple[L
 def _evaluate(
     joined: Joined, limits: Limits, limits_from: str, timed: Speeds, out: Path
 ) -> Comparison:
+    selection, set_aside = stored_selection(joined)
     table, means = tabulate(joined)
     at_chance = scope.at_chance(joined)
     cases = list(scope.cases(joined, means, at_chance))
@@ -137,7 +141,7 @@ def _evaluate(
         limits_from=limits_from,
         at_chance=at_chance,
         missing=missing,
-        notes=(*scope.notes(joined, cases, table), *timed.notes),
+        notes=(*scope.notes(joined, cases, table), *timed.notes, *set_aside),
         judgements=judgements,
         claims=tuple(
             claim
@@ -148,6 +152,7 @@ def _evaluate(
         ),
         damage=tuple(damage(joined, worst[name], means[name]) for name in worst),
         speeds=timed,
+        selection=selection,
         table=table,
         joined=joined,
     )

@@ -6,9 +6,10 @@ from itertools import combinations
 from ensdiv.compare.compatible import UNKNOWN, different_combiners
 from ensdiv.compare.join import FP32, Joined
 from ensdiv.compare.sanity import near_chance
-from ensdiv.conditions import CLEAN, CORRUPTIONS, SEVERITIES, Condition
+from ensdiv.conditions import CLEAN
 from ensdiv.metrics.table import Key, Table
 from ensdiv.records import ensemble_name
+from ensdiv.report.wording import spell
 from ensdiv.verdict import Case
 
 MOST_NAMED = 10
@@ -131,13 +132,6 @@ def provisos(joined: Joined) -> Iterator[str]:
         others = f" and {len(skipped) - MOST_NAMED:,} more" if skipped[MOST_NAMED:] else ""
         yield f"Left out everywhere as unreadable: {', '.join(skipped[:MOST_NAMED])}{others}."
     yield from dict.fromkeys(note for run in joined.runs for note in run.info.notes)
-
-
-def spell(conditions: Collection[Condition]) -> str:
-    """The shortest text that `--conditions` would read back: `clean, fog, contrast:4`."""
-    whole = {c for c in CORRUPTIONS if all(Condition(c, s) in conditions for s in SEVERITIES)}
-    names = (c.corruption if c.corruption in whole else str(c) for c in conditions)
-    return ", ".join(dict.fromkeys(names))
 
 
 def _early_stops(joined: Joined) -> Iterator[str]:

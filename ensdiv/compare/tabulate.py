@@ -13,7 +13,7 @@ from ensdiv.compare.join import Joined
 from ensdiv.compare.variant import select
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.feed import cores
-from ensdiv.metrics.averages import MEAN_ALL, Averages
+from ensdiv.metrics.averages import MEAN_ALL, MEAN_MAIN, Averages
 from ensdiv.metrics.drift import flip_rate, mean_kl
 from ensdiv.metrics.estimate import z95
 from ensdiv.metrics.measure import Figures, measure, measure_judged
@@ -71,6 +71,8 @@ def tabulate(joined: Joined, judged_only: bool = False) -> tuple[Table, dict[str
     means = {}
     for name in list(averages):
         own, reference = (total.means() for total in averages.pop(name))
+        if joined.model_labelled:
+            del own[MEAN_MAIN]  # AlexNet's errors are against true labels.
         for scope in own:
             table |= rows(name, scope, own[scope], reference[scope], z)
         means[name] = Means(shared[name], own[MEAN_ALL], reference[MEAN_ALL])

@@ -16,6 +16,7 @@ from ensdiv.report import wording
 from ensdiv.storage import atomic
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.blame import blame
+from ensdiv.verdict.latency import LatencyCheck
 
 if TYPE_CHECKING:
     from ensdiv.compare import Comparison
@@ -29,14 +30,15 @@ COLUMNS = (
 def write_metrics(comparison: Comparison, path: Path) -> None:
     """An undefined figure is `nan`. A row without a reference has empty deltas."""
     text = cache(_as_text)
+    basis = ["model-labelled agreement, not accuracy"] * comparison.joined.model_labelled
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(COLUMNS)
+        writer.writerow((*COLUMNS, *["basis"] * len(basis)))
         for key, row in comparison.table.items():
             change = row.change
             deltas = (change.estimate, change.low, change.high) if change else ()
             cells = [f"{delta:.12g}" for delta in deltas] or ["", "", ""]
-            writer.writerow((*map(text, key), f"{row.value:.12g}", row.images, *cells))
+            writer.writerow((*map(text, key), f"{row.value:.12g}", row.images, *cells, *basis))
 
 
 def write_verdict(comparison: Comparison, path: Path) -> None:
@@ -46,13 +48,17 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "verdict": comparison.verdict,
         "summary": wording.headline(comparison),
         "simulated": any(judgement.case.simulated for judgement in comparison.judgements),
+        "model_labelled": joined.model_labelled,
         "corruptions": asdict(joined.corruptions),
         "images": len(joined.images),
+        "skipped": joined.skipped,
+        "looks": joined.looks,
         "conditions": [str(condition) for condition in joined.conditions],
         "missing": comparison.missing,
         "notes": comparison.notes,
         "next_steps": list(wording.next_steps(comparison)),
         "limits": asdict(comparison.limits),
+        "limits_from": comparison.limits_from,
         "runs": [str(run.folder) for run in joined.runs],
         "ensdiv": __version__,
         "ensembles": [_judgement(comparison, judgement) for judgement in comparison.judgements],
@@ -74,6 +80,20 @@ def _judgement(comparison: Comparison, judgement: Judgement) -> dict[str, object
         "missing": case.missing,
         "undefined_kappa": wording.undefined_kappa(comparison, case),
         "checks": [_check(check) for check in judgement.checks],
+        "latency": _latency(judgement.latency) if judgement.latency else None,
+    }
+
+
+def _latency(check: LatencyCheck) -> dict[str, object]:
+    speed = check.speed
+    return {
+        "verdict": check.verdict,
+        "p99_ms": check.p99_ms,
+        "limit_ms": check.limit_ms,
+        "obstacle": check.obstacle,
+        "samples": speed and speed.timing.end_to_end.samples,
+        "schedule": speed and speed.timing.schedule,
+        "timed_on": speed and speed.timed_on,
     }
 
 

@@ -15,6 +15,7 @@ from ensdiv.conditions import SEVERITIES, Condition
 from ensdiv.metrics.measure import KS
 from ensdiv.metrics.table import Row
 from ensdiv.records import ensemble_name
+from ensdiv.report import wording
 from ensdiv.report.overview import letters
 
 if TYPE_CHECKING:
@@ -184,7 +185,8 @@ def _level_and_change(
     cells: Sequence[Cell],
 ) -> list[Heat]:
     quantity = QUANTITIES[cells[0].metric]
-    heats = [Heat(quantity.title, rows, columns, _fill(comparison, choice, cells, None), None)]
+    title = quantity.title.replace("Accuracy", wording.accuracy(comparison).capitalize())
+    heats = [Heat(title, rows, columns, _fill(comparison, choice, cells, None), None)]
     if comparison.joined.references:
         changes = _fill(comparison, choice, cells, quantity.full_colour)
         heats.append(Heat("Change", rows, columns, changes, quantity.full_colour))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from math import isnan
 from string import ascii_uppercase
@@ -12,7 +12,8 @@ from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN
 from ensdiv.records import ensemble_name
 from ensdiv.report import wording
 from ensdiv.verdict import Check, Judgement, Verdict
-from ensdiv.verdict.judge import urgency
+from ensdiv.verdict.judge import WORST_FIRST, urgency
+from ensdiv.verdict.latency import LatencyCheck
 
 if TYPE_CHECKING:
     from ensdiv.compare import Comparison
@@ -32,10 +33,17 @@ BEHAVIOUR = {
     "flips %": (MEAN_ALL, "flip_rate", 100, ".2f"),
     "KL, nats": (MEAN_ALL, "kl", 1, ".2g"),
     "calibration error %": (MEAN_ALL, "ece", 100, ".1f"),
-    "gain over best member, pt": (MEAN_ALL, "gain_top1", 100, "+.2f"),
     "same wrong class %": (MEAN_ALL, "same_wrong", 100, ".1f"),
     "errors warned of %": (MEAN_ALL, "warning_recall", 100, ".1f"),
     "warnings that are errors %": (MEAN_ALL, "warning_precision", 100, ".1f"),
+}
+
+POTENTIAL = {
+    "top-1 %": (MEAN_ALL, "top1", 100, ".2f"),
+    "some member is right %": (MEAN_ALL, "some_right_top1", 100, ".2f"),
+    "headroom realised %": (MEAN_ALL, "headroom_realised_top1", 100, ".0f"),
+    "κ within its range": (MEAN_ALL, "kappa_position_top1", 1, ".2f"),
+    "gain over best member, pt": (MEAN_ALL, "gain_top1", 100, "+.2f"),
 }
 
 WORST = "worst"
@@ -50,7 +58,7 @@ CHANGES = {
 }
 """Heading: condition, metric, and whether the change is relative."""
 
-CHECK_HEADINGS = ("check", "change [95%]", "limit", "result")
+CHECK_HEADINGS = ("check", "change [95%]", "limit", "images", "result")
 
 
 @dataclass(frozen=True)
@@ -76,12 +84,13 @@ class Grid:
         return cls(title, [headings[i] for i in used], [[row[i] for i in used] for row in rows])
 
 
+def lettered(members: Iterable[str]) -> dict[str, str]:
+    return {m: ascii_uppercase[i % 26] + str(i // 26 or "") for i, m in enumerate(members)}
+
+
 def letters(comparison: Comparison) -> dict[str, str]:
     """`A` for the first member and `A+B` for an ensemble, as full names fit no table."""
-    short = {
-        member: ascii_uppercase[i % 26] + str(i // 26 or "")
-        for i, member in enumerate(comparison.joined.families)
-    }
+    short = lettered(comparison.joined.families)
     for variant in comparison.joined.variants.values():
         for members in variant.roster.ensembles:
             short[ensemble_name(members)] = ensemble_name(short[member] for member in members)
@@ -103,6 +112,8 @@ def levels(
         [Cell(short[subject], detail=subject), *(cell(subject, *c) for c in columns.values())]
         for subject in comparison.joined.variants[variant].roster.subjects
     )
+    if columns is POTENTIAL:
+        rows = (row for row in rows if row[0].detail not in comparison.joined.families)
     return Grid.of(variant, ["", *columns], rows)
 
 
@@ -140,8 +151,14 @@ def worst_checks(comparison: Comparison, most: int) -> Grid:
             break
         cells = [Cell(case.variant), Cell(short[case.subject], detail=case.subject)]
         rows.setdefault((case.variant, wording.name(check.rule)), cells + _check_cells(check))
+    timed = [(j.case, j.latency) for j in comparison.judgements if j.latency]
+    timed.sort(key=lambda pair: (WORST_FIRST.index(pair[1].verdict), -(pair[1].p99_ms or 0)))
+    for case, latency in timed:
+        cells = [Cell(case.variant), Cell(short[case.subject], detail=case.subject)]
+        rows.setdefault((case.variant, "latency"), cells + _latency_cells(latency))
     title = "Closest checks" if comparison.verdict == "pass" else "Worst checks"
-    return Grid.of(title, ["variant", "", *CHECK_HEADINGS], rows.values())
+    ordered = sorted(rows.values(), key=lambda row: WORST_FIRST.index(row[-1].verdict))
+    return Grid.of(title, ["variant", "", *CHECK_HEADINGS], ordered)
 
 
 def main_checks(judgement: Judgement) -> Grid:
@@ -149,7 +166,49 @@ def main_checks(judgement: Judgement) -> Grid:
     kinds: dict[str, Check] = {}
     for check in judgement.checks:
         kinds.setdefault(WORST if check.rule.on_one_corruption else wording.name(check.rule), check)
-    return Grid.of("", CHECK_HEADINGS, map(_check_cells, kinds.values()))
+    latency = [_latency_cells(judgement.latency)] if judgement.latency else []
+    return Grid.of("", CHECK_HEADINGS, [*map(_check_cells, kinds.values()), *latency])
+
+
+def images(comparison: Comparison) -> Grid:
+    """How many source images each figure rests on."""
+    counts: dict[tuple[str, str], dict[int, dict[str, None]]] = {}
+    for key, row in comparison.table.items():
+        if key.metric in ("top1", "kl"):
+            sizes = counts.setdefault((key.variant, key.metric), {})
+            sizes.setdefault(row.images, {})[key.condition] = None
+
+    conditions = comparison.joined.conditions
+
+    def places(names: Collection[str]) -> str:
+        single = [c for c in conditions if str(c) in names]
+        spelled = "every condition" if len(single) == len(conditions) else wording.spell(single)
+        return "; ".join(filter(None, (spelled, "the means" * (MEAN_ALL in names))))
+
+    rows = (
+        [
+            Cell(variant),
+            Cell("KL" if metric == "kl" else "all but KL"),
+            Cell(f"{size:,}"),
+            Cell(places(names)),
+        ]
+        for (variant, metric), sizes in counts.items()
+        for size, names in sorted(sizes.items(), reverse=True)
+    )
+    return Grid.of("", ("variant", "figures", "images", "in"), rows)
+
+
+def _latency_cells(check: LatencyCheck) -> list[Cell]:
+    timing = check.speed.timing if check.speed else None
+    return [
+        Cell("p99 latency"),
+        Cell(
+            f"{wording.ms(check.p99_ms)} ms, {timing.schedule}" if timing and check.p99_ms else ""
+        ),
+        Cell(f"{check.limit_ms:g} ms"),
+        Cell(),
+        Cell(check.obstacle or check.verdict, check.verdict),
+    ]
 
 
 def _check_cells(check: Check) -> list[Cell]:
@@ -157,6 +216,7 @@ def _check_cells(check: Check) -> list[Cell]:
         Cell(wording.name(check.rule)),
         Cell(wording.change(check), check=check),
         Cell(wording.limit(check.rule)),
+        Cell(f"{check.paired.images:,}"),
         Cell(wording.outlook(check), check.verdict),
     ]
 

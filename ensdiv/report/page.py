@@ -14,16 +14,20 @@ from ensdiv import __version__
 from ensdiv.conditions import ALL_CONDITIONS
 from ensdiv.metrics.averages import MEAN_MAIN
 from ensdiv.metrics.measure import KS
-from ensdiv.report import heat, overview, photos, wording
+from ensdiv.report import choice, heat, overview, photos, speed, wording
 from ensdiv.report.heat import Choice, Figure
+from ensdiv.report.potential import potential
 from ensdiv.report.retention import PLOT_HEIGHT, retention
 from ensdiv.storage import atomic
 
 if TYPE_CHECKING:
     from ensdiv.compare import Comparison
+    from ensdiv.compare.selection import Selection
 
 PAPER_CONDITIONS = ("clean", "gaussian_blur:5", "contrast:4")
 PAPER_K = 10
+SLOT = "<!--choice-->"
+"""Stands on both sides of the selection. No name can spell it, as names are escaped."""
 
 
 def write_page(comparison: Comparison, path: Path) -> None:
@@ -38,12 +42,23 @@ def write_page(comparison: Comparison, path: Path) -> None:
         matrices=_matrices(comparison, variant),
         heat_map=_heat_map(comparison, variant),
         curves=[r for v in joined.variants for k in KS if (r := retention(comparison, v, k))],
+        potentials={v: plot for v in joined.variants if (plot := potential(comparison, v))},
         damage=[(damage, photos.thumbnails(joined, damage)) for damage in comparison.damage],
         class_names=photos.class_names(joined.images),
         not_measured=list(_not_measured(comparison)),
         lookup=heat.lookup(comparison),
     )
     _write(path, page)
+
+
+def add_selection(selection: Selection, path: Path) -> bool:
+    """Put a selection into a finished page, whose verdict stays. False if there is no such page."""
+    parts = path.read_text("utf-8").split(SLOT) if path.is_file() else []
+    if len(parts) != 3:
+        return False
+    parts[1] = _templates().get_template("choice.html.j2").render(selection=selection)
+    _write(path, SLOT.join(parts))
+    return True
 
 
 def write_figures(comparison: Comparison, folder: Path) -> None:
@@ -53,8 +68,15 @@ def write_figures(comparison: Comparison, folder: Path) -> None:
         figures = {f.name: _render("heat.svg.j2", comparison, figure=f) for f in heats}
         if curves := retention(comparison, variant, PAPER_K):
             figures["retention"] = _render("retention.svg.j2", comparison, figure=curves)
+        if plot := potential(comparison, variant):
+            figures["potential"] = _render("scatter.svg.j2", comparison, figure=plot)
         for name, svg in figures.items():
             _write(folder / quote(variant, safe="@") / f"{name}.svg", svg)
+    selection = comparison.selection
+    plots = {"latency": speed.plot(comparison), "choice": selection and choice.plot(selection)}
+    for name, figure in plots.items():
+        if figure:
+            _write(folder / f"{name}.svg", _render("scatter.svg.j2", comparison, figure=figure))
 
 
 def _matrices(comparison: Comparison, variant: str) -> list[Figure]:
@@ -75,9 +97,12 @@ def _not_measured(comparison: Comparison) -> Iterator[str]:
     if absent := len(ALL_CONDITIONS) - len(joined.conditions):
         yield f"{absent} of the {len(ALL_CONDITIONS)} conditions: clean, and ImageNet-C's 19 × 5."
     means = ((name, variant.roster.members[0]) for name, variant in joined.variants.items())
-    if lacking := [name for name, m in means if not comparison.row(name, m, MEAN_MAIN, "mce")]:
+    if joined.model_labelled:
+        yield "Accuracy and mCE: the images have no labels of their own."
+    elif lacking := [name for name, m in means if not comparison.row(name, m, MEAN_MAIN, "mce")]:
         yield f"mCE for {', '.join(lacking)}: it needs all 15 main corruptions at all 5 severities."
-    yield "Latency, throughput and power."
+    if not comparison.speeds.found:
+        yield "Latency, throughput and power: `ensdiv bench` measures them."
     yield "Anything about images unlike these: the intervals cover only the sampling of images."
 
 
@@ -97,10 +122,13 @@ def _templates() -> Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals.update(
+        choice=choice,
         overview=overview,
+        speed=speed,
         wording=wording,
         version=__version__,
         KS=KS,
+        SLOT=SLOT,
         PAPER_K=PAPER_K,
         WIDTH=heat.WIDTH,
         PLOT_HEIGHT=PLOT_HEIGHT,

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from ensdiv.conditions import CLEAN
+from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.decode import SHAPE, decode_cropped, decode_photo
-from ensdiv.data.imagenet_c import find_conditions
-from ensdiv.data.photos import list_images
+from ensdiv.data.files import File, read
+from ensdiv.data.imagenet_c import find_conditions, find_files
+from ensdiv.data.pairing import counterparts
+from ensdiv.data.photos import Photo, files_of, find_data
 from ensdiv.errors import UserError
 from ensdiv.records import Images
 
@@ -57,17 +59,28 @@ def thumbnails(joined: Joined, damage: Damage) -> Thumbnails:
     sources = {}
     try:
         if root and damage.mistakes:
-            files = list_images(
-                find_conditions(root)[damage.condition] if from_files else Path(root)
-            )
-            for mistake in damage.mistakes:
-                path = files.get(joined.images.ids[mistake.image])
-                data = Path(path).read_bytes() if path else b""
+            ids = [joined.images.ids[mistake.image] for mistake in damage.mistakes]
+            files = _corrupted(root, damage.condition, ids) if from_files else _clean(root, ids)
+            for mistake, id in zip(damage.mistakes, ids, strict=True):
+                data = read(files[id]) if id in files else b""
                 if data and mistake.checksum in (0, zlib.crc32(data)):
                     sources[mistake.image] = _thumbnail(data, from_files)
     except (OSError, KeyError, UserError):
         pass  # The run came from another machine. The page says that its photos are not at hand.
     return Thumbnails(sources, uncorrupted=damage.condition != CLEAN and not from_files)
+
+
+def _clean(data: str, ids: list[str]) -> dict[str, File]:
+    photos = {photo.id: photo for photo in find_data(data).photos}
+    names = zip(ids, counterparts(ids, photos, data), strict=True)
+    found = {id: photos[name] for id, name in names if name}
+    return dict(zip(found, files_of(list(found.values())), strict=True))
+
+
+def _corrupted(root: str, condition: Condition, ids: list[str]) -> dict[str, File]:
+    folder = find_conditions(root, [condition])[condition]
+    files = next(find_files([folder], [Photo(id, Path()) for id in ids]))
+    return dict(zip(ids, files, strict=True))
 
 
 def _thumbnail(data: bytes, cropped: bool) -> str:

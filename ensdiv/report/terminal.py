@@ -8,11 +8,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ensdiv.report import overview, wording
+from ensdiv.report import choice, overview, wording
 from ensdiv.report.overview import Cell, Grid
 
 if TYPE_CHECKING:
     from ensdiv.compare import Comparison
+    from ensdiv.compare.selection import Selection
 
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", None: ""}
 MARKS = {"fail": "!", "inconclusive": "?"}
@@ -31,7 +32,8 @@ def print_summary(comparison: Comparison, console: Console) -> None:
         build = overview.changes if name in joined.references else overview.levels
         _print_grid(console, build(comparison, name), numeric=True)
     if comparison.judgements:
-        legend = "pt: points of accuracy.  %: of the reference.  !: fails.  ?: undecided."
+        points = f"pt: points of {wording.accuracy(comparison)}."
+        legend = f"{points}  %: of the reference.  !: fails.  ?: undecided."
         console.print(Text(legend, "dim"))
         _print_grid(console, overview.worst_checks(comparison, 5), numeric=False)
 
@@ -40,9 +42,7 @@ def print_summary(comparison: Comparison, console: Console) -> None:
     culprit = (
         wording.culprit(comparison, comparison.judgements[0]) if comparison.judgements else None
     )
-    lines = Table.grid(padding=(0, 2))
-    lines.add_column(no_wrap=True, style="bold")
-    lines.add_column(overflow="fold")
+    lines = _labelled_lines()
     lines.add_row(verdict, Text(wording.headline(comparison)))
     for label, sentences in {
         "Member": [culprit] if culprit else [],
@@ -59,6 +59,27 @@ def print_summary(comparison: Comparison, console: Console) -> None:
     )
 
 
+def print_selection(selection: Selection, console: Console) -> None:
+    console.print(Text(f"{choice.extent(selection)}\n"))
+    for member, letter in overview.lettered(selection.members).items():
+        console.print(Text.assemble((letter, "bold"), f"  {member}"))
+    _print_grid(console, choice.front(selection), numeric=True)
+    _print_grid(console, choice.combiners(selection), numeric=True)
+    console.print(Text("\n".join((*choice.fits(selection), choice.LEGEND, "")), "dim"))
+    lines = _labelled_lines()
+    lines.add_row("Choice", Text("\n".join(choice.summary(selection))))
+    if selection.notes:
+        lines.add_row("Note", Text("\n".join(selection.notes)))
+    console.print(lines)
+
+
+def _labelled_lines() -> Table:
+    lines = Table.grid(padding=(0, 2))
+    lines.add_column(no_wrap=True, style="bold")
+    lines.add_column(overflow="fold")
+    return lines
+
+
 def _print_grid(console: Console, grid: Grid, numeric: bool) -> None:
     if not grid.rows:
         return
@@ -71,7 +92,9 @@ def _print_grid(console: Console, grid: Grid, numeric: bool) -> None:
             Text(heading),
             justify="right" if is_number else "left",
             overflow="fold",
-            no_wrap=heading in ("variant", "", "limit") and not numeric and console.width >= 80,
+            no_wrap=heading in ("variant", "", "limit", "images")
+            and not numeric
+            and console.width >= 80,
         )
     for row in grid.rows:
         table.add_row(*map(_text, row, numbers))

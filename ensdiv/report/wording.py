@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from math import inf, isinf, isnan
 from typing import TYPE_CHECKING
 
+from ensdiv.conditions import CORRUPTIONS, SEVERITIES, Condition
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
 from ensdiv.metrics.estimate import Interval
 from ensdiv.verdict import Case, Check, Judgement
@@ -26,9 +27,33 @@ METRICS = {
 MEANS = {MEAN_ALL: "mean", MEAN_CORRUPTED: "corrupted mean"}
 PLACES = {MEAN_ALL: "on average", MEAN_CORRUPTED: "on average under corruption"}
 
+MODEL_LABELLED = "Figures are model-labelled agreement, not accuracy."
+OBSTACLES = {
+    "not timed": "Run `ensdiv bench` on the export, or give its file as --bench.",
+    "simulated": "Run `ensdiv bench` on the target, and give its file as --bench.",
+    "too few samples": "Time for longer: a p99 takes 1,000 samples.",
+}
+"""What to do about each `LatencyCheck.obstacle`."""
+
+
+def accuracy(comparison: Comparison) -> str:
+    """What top-1 measures."""
+    return "model-labelled agreement" if comparison.joined.model_labelled else "accuracy"
+
+
+def ms(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:,.{3 if value < 1 else 2 if value < 100 else 0}f}"
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spell(conditions: Collection[Condition]) -> str:
+    """The shortest text that `--conditions` would read back: `clean, fog, contrast:4`."""
+    whole = {c for c in CORRUPTIONS if all(Condition(c, s) in conditions for s in SEVERITIES)}
+    names = (c.corruption if c.corruption in whole else str(c) for c in conditions)
+    return ", ".join(dict.fromkeys(names))
 
 
 def extent(comparison: Comparison) -> str:
@@ -37,16 +62,20 @@ def extent(comparison: Comparison) -> str:
         "member": len(joined.families),
         "variant": len(joined.variants),
         "condition": len(joined.conditions),
-        "image": len(joined.images),
     }
-    return ", ".join(count(size, noun) for noun, size in sizes.items()) + "."
+    parts = [count(size, noun) for noun, size in sizes.items()]
+    images = count(len(joined.images), "image")
+    finished = [variant.finished for variant in joined.variants.values()]
+    used = {int(masks[c].sum()) for masks in finished for c in joined.conditions if c in masks}
+    if used != {len(joined.images)}:
+        ends = " to ".join(f"{n:,}" for n in sorted({min(used), max(used)}))
+        images = f"{ends} of {images} a condition"
+    return f"{', '.join(parts)}, {images}."
 
 
 def headline(comparison: Comparison) -> str:
     """One sentence for each variant, such as `int8 against fp32: 2 fail, 1 pass.`"""
-    if not comparison.judgements:
-        return "Nothing was judged."
-    sentences = []
+    sentences = [] if comparison.judgements else ["Nothing was judged."]
     for variant, reference in comparison.joined.references.items():
         judgements = [j for j in comparison.judgements if j.case.variant == variant]
         tally = Counter(judgement.verdict for judgement in judgements)
@@ -55,7 +84,13 @@ def headline(comparison: Comparison) -> str:
         sentences.append(f"{variant}{mark} against {reference}: {result}.")
     failed = [j for j in comparison.judgements if j.verdict == "fail"]
     if failed and all(judgement.only_diversity_failed for judgement in failed):
-        sentences.append("Diversity alone failed: no accuracy check did.")
+        sentences.append(f"Diversity alone failed: no {accuracy(comparison)} check did.")
+    if slow := sum(judgement.too_slow for judgement in failed):
+        sentences.append(f"Over the latency limit of {comparison.limits.max_latency}: {slow}.")
+    if comparison.at_chance:
+        sentences.append("Clean accuracy is near chance: check the order of the labels.")
+    if comparison.joined.model_labelled:
+        sentences.append(MODEL_LABELLED)
     return " ".join(sentences)
 
 
@@ -141,6 +176,9 @@ def caveats(comparison: Comparison) -> Iterator[str]:
 
 def next_steps(comparison: Comparison) -> Iterator[str]:
     judgements = comparison.judgements
+    if comparison.at_chance:
+        yield "Correct the labels and sweep again: until then, no figure here means anything."
+        return
     if comparison.missing:
         yield "Finish the sweep, or judge only what is there with --conditions."
     if not judgements:
@@ -149,6 +187,11 @@ def next_steps(comparison: Comparison) -> Iterator[str]:
         yield from _repairs(comparison, judgements[0])
     elif comparison.verdict == "inconclusive":
         yield from _more_evidence([c for j in judgements for c in j.checks])
+    if any(judgement.too_slow for judgement in judgements):
+        yield f"Find what fits: `ensdiv select --budget {comparison.limits.max_latency_ms:g}ms`."
+    for obstacle in dict.fromkeys(j.latency.obstacle for j in judgements if j.latency):
+        if obstacle:
+            yield f"Latency was not judged ({obstacle}). {OBSTACLES[obstacle]}"
     if simulated := dict.fromkeys(j.case.variant for j in judgements if j.case.simulated):
         yield f"Before signing, sweep {', '.join(simulated)} on the target: here it was simulated."
 

@@ -10,10 +10,13 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
 from ensdiv.errors import UserError
 from ensdiv.records import Run, Stopping
-from ensdiv.verdict import Judgement, Limits, judge
+from ensdiv.verdict import Check, Judgement, Limits, judge
 
 FIRST_ROUND = 512
 """Nothing passes the default limits on fewer, and every further look widens all intervals."""
+
+Stops = Mapping[Condition, int]
+"""How many images, from the first, each condition has."""
 
 
 def round_breaks(images: int) -> tuple[int, ...]:
@@ -22,9 +25,7 @@ def round_breaks(images: int) -> tuple[int, ...]:
     return tuple(end for end in ends if end < images)
 
 
-def until_decided(
-    run: Run, limits: Limits, advance: Callable[[Mapping[Condition, int]], object]
-) -> Run:
+def until_decided(run: Run, limits: Limits, advance: Callable[[Stops], object]) -> Run:
     """`advance(wanted)` stores whatever is missing of each condition's first `wanted` images.
 
     Each round is judged on its own images, however many more are stored. So a sweep that was
@@ -38,19 +39,16 @@ def until_decided(
     looks = (*round_breaks(len(run.images)), len(run.images))
     assert set(looks) <= {span.stop for span in run.shards}, "info.breaks lacks round_breaks"
 
-    def described(stops: Mapping[Condition, int] | None) -> Run:
+    def described(stops: Stops | None) -> Run:
         stopping = Stopping(looks, {str(c): n for c, n in stops.items()} if stops else None)
         return replace(run, info=replace(run.info, stopping=stopping, limits=asdict(limits)))
 
-    stops: dict[Condition, int] = {}
-    wanted = dict.fromkeys(run.info.conditions, looks[0])
-    while wanted != stops:
-        growing = [condition for condition in wanted if wanted[condition] != stops.get(condition)]
-        most = max(wanted[condition] for condition in growing)
-        say(f"Next round: up to {most:,} images, in {len(growing)} of {len(wanted)} conditions.")
-        advance(stops := wanted)
+    def play(stops: Stops) -> Iterable[Judgement]:
+        advance(stops)
         described(None).save()
-        wanted = next_round(_judge(described(stops), limits), stops, looks)
+        return _judge(described(stops), limits)
+
+    stops = play_rounds(run.info.conditions, looks, play, _announce)
     ended = described(stops)
     ended.save()
     share = sum(stops.values()) / (len(stops) * len(run.images))
@@ -58,25 +56,43 @@ def until_decided(
     return ended
 
 
-def next_round(
-    judgements: Iterable[Judgement], stops: Mapping[Condition, int], looks: Sequence[int]
-) -> dict[Condition, int]:
-    """How many images each condition needs next. An ensemble that has failed needs no more."""
-    undecided = [
-        check.rule
-        for judgement in judgements
-        if judgement.verdict != "fail"
-        for check in judgement.checks
-        if check.verdict == "inconclusive"
-    ]
-    alone = {rule.condition for rule in undecided}
+def play_rounds(
+    conditions: Iterable[Condition],
+    looks: Sequence[int],
+    play: Callable[[Stops], Iterable[Judgement]],
+    announce: Callable[[Stops, Stops], None] = lambda before, after: None,
+) -> Stops:
+    """Where each condition stops. `play` judges on that many images of each."""
+    stops: Stops = {}
+    wanted = dict.fromkeys(conditions, looks[0])
+    while wanted != stops:
+        announce(stops, wanted)
+        stops = wanted
+        # An ensemble that has failed needs no more images.
+        checks = [c for judged in play(stops) if judged.verdict != "fail" for c in judged.checks]
+        undecided = [check for check in checks if check.verdict == "inconclusive"]
+        # What looks like a failure goes first, as a failure spares its ensemble's other checks.
+        wanted = _grown([check for check in undecided if check.strain > 1], stops, looks)
+        if wanted == stops:
+            wanted = _grown(undecided, stops, looks)
+    return stops
+
+
+def _grown(checks: Sequence[Check], stops: Stops, looks: Sequence[int]) -> dict[Condition, int]:
+    """With one more round for the conditions that these checks rest on."""
+    alone = {check.rule.condition for check in checks}
     # A mean rests on the images that all conditions share, so it grows with the shortest.
-    shortest = min(stops.values()) if any(rule.is_mean for rule in undecided) else 0
+    shortest = min(stops.values()) if any(check.rule.is_mean for check in checks) else 0
     following = dict(zip(looks, (*looks[1:], looks[-1]), strict=True))
     wanted = {c: following[n] if str(c) in alone or n == shortest else n for c, n in stops.items()}
     if CLEAN in wanted:
         wanted[CLEAN] = max(wanted.values())  # Retention needs each image clean too.
     return wanted
+
+
+def _announce(before: Stops, after: Stops) -> None:
+    growing = [images for condition, images in after.items() if images != before.get(condition)]
+    say(f"Next round: up to {max(growing):,} images, in {len(growing)} of {len(after)} conditions.")
 
 
 def _judge(run: Run, limits: Limits) -> tuple[Judgement, ...]:

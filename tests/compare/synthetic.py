@@ -4,7 +4,8 @@ import numpy as np
 
 from ensdiv.conditions import parse_conditions
 from ensdiv.records import Corruptions, Execution, Images, Member, Run, RunInfo, score
-from ensdiv.storage import digest
+from ensdiv.records.timings import Latency, Timing, Timings
+from ensdiv.storage import digest, write_json
 
 MEMBERS = {"cnn1": "CNN", "cnn2": "CNN", "vit": "ViT"}
 CONDITIONS = parse_conditions("clean,contrast:4,gaussian_blur:5")
@@ -74,7 +75,22 @@ def write_run(
         for condition, logits in by_condition.items():
             for shard, span in enumerate(run.shards):
                 if not skip(variant, condition, shard):
-                    scores = score(logits[:, span], images.labels[span], run.info.groups)
+                    labels = images.labels[span]
+                    scores = score(logits[:, span], labels, run.info.groups, run.info.mixing)
                     checksums = np.full(span.stop - span.start, checksum)
                     run.write(variant, condition, shard, scores, checksums, logits[:, span])
     return folder
+
+
+def timing(variant, subject, p99, schedule="in turn", simulated=False, **fields):
+    """Its mean is half of its p99."""
+    latency = Latency(1000, p99 / 2, p99 / 2, p99 * 0.8, p99, None, 2 * p99)
+    return Timing(variant, subject, schedule, simulated, **{"end_to_end": latency} | fields)
+
+
+def write_timings(run, timings, path=None, **fields):
+    """Timings of the members of the run in the folder `run`."""
+    info, path = Run.open(run).info, path or run / "bench.json"
+    given = {"backend": "ort", "device": "cpu", "members": info.members, "variants": info.variants}
+    write_json(path, Timings(**given | fields, timings=tuple(timings), versions={}, images="made"))
+    return path

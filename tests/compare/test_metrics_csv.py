@@ -5,12 +5,13 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax, logsumexp, softmax
 from sklearn.metrics import cohen_kappa_score, precision_score, recall_score, top_k_accuracy_score
 
 from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, parse_conditions
 from ensdiv.metrics.averages import ALEXNET_ERROR
+from ensdiv.records import Combiner
 from tests.compare.synthetic import CLASSES, MEMBERS, make_images, make_logits, perturb, write_run
 
 IMAGES = make_images(700)
@@ -27,6 +28,13 @@ def log_p(logits, rows):
 
 def accuracy(scores, k):
     return top_k_accuracy_score(IMAGES.labels, scores, k=k, labels=range(CLASSES))
+
+
+def position(a, b):
+    """Sorting puts the same answers in their most alike order, and in their least alike."""
+    greatest = cohen_kappa_score(np.sort(a), np.sort(b))
+    least = cohen_kappa_score(np.sort(a), np.sort(b)[::-1])
+    return (cohen_kappa_score(a, b) - least) / (greatest - least)
 
 
 def oracle(logits, clean, reference, rows):
@@ -53,6 +61,12 @@ def oracle(logits, clean, reference, rows):
         split = np.array([len(set(answers)) > 1 for answers in logits[rows].argmax(2).T])
         found["diversity_ce"] = (p / (2**0.5 * p.max(0))).var(0).mean()
         found["gain_top1"] = found["top1"] - max(accuracy(logits[row], 1) for row in rows)
+        hits = logits[rows].argmax(2) == labels
+        found["some_right_top1"] = hits.any(0).mean()
+        found["headroom_realised_top1"] = found["gain_top1"] / (
+            hits.any(0).mean() - hits.mean(1).max()
+        )
+        found["kappa_position_top1"] = np.mean([position(*pair) for pair in combinations(hits, 2)])
         found["same_wrong"] = np.mean(~split & (logits[rows[0]].argmax(1) != labels))
         found["warning_recall"] = recall_score(wrong, split)
         found["warning_precision"] = precision_score(wrong, split)
@@ -133,6 +147,24 @@ def test_kl_is_exact_where_probabilities_underflow(tmp_path):
     assert compare(run).row("int8", "cnn1+vit", "clean", "kl").value == pytest.approx(
         expected, 1e-5
     )
+
+
+def test_kl_and_top1_follow_the_combiner(tmp_path):
+    fp32 = make_logits(IMAGES, conditions=[CLEAN])
+    variants = {"fp32": fp32, "int8": perturb(fp32, 0.7)}
+    how = Combiner({"vit": 2.0}, {"cnn1": 3.0}, "vit", 0.4)
+    run = write_run(tmp_path, IMAGES, variants, ensembles=ENSEMBLES, combiners={"cnn1+vit": how})
+
+    def mixed(logits):
+        cnn, vit = softmax(logits[0].astype("f8"), 1), softmax(logits[2].astype("f8") / 2, 1)
+        return np.where(vit.max(1, keepdims=True) >= 0.4, vit, 0.75 * cnn + 0.25 * vit)
+
+    theirs, own = (mixed(logits[CLEAN]) for logits in variants.values())
+    comparison = compare(run)
+    kl, top1 = (comparison.row("int8", "cnn1+vit", "clean", m).value for m in ("kl", "top1"))
+    assert kl == pytest.approx((theirs * np.log(theirs / own)).sum(1)[:100].mean(), 1e-4)
+    assert top1 == pytest.approx(accuracy(own, 1))
+    assert any("cnn1+vit is not the plain mean" in note for note in comparison.notes)
 
 
 def test_a_name_that_looks_like_a_formula_stays_text(tmp_path):

@@ -65,20 +65,21 @@ def test_the_command_line_gates_on_the_verdict(tmp_path):
     (ensemble,) = json.loads((run / "verdict.json").read_text())["ensembles"]
     assert ensemble["ensemble"] == "google/vit-base+mine+resnet50.a1_in1k"
 
-    loose = {
-        field.name: 1 if "kappa" in field.name else 90 + i for i, field in enumerate(fields(Limits))
-    }
+    names = [field.name for field in fields(Limits) if field.name != "max_latency"]
+    loose = {name: 1 if "kappa" in name else 90 + i for i, name in enumerate(names)}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in loose.items()]
     assert ensdiv("compare", run, "--svg", *flags).exit_code == 0
-    assert json.loads((run / "verdict.json").read_text())["limits"] == loose
+    assert json.loads((run / "verdict.json").read_text())["limits"] == loose | {"max_latency": None}
     assert (run / "figures" / "int8" / "heat-map.svg").exists()
     assert ensdiv("compare", run, "--conditions=contrast:4,fog:1", *flags).exit_code == 3
+    assert ensdiv("compare", run, "--max-latency=5ms", *flags).exit_code == 3
 
 
 def test_the_help_shows_the_true_default_limits():
     parameters = inspect.signature(commands.compare).parameters
     for field in fields(Limits):
-        assert float(get_args(parameters[field.name].annotation)[1].show_default) == field.default
+        shown = get_args(parameters[field.name].annotation)[1].show_default
+        assert (None if shown == "none" else float(shown)) == field.default
 
 
 def test_logits_from_a_board_join_a_sweep_only_on_the_users_word(tmp_path):

@@ -13,7 +13,7 @@ function choose(figure, choices) {
   for (const [name, value] of Object.entries(choices)) {
     figure.querySelector(`select[name=${name}]`).value = value;
   }
-  figure.querySelector("select").dispatchEvent(new Event("change", { bubbles: true }));
+  figure.querySelector("select")?.dispatchEvent(new Event("change", { bubbles: true }));
 }
 
 addEventListener("error", (event) => seen.errors.push(event.message));

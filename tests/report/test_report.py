@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import tarfile
 import zlib
 from pathlib import Path
 from urllib.parse import unquote
@@ -113,13 +114,33 @@ def test_the_menus_choose_and_the_button_saves(browsed):
 
 def test_saved_figures_are_svg_files_with_the_right_numbers(comparison):
     figures = {path.name: path.read_text("utf-8") for path in comparison.out.glob("figures/int8/*")}
-    assert len(figures) == 5
+    assert len(figures) == 6
     assert HOSTILE in "".join(ElementTree.fromstring(figures["matrices-clean.svg"]).itertext())
     subject = comparison.damage[0].case.subject
     drop = 100 * comparison.row("int8", subject, "contrast:4", "top1").change.estimate
     assert heats(figures["heat-map.svg"])["Accuracy, % change"][0, 3] == f"{drop:+.1f}"
     retention = 100 * comparison.row("int8", "resnet", "contrast:4", "retention_top10").value
     assert f"<title>CNN: {retention:.2f}</title>" in figures["retention.svg"]
+
+
+def test_the_potential_plot_puts_each_figure_where_its_axes_say(comparison):
+    svg = ElementTree.parse(comparison.out / "figures/int8/potential.svg")
+    panel = svg.find(".//*[@class='panel']")
+    ticks = {
+        axis: sorted(
+            (float(t.get(axis)), float(t.text)) for t in panel.findall(f"*[@class='{axis}']")
+        )
+        for axis in "xy"
+    }
+    points = {point[0].text: point.get("d") for point in panel.iterfind(".//*[@class='point']")}
+    assert len(points) == 9
+    x, y = map(float, re.match(r"M(\S+) ([\d.]+)", points["A+C, contrast:4, 400 images"]).groups())
+    hits = FP32[CONDITIONS[1]][[0, 2]].argmax(2) == IMAGES.labels
+    gain = comparison.row("int8", "google/vit-base-patch16-224+resnet", "contrast:4", "gain_top1")
+    assert np.interp(x, *np.transpose(ticks["x"])) == pytest.approx(
+        100 * hits.any(0).mean(), abs=0.05
+    )
+    assert np.interp(y, *np.transpose(ticks["y"])) == pytest.approx(100 * gain.value, abs=0.05)
 
 
 def test_the_terminal_summary_fits_80_columns_and_keeps_names_as_text(comparison):
@@ -158,6 +179,27 @@ def test_thumbnails_show_only_the_files_that_were_swept(tmp_path, origin):
     shutil.rmtree(tmp_path / "photos")
     page = (compare(run).out / "report.html").read_text("utf-8")
     assert "not at hand" in page and "data:image/jpeg" not in page
+
+
+@pytest.mark.parametrize("form", ["flat folder", "tar"])
+def test_thumbnails_come_from_other_forms_of_data(tmp_path, monkeypatch, form):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (photos := tmp_path / "photos").mkdir()
+    Image.new("RGB", (224, 224), "red").save(photos / "0.JPEG")
+    with tarfile.open(tmp_path / "digital.tar", "w") as tar:
+        tar.add(photos / "0.JPEG", "contrast/4/class0/0.JPEG")
+    answers = {"fp32": range(20), "int8": [1, *range(1, 20)]}
+    run = write_run(
+        tmp_path / "run",
+        make_images(20),
+        {v: {CONDITIONS[1]: np.eye(20, dtype="f4")[None, list(a)]} for v, a in answers.items()},
+        {"m": "CNN"},
+        checksum=zlib.crc32((photos / "0.JPEG").read_bytes()),
+        corruptions=Corruptions("files" if form == "tar" else "generated"),
+        data=str(photos),
+        imagenet_c=str(tmp_path / "digital.tar"),
+    )
+    assert (compare(run).out / "report.html").read_text("utf-8").count("data:image/jpeg") == 1
 
 
 def test_classes_are_named_only_where_the_ids_say_how():

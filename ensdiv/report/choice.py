@@ -1,0 +1,146 @@
+"""What `select` found, as sentences, tables and a plot that the terminal and the page share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ensdiv.metrics.estimate import Interval
+from ensdiv.report import wording
+from ensdiv.report.overview import Cell, Grid, lettered
+from ensdiv.report.scatter import Panel, Point, Scatter
+
+if TYPE_CHECKING:
+    from ensdiv.compare.selection import Option, Selection
+
+OBJECTIVES = {"mean": "mean top-1", "worst": "worst-condition top-1", "joint": "joint error"}
+METHODS = {
+    "mean": "the plain mean",
+    "temperature": "the temperature-scaled mean",
+    "weighted": "the weighted mean",
+    "cascade": "a cascade",
+}
+LEGEND = (
+    "~: an estimate, summed from the members' timings.  *: simulated.  >: the choice.  "
+    "[ ]: 95% interval."
+)
+
+
+def extent(selection: Selection) -> str:
+    return (
+        f"{wording.count(selection.searched, 'candidate')} in "
+        f"{wording.count(len(selection.conditions), 'condition')}, timed on {selection.timed_on}. "
+        f"Chosen and fitted on {selection.fitting_images:,} source images; every figure is from "
+        f"the other {selection.held_out_images:,}."
+    )
+
+
+def summary(selection: Selection) -> Iterator[str]:
+    choice = selection.choice
+    builds = " + ".join(f"{member} in {p}" for member, p in choice.precisions.items())
+    how = f", as {METHODS[choice.method]}" if len(choice.precisions) > 1 else ", alone"
+    yield (
+        f"{builds}{how}: best by {OBJECTIVES[selection.by]} within {selection.budget_ms:g} ms"
+        f"{' (simulated)' * choice.simulated}."
+    )
+    origin = "an estimate, summed from the members' timings" if choice.estimated else "as timed"
+    yield f"Latency: {wording.ms(choice.latency_ms)} ms ({selection.statistic}), {origin}."
+    top1 = "Model-labelled agreement" if selection.model_labelled else "Top-1"
+    yield (
+        f"{top1}: {_rate(choice.mean)}% on average, and {_rate(choice.worst)}% in the worst "
+        f"condition, {choice.worst_condition}. Joint error: {_rate(choice.joint_error)}%."
+    )
+
+
+def front(selection: Selection) -> Grid:
+    rows = (
+        [
+            Cell(_marked(selection, option, name(selection, option))),
+            Cell(_ms(option, option.latency_ms)),
+            Cell(_rate(option.mean)),
+            Cell(_rate(option.worst), detail=option.worst_condition),
+            Cell(_rate(option.joint_error)),
+        ]
+        for option in selection.front
+    )
+    headings = "", f"{selection.statistic} ms", "mean top-1 %", "worst top-1 %", "joint error %"
+    return Grid.of("Pareto front", headings, rows)
+
+
+def combiners(selection: Selection) -> Grid:
+    rows = (
+        [
+            Cell(_marked(selection, option, option.method)),
+            Cell(_ms(option, option.mean_latency_ms)),
+            Cell(f"{100 * option.mean.estimate:.1f}"),
+            Cell(f"{100 * option.worst.estimate:.1f}", detail=option.worst_condition),
+            Cell(wording.interval(option.gain) if option.gain else ""),
+            Cell(_rate(option.escalated) if option.escalated else ""),
+        ]
+        for option in selection.combined
+    )
+    headings = "", "mean ms", "mean top-1 %", "worst top-1 %", "gain on the mean", "calls all, %"
+    if not selection.combined:
+        return Grid("", (), ())
+    plain = selection.combined[0]
+    over = ", which is over the budget" * (plain.latency_ms > selection.budget_ms)
+    return Grid.of(f"Combiners of {name(selection, plain)}{over}", headings, rows)
+
+
+def fits(selection: Selection) -> Iterator[str]:
+    """The fitted values."""
+    for option in selection.combined[1:]:
+        yield f"{option.method.capitalize()}: {option.combiner}."
+    if selection.combined and selection.combined[-1].method != "cascade":
+        yield "Cascade: no threshold made it as accurate as the plain mean."
+
+
+def plot(selection: Selection) -> Scatter:
+    others = [option for option in selection.front if option != selection.choice]
+
+    def panel(title: str, figure: str) -> Panel:
+        points = [
+            Point(
+                option.latency_ms,
+                100 * getattr(option, figure).estimate,
+                "the choice" if chosen else wording.count(len(option.precisions), "member"),
+                f"{name(selection, option)}: {_rate(getattr(option, figure))}%",
+                "choice" * chosen,
+                hollow=option.estimated,
+            )
+            for option, chosen in (*((other, False) for other in others), (selection.choice, True))
+        ]
+        x_title = f"{selection.statistic} latency, ms"
+        return Panel.of(x_title, title, points, selection.budget_ms, is_latency=True)
+
+    simulated = any(option.simulated for option in selection.front)
+    return Scatter(
+        f"Pareto front, on {selection.held_out_images:,} held-out images",
+        [
+            panel("Mean top-1, %", "mean"),
+            panel("Worst-condition top-1, %", "worst"),
+            panel("Joint error, %", "joint_error"),
+        ],
+        "Hollow: the latency is an estimate, summed from the members'. Dashed: the budget."
+        + " Some precisions were simulated." * simulated,
+        selection.model_labelled,
+    )
+
+
+def name(selection: Selection, option: Option) -> str:
+    """Such as `A:int8+C:fp16`."""
+    short = lettered(selection.members)
+    builds = sorted(f"{short[member]}:{p}" for member, p in option.precisions.items())
+    return "+".join(builds) + "*" * option.simulated
+
+
+def _marked(selection: Selection, option: Option, text: str) -> str:
+    return f"> {text}" if option == selection.choice else text
+
+
+def _ms(option: Option, ms: float) -> str:
+    return "~" * option.estimated + wording.ms(ms)
+
+
+def _rate(rate: Interval) -> str:
+    return f"{100 * rate.estimate:.1f} [{100 * rate.low:.1f}, {100 * rate.high:.1f}]"

@@ -1,0 +1,82 @@
+"""Timings beside what they buy: latency against top-1 under corruption."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ensdiv.metrics.averages import MEAN_CORRUPTED
+from ensdiv.records.timings import Speed
+from ensdiv.report import wording
+from ensdiv.report.overview import Cell, Grid, letters
+from ensdiv.report.scatter import Panel, Point, Scatter
+
+if TYPE_CHECKING:
+    from ensdiv.compare import Comparison
+
+
+def table(comparison: Comparison) -> Grid:
+    short, judged = letters(comparison), comparison.judgements
+    checks = {(j.case.variant, j.case.subject): j.latency.verdict for j in judged if j.latency}
+    rows = []
+    for variant, subject, speed, top1 in _timed(comparison):
+        timing, paced = speed.timing, speed.timing.paced
+        fastest = max((batch.images_per_second for batch in timing.throughput), default=None)
+        is_ensemble = subject not in comparison.joined.families
+        rows.append(
+            [
+                Cell(variant + " (simulated)" * timing.simulated),
+                Cell(short[subject], detail=subject),
+                Cell(timing.schedule * is_ensemble),
+                Cell(wording.ms(speed.ms("mean"))),
+                Cell(wording.ms(speed.ms("p50"))),
+                Cell(wording.ms(speed.ms("p99")), checks.get((variant, subject))),
+                Cell(f"{timing.end_to_end.samples:,}"),
+                Cell(f"{paced.missed:,} of {paced.latency.samples:,}" if paced else ""),
+                Cell("" if fastest is None else f"{fastest:,.1f}"),
+                Cell("" if top1 is None else f"{100 * top1:.2f}"),
+            ]
+        )
+    headings = (
+        *("variant", "", "members run", "mean ms", "p50 ms", "p99 ms", "samples"),
+        *("deadlines missed", "most images/s", f"{_scope(comparison)[1]} top-1 %"),
+    )
+    return Grid.of("", headings, rows)
+
+
+def plot(comparison: Comparison) -> Scatter | None:
+    short, statistic = letters(comparison), comparison.speeds.statistic
+    points = []
+    for variant, subject, speed, top1 in _timed(comparison):
+        if top1 is not None and (ms := speed.ms(statistic)) is not None:
+            detail = f"{subject} in {variant}: {wording.ms(ms)} ms, {top1:.2%}"
+            hollow = speed.timing.simulated
+            points.append(Point(ms, 100 * top1, variant, detail, short[subject], hollow))
+    if not points:
+        return None
+    limit = comparison.limits.max_latency_ms if statistic == "p99" else None
+    y_title = f"{_scope(comparison)[1].capitalize()} top-1, %"
+    panel = Panel.of(f"{statistic} latency, ms", y_title, points, limit, is_latency=True)
+    keys = {
+        "Hollow: simulated, which says nothing of real speed.": any(p.hollow for p in points),
+        "Dashed: the limit.": limit is not None,
+    }
+    return Scatter(
+        f"Latency on {comparison.speeds.timed_on}",
+        [panel],
+        " ".join(filter(keys.get, keys)),
+        comparison.joined.model_labelled,
+    )
+
+
+def _scope(comparison: Comparison) -> tuple[str, str]:
+    corrupted = any(condition.severity for condition in comparison.joined.conditions)
+    return (MEAN_CORRUPTED, "corrupted") if corrupted else ("clean", "clean")
+
+
+def _timed(comparison: Comparison) -> Iterator[tuple[str, str, Speed, float | None]]:
+    for name, variant in comparison.joined.variants.items():
+        for subject in variant.roster.subjects:
+            if speed := comparison.speeds.found.get((name, subject)):
+                row = comparison.row(name, subject, _scope(comparison)[0], "top1")
+                yield name, subject, speed, row.value if row else None

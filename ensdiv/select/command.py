@@ -1,0 +1,198 @@
+"""`ensdiv select` as a function."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast, get_args
+
+import numpy as np
+
+from ensdiv.compare import compare, scope
+from ensdiv.compare.join import Joined, join
+from ensdiv.compare.selection import FILE, Method, Objective, Option, Selection, run_digests
+from ensdiv.compare.speeds import speeds
+from ensdiv.conditions import CLEAN, Condition, parse_conditions
+from ensdiv.durations import milliseconds
+from ensdiv.errors import UserError, unknown
+from ensdiv.report.page import add_selection
+from ensdiv.select.costs import Costs, costs_of
+from ensdiv.select.fitting import fitted
+from ensdiv.select.pool import Candidate, split
+from ensdiv.select.search import candidates_of, pareto_front
+from ensdiv.select.study_file import require_replaceable, write_study
+from ensdiv.select.tally import Tally, tally
+from ensdiv.storage import exclusive, file_digest, write_json
+
+OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
+"""In the order of `Tally.merits`."""
+
+
+def select(
+    runs: str | Path | Sequence[str | Path],
+    budget: str,
+    out: str | Path | None = None,
+    *,
+    by: str = "mean",
+    combiner: str | None = None,
+    max_members: int = 3,
+    conditions: str | Iterable[str | Condition] | None = None,
+    bench: str | Path | None = None,
+) -> Selection:
+    """Choose on half of the source images, and report on the other half. Nothing is inferred.
+
+    `budget` is a latency such as `12ms`, and `out` the study file to write. `by` is `mean` or
+    `worst` top-1, or `joint` error. `combiner` asks for an ensemble, joined by that method.
+    The result is also stored in the first run, and added to its report.
+    """
+    budget_ms = milliseconds(budget, "--budget")
+    _check_options(by, combiner, max_members)
+    if out is not None:
+        require_replaceable(Path(out))
+    folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
+    joined = join(folders, conditions=None if conditions is None else parse_conditions(conditions))
+    if doubts := scope.at_chance(joined):
+        raise UserError(doubts[0])
+    costs = costs_of(joined, speeds(joined, bench))
+    candidates = candidates_of(costs.builds, max_members)
+    selection = _choose(joined, costs, candidates, budget_ms, cast(Objective, by), combiner)
+
+    folder, gaps = joined.runs[0].folder, []
+    with exclusive(folder):
+        if out is not None:
+            backend = next(iter(costs.timed.values())).backend
+            gaps = write_study(Path(out), joined, selection, backend)
+        write_json(folder / FILE, selection)
+        added = add_selection(selection, folder / "report.html")
+    if not added:
+        compare(folders, bench=bench)
+    return replace(selection, notes=(*selection.notes, *gaps))
+
+
+def _check_options(by: str, combiner: str | None, max_members: int) -> None:
+    if by not in OBJECTIVES:
+        raise unknown("--by", by, OBJECTIVES)
+    if combiner is not None and combiner not in get_args(Method):
+        raise unknown("--combiner", combiner, get_args(Method))
+    if max_members < (least := 2 if combiner else 1):
+        raise UserError(f"--max-members is {max_members}, but here it must be {least} or more.")
+
+
+def _choose(
+    joined: Joined,
+    costs: Costs,
+    candidates: list[Candidate],
+    budget_ms: float,
+    by: Objective,
+    method: str | None,
+) -> Selection:
+    affordable = _affordable(costs, candidates, budget_ms, method)
+    fitting, held_out = split(joined, costs.builds)
+    counts = tally(joined, candidates, fitting)
+    merits = np.array([(-costs.ms(c), *t.merits) for c, t in zip(candidates, counts, strict=True)])
+    front = [candidates[row] for row in pareto_front(merits)]
+
+    def rank(candidate: Candidate, count: Tally) -> tuple[float, ...]:
+        return count.merits[OBJECTIVES.index(by)], *count.merits, -costs.ms(candidate)
+
+    ranks = list(map(rank, candidates, counts))
+    best = max(affordable, key=ranks.__getitem__)
+    choice, combined = candidates[best], {}
+    if ensembles := [row for row, c in enumerate(candidates) if len(c.builds) > 1]:
+        within = sorted(set(ensembles) & set(affordable))
+        ensemble = candidates[max(within or ensembles, key=ranks.__getitem__)]
+        first = min(ensemble.builds, key=lambda build: costs.mean_ms(Candidate((build,))))
+        combined = fitted(joined, ensemble, first.member, fitting)
+        if method:
+            if method not in combined:
+                raise UserError(
+                    "No threshold makes a cascade as accurate as the plain mean, as its first "
+                    "member is wrong even when sure. Choose another --combiner."
+                )
+            choice = combined[cast(Method, method)]
+        elif within:
+            # A cascade is fitted to match the mean, so any lead that it has here is luck.
+            rivals = [combined["temperature"], combined["weighted"]]
+            ranked = zip(map(rank, rivals, tally(joined, rivals, fitting)), rivals, strict=True)
+            _, choice = max([(ranks[best], choice), *ranked], key=lambda pair: pair[0])
+
+    shown = [choice, *front, *combined.values()]
+    results = tally(joined, shown, held_out)
+
+    def option(candidate: Candidate) -> Option:
+        name = next((name for name, c in combined.items() if c == candidate), "mean")
+        own, plain = (results[shown.index(c)] for c in (candidate, Candidate(candidate.builds)))
+        return _option(joined, costs, candidate, name, own, plain)
+
+    files = {speed.file.resolve() for speed in costs.timed.values()}
+    return Selection(
+        choice=option(choice),
+        front=tuple(map(option, front)),
+        combined=tuple(map(option, combined.values())),
+        budget_ms=budget_ms,
+        by=by,
+        statistic=costs.statistic,
+        timed_on=next(iter(costs.timed.values())).timed_on,
+        searched=len(candidates),
+        members=tuple(joined.families),
+        conditions=tuple(map(str, joined.conditions)),
+        fitting_images=int(fitting.sum()),
+        held_out_images=int(held_out.sum()),
+        model_labelled=joined.model_labelled,
+        notes=(*_notes(joined, costs), *costs.notes),
+        runs=run_digests(joined),
+        timings={str(file): file_digest(file) for file in sorted(files)},
+    )
+
+
+def _affordable(
+    costs: Costs, candidates: list[Candidate], budget_ms: float, method: str | None
+) -> list[int]:
+    cost = costs.summed_ms if method == "cascade" else costs.ms
+    ms = {row: cost(c) for row, c in enumerate(candidates) if len(c.builds) > 1 or not method}
+    if not ms:
+        raise UserError("--combiner needs two members that have timings. Leave it out.")
+    if rows := [row for row in ms if ms[row] <= budget_ms]:
+        return rows
+    fastest = min(ms, key=ms.__getitem__)
+    names = " with ".join(f"{b.member} in {b.precision}" for b in candidates[fastest].builds)
+    raise UserError(
+        f"{'No ensemble' if method else 'Nothing'} fits {budget_ms:g} ms: the fastest, {names}, "
+        f"takes about {ms[fastest]:.4g} ms ({costs.statistic}). Raise --budget."
+    )
+
+
+def _option(
+    joined: Joined, costs: Costs, candidate: Candidate, method: Method, own: Tally, plain: Tally
+) -> Option:
+    escalated = own.rate(own.escalated) if method == "cascade" else None
+    swept_simulated = (
+        joined.variants[b.variant].is_simulated([b.member]) for b in candidate.builds
+    )
+    return Option(
+        precisions={build.member: build.precision for build in candidate.builds},
+        method=method,
+        combiner=candidate.combiner,
+        latency_ms=costs.ms(candidate),
+        mean_latency_ms=costs.mean_ms(candidate, escalated.estimate if escalated else 1),
+        estimated=costs.is_estimated(candidate),
+        simulated=costs.is_simulated(candidate) or any(swept_simulated),
+        mean=own.rate(own.by_image),
+        worst=own.worst,
+        worst_condition=str(joined.conditions[own.by_condition.argmin()]),
+        joint_error=own.rate(own.all_wrong),
+        gain=None if method == "mean" else own.gain_over(plain),
+        escalated=escalated,
+    )
+
+
+def _notes(joined: Joined, costs: Costs) -> Iterator[str]:
+    yield from scope.provisos(joined)
+    if joined.model_labelled:
+        yield "Such labels favour the members and precisions that made them."
+    if joined.conditions == (CLEAN,):
+        yield "Robustness had no say: there is no corrupted condition."
+    if simulated := [b.precision for b in costs.builds if costs.is_simulated(Candidate((b,)))]:
+        yield (
+            f"Timings of {', '.join(dict.fromkeys(simulated))} are simulated, and say nothing of "
+            "the target's speed. Run `ensdiv bench` there, and give its file as --bench."
+        )

@@ -1,0 +1,99 @@
+"""How long each candidate takes: as timed where it was, and otherwise as a sum."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ensdiv.compare.join import Joined
+from ensdiv.compare.speeds import Speeds
+from ensdiv.errors import UserError
+from ensdiv.records.combiner import PLAIN_MEAN
+from ensdiv.records.timings import FILE, Speed
+from ensdiv.select.pool import Build, Candidate
+
+
+@dataclass(frozen=True)
+class Costs:
+    timed: dict[tuple[Build, ...], Speed]
+    """Single builds, and the ensembles that were timed with all their members running."""
+    statistic: str
+    notes: tuple[str, ...]
+
+    @property
+    def builds(self) -> list[Build]:
+        return [builds[0] for builds in self.timed if len(builds) == 1]
+
+    def is_estimated(self, candidate: Candidate) -> bool:
+        return candidate.builds not in self.timed or candidate.combiner.first is not None
+
+    def is_simulated(self, candidate: Candidate) -> bool:
+        return any(self.timed[build,].timing.simulated for build in candidate.builds)
+
+    def ms(self, candidate: Candidate) -> float:
+        """What is held against the budget. Any frame may need every member of a cascade."""
+        if self.is_estimated(candidate):
+            return self.summed_ms(candidate)
+        return self._ms(candidate.builds, self.statistic)
+
+    def summed_ms(self, candidate: Candidate) -> float:
+        return sum(self._ms((build,), self.statistic) for build in candidate.builds)
+
+    def mean_ms(self, candidate: Candidate, escalated: float = 1.0) -> float:
+        if not self.is_estimated(candidate):
+            return self._ms(candidate.builds, "mean")
+        return sum(
+            self._ms((build,), "mean")
+            * (1 if build.member == candidate.combiner.first else escalated)
+            for build in candidate.builds
+        )
+
+    def _ms(self, builds: tuple[Build, ...], statistic: str) -> float:
+        ms = self.timed[builds].ms(statistic)
+        assert ms is not None
+        return ms
+
+
+def costs_of(joined: Joined, speeds: Speeds) -> Costs:
+    """Each member in each precision counts once, from the first variant that has its timing."""
+    if len({speed.timed_on for speed in speeds.found.values()}) > 1:
+        raise UserError(
+            f"The timings are from {speeds.timed_on}, and cannot be added. Give the target's as "
+            "--bench."
+        )
+    builds: dict[tuple[str, str], Build] = {}
+    timed: dict[tuple[Build, ...], Speed] = {}
+    for name, variant in joined.variants.items():
+        for member, ran in variant.executions.items():
+            if (member, ran.precision) not in builds and (name, member) in speeds.found:
+                build = builds[member, ran.precision] = Build(member, ran.precision, name)
+                timed[build,] = speeds.found[name, member]
+    if not builds:
+        raise UserError(
+            " ".join(
+                (
+                    f"There are no timings of the members of {joined.runs[0].folder}.",
+                    *speeds.notes,
+                    f"Run `ensdiv bench` on their export, or give its {FILE} as --bench.",
+                )
+            )
+        )
+    for (name, subject), speed in speeds.found.items():
+        roster, ran = joined.variants[name].roster, joined.variants[name].executions
+        keys = [(member, ran[member].precision) for member in roster.members_of(subject)]
+        if roster.combiners.get(subject, PLAIN_MEAN).first is None and set(keys) <= builds.keys():
+            timed.setdefault(tuple(builds[key] for key in keys), speed)
+    notes = [*speeds.notes, *_left_out(joined, builds)]
+    if speeds.statistic != "p99":
+        notes.append(
+            f"The budget is held against the {speeds.statistic}, as some timing has too few "
+            "samples for a p99. Time for longer before relying on it."
+        )
+    return Costs(timed, speeds.statistic, tuple(dict.fromkeys(notes)))
+
+
+def _left_out(joined: Joined, builds: dict[tuple[str, str], Build]) -> Iterator[str]:
+    for name, variant in joined.variants.items():
+        for member, ran in variant.executions.items():
+            if (build := builds.get((member, ran.precision))) is None:
+                yield f"Not searched, having no timing: {member} in {ran.precision}."
+            elif ran != joined.variants[build.variant].executions[member]:
+                yield f"{member} in {ran.precision} is that of {build.variant}, not of {name}."

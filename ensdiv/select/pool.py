@@ -1,0 +1,109 @@
+"""What there is to choose from, and the stored logits to choose by."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ensdiv.compare.compatible import require_same_bytes
+from ensdiv.compare.join import Joined
+from ensdiv.errors import UserError
+from ensdiv.records.combiner import PLAIN_MEAN, Combiner
+from ensdiv.report.wording import spell
+from ensdiv.storage import digest
+
+LEAST_IMAGES = 10
+"""On each side of the split."""
+READ_BLOCK = 1024
+
+
+@dataclass(frozen=True)
+class Build:
+    """One member in one precision."""
+
+    member: str
+    precision: str
+    variant: str
+    """Whose logits stand for it."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    builds: tuple[Build, ...]
+    """Of different members, sorted by member."""
+    combiner: Combiner = PLAIN_MEAN
+
+    @property
+    def members(self) -> list[str]:
+        return [build.member for build in self.builds]
+
+
+@dataclass(frozen=True)
+class Block:
+    condition: int
+    """Its place in `Joined.conditions`."""
+    span: slice
+    """Its place among the images that were asked for."""
+    labels: np.ndarray
+    logits: np.ndarray
+    """float32[build, image, class]."""
+
+
+def split(joined: Joined, builds: Iterable[Build]) -> tuple[np.ndarray, np.ndarray]:
+    """The fitting and the held-out images, bool[image] each, among those with all their logits.
+
+    A photo's id alone decides its side, which so holds in every condition and in every run.
+    """
+    usable = np.ones(len(joined.images), bool)
+    for name in dict.fromkeys(build.variant for build in builds):
+        variant = joined.variants[name]
+        if absent := [c for c in joined.conditions if c not in variant.finished]:
+            raise UserError(
+                f"{name} has no results for {spell(absent)}. Finish the sweep, or choose by the "
+                "other conditions with --conditions."
+            )
+        if not variant.kept.any():
+            raise _lacks_logits(f"{name} kept no logits")
+        usable &= np.all([variant.kept, *(variant.finished[c] for c in joined.conditions)], axis=0)
+    fits = np.array([int(digest(id), 16) % 2 == 0 for id in joined.images.ids])
+    sides = usable & fits, usable & ~fits
+    if min(side.sum() for side in sides) < LEAST_IMAGES:
+        raise UserError(
+            f"Only {usable.sum()} images have logits in every condition and variant: "
+            f"{sides[0].sum()} to fit on and {sides[1].sum()} to hold out, where each side needs "
+            f"{LEAST_IMAGES}. Sweep more images, with --keep-logits 1000."
+        )
+    if len(joined.runs) > 1:
+        for condition in joined.conditions:
+            records = {name: list(v.records(condition)) for name, v in joined.variants.items()}
+            require_same_bytes(records, condition, joined.images)
+    return sides
+
+
+def blocks(joined: Joined, builds: Sequence[Build], images: np.ndarray) -> Iterator[Block]:
+    places = np.flatnonzero(images)
+    for condition in range(len(joined.conditions)):
+        for start in range(0, len(places), READ_BLOCK):
+            span = slice(start, start + READ_BLOCK)
+            logits = read(joined, builds, condition, places[span])
+            yield Block(condition, span, joined.images.labels[places[span]], logits)
+
+
+def read(joined: Joined, builds: Sequence[Build], condition: int, places: np.ndarray) -> np.ndarray:
+    """float32[build, image, class], for ascending `places` among the joined images."""
+    wanted, rows = np.isin(np.arange(len(joined.images)), places), {}
+    for name in dict.fromkeys(build.variant for build in builds):
+        variant, where = joined.variants[name], joined.conditions[condition]
+        if (logits := variant.logits(where, wanted)) is None:
+            raise _lacks_logits(f"Logits of {name} in {where} are missing")
+        if not np.isfinite(logits).all():
+            raise UserError(f"{name} has logits in {where} that are not finite. Sweep without it.")
+        rows[name] = dict(zip(variant.roster.members, logits, strict=True))
+    return np.stack([rows[build.variant][build.member] for build in builds])
+
+
+def _lacks_logits(cause: str) -> UserError:
+    return UserError(
+        f"{cause}, and select needs them to try other ensembles. Repeat the sweep with "
+        "--keep-logits 1000, or copy the run with its logits folder."
+    )

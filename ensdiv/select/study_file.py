@@ -1,0 +1,98 @@
+"""Write a choice as a study, so that `ensdiv run` can confirm it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from ensdiv.compare.join import Joined
+from ensdiv.compare.selection import Selection
+from ensdiv.errors import UserError
+from ensdiv.manifest import Manifest, Source
+from ensdiv.records import ensemble_name
+from ensdiv.storage import atomic
+
+MIX = "choice"
+"""The variant that the study judges against FP32."""
+
+HEADER = """\
+# Written by `ensdiv select`. To confirm it, give this file to `ensdiv run`, which times the
+# choice and judges it against the same members in FP32. That run includes the {images:,} images
+# that the choice was fitted on: for figures that owe nothing to them, give other --data.
+
+"""
+
+
+def require_replaceable(path: Path) -> None:
+    start = HEADER.partition(".")[0].encode()
+    if path.is_dir() or (path.is_file() and not path.read_bytes().startswith(start)):
+        raise UserError(
+            f"{path} exists, and is not a study that select wrote. Give --out a new file name, "
+            "such as choice.toml."
+        )
+
+
+def write_study(path: Path, joined: Joined, selection: Selection, backend: str) -> list[str]:
+    """Returns what the user must fill in before it can run."""
+    choice, runs = selection.choice, joined.runs
+    members = list(choice.precisions)
+    sources = {member: _source(joined, selection, member) for member in members}
+    study: dict[str, Any] = {}
+    for run in reversed(runs):
+        study |= _given({"data": run.info.data, "imagenet_c": run.info.imagenet_c})
+        study |= _given(run.info.options)
+    study |= {
+        "conditions": selection.conditions,
+        "backend": backend,
+        "precision": [],
+        "ensembles": [members] if len(members) > 1 else [],
+        "members": [
+            asdict(source) if source else {"name": member} for member, source in sources.items()
+        ],
+        "mixes": {MIX: choice.precisions},
+        "combiners": {ensemble_name(members): asdict(choice.combiner)}
+        if choice.method != "mean"
+        else None,
+        "limits": runs[0].info.limits | {"max_latency": f"{selection.budget_ms:.12g}ms"},
+    }
+    with atomic(path) as scratch:
+        text = tomli_w.dumps(_given(study) | {"bench": {}})
+        scratch.write_text(HEADER.format(images=selection.fitting_images) + text, "utf-8")
+
+    gaps = [
+        f"In {path}, give the model of {member}: the export that says where it came from is not "
+        "at hand."
+        for member, source in sources.items()
+        if source is None
+    ]
+    if "data" not in study:
+        gaps.append(f"In {path}, give data: the run does not say where its photos are.")
+    return gaps
+
+
+def _source(joined: Joined, selection: Selection, member: str) -> Source | None:
+    weights = {r.info.members[member].weights for r in joined.runs if member in r.info.members}
+    for manifest in _manifests(joined, selection):
+        exported = manifest.members.get(member)
+        if exported and weights <= {None, exported.weights}:
+            source = replace(exported.source, name=member)
+            # An export refuses a quantized file that no variant uses.
+            used = selection.choice.precisions[member] in ("int8", "fp8")
+            return source if used else replace(source, quantized=None)
+    return None
+
+
+def _manifests(joined: Joined, selection: Selection) -> Iterator[Manifest]:
+    exports = [Path(run.info.export) for run in joined.runs if run.info.export]
+    for folder in (*exports, *(Path(file).parent for file in selection.timings)):
+        if (folder / "manifest.json").is_file():
+            yield Manifest.open(folder)
+
+
+def _given(value: Any) -> Any:
+    """Without what is unset, for which TOML has no spelling."""
+    if isinstance(value, dict):
+        return {key: _given(entry) for key, entry in value.items() if entry not in (None, {})}
+    return list(map(_given, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,75 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from ensdiv.compare import compare
+from ensdiv.compare.join import join
+from ensdiv.compare.speeds import speeds
+from ensdiv.errors import UserError
+from ensdiv.records import Combiner, Member, Run
+from ensdiv.records.timings import Latency
+from tests.compare.synthetic import make_images, make_logits, timing, write_run, write_timings
+
+IMAGES = make_images(800)
+FP32 = make_logits(IMAGES, 2)
+FEW = Latency(30, 1, 1, None, None, None, 2)
+
+
+@pytest.fixture
+def run(tmp_path):
+    variants, members = {"fp32": FP32, "fp16": FP32}, {"a": "CNN", "b": "ViT"}
+    return write_run(tmp_path / "run", IMAGES, variants, members, export=str(tmp_path / "export"))
+
+
+@pytest.mark.parametrize(
+    ("timings", "verdict", "says"),
+    [
+        ([timing("fp16", "a+b", 12)], "pass", "12.00 ms, in turn"),
+        ([timing("fp16", "a+b", 12.1)], "fail", "Over the latency limit of 0.012s"),
+        ([timing("fp16", "a+b", 14), timing("fp16", "a+b", 9, "concurrent")], "pass", "concurrent"),
+        ([timing("fp16", "a+b", 1, simulated=True)], "inconclusive", "not judged (simulated)"),
+        ([timing("fp16", "a+b", 1, end_to_end=FEW)], "inconclusive", "too few samples"),
+        ([timing("fp16", "a", 1), timing("fp32", "a+b", 1)], "inconclusive", "not timed"),
+    ],
+)
+def test_a_latency_limit_is_judged_only_on_a_real_p99_of_that_ensemble(run, timings, verdict, says):
+    write_timings(run, timings)
+    assert compare(run, limits={"max_latency": "0.012s"}).verdict == verdict
+    (ensemble,) = json.loads((run / "verdict.json").read_text())["ensembles"]
+    assert (ensemble["latency"]["verdict"], ensemble["latency"]["limit_ms"]) == (verdict, 12)
+    page = (run / "report.html").read_text("utf-8")
+    assert says in page and "Latency against accuracy" in page
+
+
+def test_the_flag_comes_before_the_export_and_that_before_the_run(run, tmp_path):
+    def p99(bench=None):
+        return speeds(join([run]), bench).found["fp16", "a"].ms("p99")
+
+    write_timings(run, [timing("fp16", "a", 1)])
+    assert p99() == 1
+    write_timings(run, [timing("fp16", "a", 2)], tmp_path / "export" / "bench.json")
+    assert p99() == 2
+    assert p99(write_timings(run, [timing("fp16", "a", 3)], tmp_path / "orin.json")) == 3
+    with pytest.raises(UserError, match="is not a file"):
+        p99(tmp_path / "absent.json")
+
+
+def test_timings_of_something_else_are_set_aside_with_the_reason(run):
+    info = Run.open(run).info
+
+    def ran(**fields):
+        return {
+            "fp16": info.variants["fp16"] | {"a": replace(info.variants["fp16"]["a"], **fields)}
+        }
+
+    for fields, reason in (
+        ({"members": info.members | {"a": Member("CNN", "new")}}, "other weights of a"),
+        ({"variants": ran(precision="int8")}, "a in int8, not fp16"),
+        ({"variants": ran(artefact="new")}, "another fp16 graph"),
+        ({"combiners": {"a+b": Combiner(first="a", threshold=0.5)}}, "another combiner"),
+    ):
+        write_timings(run, [timing("fp16", "a+b", 1), timing("fp16", "b", 1)], **fields)
+        found = speeds(join([run]))
+        assert list(found.found) == [("fp16", "b")]
+        assert reason in found.notes[0]

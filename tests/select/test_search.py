@@ -1,0 +1,91 @@
+"""Each step of a selection, against brute force."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from ensdiv.errors import UserError
+from ensdiv.records import score
+from ensdiv.select import fitting
+from ensdiv.select.pool import Build
+from ensdiv.select.search import candidates_of, pareto_front
+from ensdiv.select.tally import Tally, plain_means_right
+
+quick = settings(derandomize=True, max_examples=40, deadline=None)
+
+
+@quick
+@given(st.integers(0, 999), st.integers(2, 30), st.sampled_from([0.1, 3, 400]), st.booleans())
+def test_the_shortcut_for_plain_means_agrees_with_a_sweep(seed, classes, spread, ties):
+    random = np.random.default_rng(seed)
+    logits = (random.normal(size=(4, 15, classes)) * spread).astype("f4")
+    if ties:
+        logits[:, :, 1::2] = logits[:, :, :1]
+    labels = np.where(random.random(15) < 0.5, logits[0].argmax(1), random.integers(2, size=15))
+    groups = [group for size in (1, 2, 3) for group in combinations(range(4), size)]
+    membership = csr_array([np.isin(range(4), group) for group in groups], dtype="f8")
+    right, swept = plain_means_right(logits, labels, membership), score(logits, labels, groups)
+    # Members that are sure of different classes tie to within rounding, which may go either way.
+    p = softmax(logits.astype("f8"), 2)
+    for row, group in enumerate(groups):
+        total = p[list(group)].sum(0)
+        gaps = np.abs(total - total[np.arange(15), labels, None])
+        clear = ((gaps > 1e-12) | (spread < 400)).sum(1) >= classes - 1
+        assert np.array_equal(right[row, clear], swept.rank[4 + row, clear] == 0)
+
+
+@quick
+@given(arrays(int, st.tuples(st.integers(1, 25), st.just(4)), elements=st.integers(0, 3)))
+def test_the_front_is_what_nothing_beats(merits):
+    unbeaten = {
+        tuple(row)
+        for row in merits
+        if not any((o >= row).all() and (o > row).any() for o in merits)
+    }
+    assert sorted(map(tuple, merits[pareto_front(merits)])) == sorted(unbeaten)
+
+
+def test_candidates_are_counted_and_too_many_are_refused():
+    builds = [Build(f"m{m}", p, p) for m in range(30) for p in ("fp32", "fp16", "int8")]
+    assert len({c.builds for c in candidates_of(builds[:18], 3)}) == 18 + 15 * 9 + 20 * 27
+    with pytest.raises(UserError, match="Lower --max-members to 2"):
+        candidates_of(builds, 30)
+
+
+@pytest.mark.parametrize("true", [0.4, 3.0])
+def test_the_temperature_that_drew_the_labels_is_found(true):
+    random = np.random.default_rng(0)
+    logits = (2 * random.normal(size=(8000, 10))).astype("f4")
+    labels = (logits / true + random.gumbel(size=logits.shape)).argmax(1)
+    assert fitting.temperature(logits, labels) == pytest.approx(true, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_weights_are_the_best_of_a_grid(seed):
+    p_label = np.random.default_rng(seed).random((2, 300)) ** [[1], [1.4]]
+    grid = np.linspace(0.001, 0.999, 999)
+    best = grid[np.log(np.outer(grid, p_label[0]) + np.outer(1 - grid, p_label[1])).sum(1).argmax()]
+    assert fitting.weights(p_label) == pytest.approx([best, 1 - best], abs=0.003)
+
+
+@quick
+@given(st.integers(0, 999))
+def test_the_threshold_is_the_lowest_that_loses_nothing(seed):
+    random = np.random.default_rng(seed)
+    sureness = random.integers(1, 9, 12) / 8
+    alone, together = random.random((2, 12)) < [[0.5], [0.7]]
+    steps = np.arange(10_001) / 10_000
+    enough = np.where(sureness >= steps[:, None], alone, together).sum(1) >= together.sum()
+    assert fitting.threshold(sureness, alone, together) == next(iter(steps[enough]), None)
+
+
+def test_the_worst_of_many_equal_conditions_is_covered():
+    right = np.random.default_rng(0).random((400, 30, 200)) < 0.6
+    worst = [Tally(trial.sum(1), *[trial.sum(0)] * 3).worst for trial in right]
+    assert np.mean([found.low <= 0.6 <= found.high for found in worst]) >= 0.95

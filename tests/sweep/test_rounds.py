@@ -1,0 +1,122 @@
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bench import stopping_simulation, verdict_simulation
+from ensdiv.compare import compare
+from ensdiv.conditions import CLEAN
+from ensdiv.errors import UserError
+from ensdiv.records import Run, score
+from ensdiv.sweep.rounds import round_breaks, until_decided
+from ensdiv.verdict import Limits
+from tests.compare.synthetic import CONDITIONS, make_images, make_logits, perturb, write_run
+
+IMAGES = make_images(5000)
+FP32 = make_logits(IMAGES, 2)
+
+
+class Sweep:
+    """Stores units from ready logits when asked, and counts them."""
+
+    def __init__(self, folder, int8):
+        self.logits = {"fp32": FP32} | ({"int8": int8} if int8 else {})
+        members, layout = {"a": "CNN", "b": "ViT"}, {"shard_size": 2048, "keep_logits": 0}
+        layout["breaks"] = round_breaks(len(IMAGES))
+        write_run(folder, IMAGES, self.logits, members, skip=lambda *unit: True, **layout)
+        self.run, self.computed = Run.open(folder), dict.fromkeys(CONDITIONS, 0)
+
+    def advance(self, wanted):
+        for condition, images in wanted.items():
+            for shard, span in enumerate(self.run.shards):
+                if self.computed[condition] <= span.start < images:
+                    for variant, logits in self.logits.items():
+                        own, labels = logits[condition][:, span], IMAGES.labels[span]
+                        scores = score(own, labels, [[0, 1]])
+                        self.run.write(variant, condition, shard, scores, labels, own)
+                    self.computed[condition] = span.stop
+
+    def play(self, limits=Limits()):  # noqa: B008
+        return until_decided(self.run, limits, self.advance)
+
+
+@pytest.mark.parametrize(
+    ("images", "breaks"), [(1, ()), (512, ()), (513, (512,)), (4096, (512, 1024, 2048))]
+)
+def test_rounds_double_and_the_last_takes_the_rest(images, breaks):
+    assert round_breaks(images) == breaks
+
+
+def test_conditions_stop_on_their_own_and_compare_agrees(tmp_path):
+    sweep = Sweep(tmp_path, perturb(FP32, 0.05))
+    limits = Limits(clean_loss_percent=0.5)
+    stopping = sweep.play(limits).info.stopping
+    assert stopping.stops == {str(c): images for c, images in sweep.computed.items()}
+    shared, clean = min(sweep.computed.values()), sweep.computed[CLEAN]
+    assert shared < clean
+
+    comparison = compare(tmp_path)
+    assert (comparison.verdict, comparison.limits) == ("pass", limits)
+    (ensemble,) = json.loads((tmp_path / "verdict.json").read_text())["ensembles"]
+    for check in ensemble["checks"]:
+        assert check["images"] == stopping.stops.get(check["condition"], shared)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert re.search(f"<td>{clean:,}</td>\\s*<td>clean</td>", page)
+    assert f"{shared:,} to {clean:,} of 5,000 images" in page
+
+    # Five looks widen an interval from 1.96 to 2.576 standard errors.
+    row = comparison.row("int8", "a+b", "clean", "top1")
+    once = row.paired.difference(1.96)
+    assert (row.change.high - row.change.low) / (once.high - once.low) == pytest.approx(
+        2.576 / 1.96, 1e-3
+    )
+
+
+def test_a_likely_failure_goes_first_and_spares_the_other_conditions(tmp_path):
+    int8 = perturb(FP32, 0.4)
+    int8[CONDITIONS[1]][:, np.arange(len(IMAGES)), IMAGES.labels] -= 0.2
+    sweep = Sweep(tmp_path, int8)
+    sweep.play(Limits(clean_loss_percent=10, mean_drop_points=4, joint_error_points=4))
+    assert sweep.computed[CONDITIONS[2]] == 512 < sweep.computed[CONDITIONS[1]]
+    assert compare(tmp_path).verdict == "fail"
+
+
+def test_a_sweep_that_was_killed_cannot_pass_and_resumes_to_the_same_stops(tmp_path):
+    whole = Sweep(tmp_path / "whole", FP32)
+    limits = Limits(clean_loss_percent=0.5)
+    expected = whole.play(limits).info.stopping
+    killed = Sweep(tmp_path / "killed", FP32)
+
+    def die_in_round_two(wanted):
+        if max(wanted.values()) > 512:
+            raise KeyboardInterrupt
+        killed.advance(wanted)
+
+    with pytest.raises(KeyboardInterrupt):
+        until_decided(killed.run, limits, die_in_round_two)
+    comparison = compare(killed.run.folder, limits=replace(limits, clean_loss_percent=50))
+    assert comparison.verdict == "inconclusive" and "cut short" in comparison.missing[0]
+    killed.advance(dict.fromkeys(CONDITIONS, len(IMAGES)))  # More than it needs changes nothing.
+    assert killed.play(limits).info.stopping == expected
+
+
+def test_one_variant_has_nothing_to_decide(tmp_path):
+    with pytest.raises(UserError, match="has only fp32"):
+        Sweep(tmp_path, None).play()
+
+
+def test_the_simulation_judges_as_compare_does(tmp_path):
+    sweep = Sweep(tmp_path, perturb(FP32, 0.2))
+    stops = sweep.play().info.stopping.stops
+    sides = [
+        [score(sweep.logits[v][c], IMAGES.labels, [[0, 1]]) for v in ("int8", "fp32")]
+        for c in CONDITIONS
+    ]
+    blocks = {condition: block for block, condition in enumerate(CONDITIONS)}
+    population = stopping_simulation.Population(verdict_simulation.ROSTER, blocks, sides)
+    trial = stopping_simulation.Trial(population, np.arange(len(IMAGES)))
+    (simulated,) = trial.judge({c: stops[str(c)] for c in CONDITIONS}, Limits(), looks=5)
+    (compared,) = compare(tmp_path).judgements
+    assert simulated.checks == compared.checks
