@@ -199,7 +199,6 @@ STUDIES = {
     "fail: 2 points on average": Harm(drop_points=2, last_drop_points=2),
     "fail: 6 points in one condition": Harm(last_drop_points=6),
     "fail: kappa up by 0.1": Harm(pull=0.3),
-    "near the limit: 0.9 points on average": Harm(drop_points=0.9, last_drop_points=0.9),
 }
 
 
@@ -238,9 +237,12 @@ def _harmed(
     for _ in range(2):
         scale *= harm.flips / float(np.mean(answers(logits + scale * noise) != before))
     variant = logits + scale * noise + harm.pull * (logits.mean(0) - logits)
-    slope = 0.1  # top-1 for a unit of the label's logit, roughly
-    for _ in range(4):
-        variant[..., 0] += (wanted - np.mean(answers(variant) == 0)) / slope
+    tried = [(0.0, float(np.mean(answers(variant) == 0)))]
+    shift, label = -0.1, variant[..., 0].copy()
+    while abs(tried[-1][1] - wanted) > 5e-5 and len(tried) < 8:
+        variant[..., 0] = label + shift
+        tried.append((shift, float(np.mean(answers(variant) == 0))))
+        shift += (wanted - tried[-1][1]) * -0.1 / (tried[1][1] - tried[0][1])
     return variant
 
 

@@ -47,23 +47,28 @@ def summary(selection: Selection) -> Iterator[str]:
     yield f"Latency: {wording.ms(choice.latency_ms)} ms ({selection.statistic}), {origin}."
     top1 = "Model-labelled agreement" if selection.model_labelled else "Top-1"
     yield (
-        f"{top1}: {_rate(choice.mean)}% on average, and {_rate(choice.worst)}% in the worst "
-        f"condition, {choice.worst_condition}. Joint error: {_rate(choice.joint_error)}%."
+        f"{top1}, %: {_rate(choice.mean)} on average, and {_rate(choice.worst)} in the worst "
+        f"condition, {choice.worst_condition}. Joint error, %: {_rate(choice.joint_error)}."
     )
 
 
-def front(selection: Selection) -> Grid:
+def front(selection: Selection, intervals: bool = True) -> Grid:
+    def rate(found: Interval) -> str:
+        return _rate(found) if intervals else f"{100 * found.estimate:.1f}"
+
     rows = (
         [
             Cell(_marked(selection, option, name(selection, option))),
             Cell(_ms(option, option.latency_ms)),
-            Cell(_rate(option.mean)),
-            Cell(_rate(option.worst), detail=option.worst_condition),
-            Cell(_rate(option.joint_error)),
+            Cell(rate(option.mean)),
+            Cell(rate(option.worst)),
+            Cell(option.worst_condition),
+            Cell(rate(option.joint_error)),
         ]
         for option in selection.front
     )
-    headings = "", f"{selection.statistic} ms", "mean top-1 %", "worst top-1 %", "joint error %"
+    latency = f"{selection.statistic} ms"
+    headings = "", latency, "mean top-1 %", "worst top-1 %", "worst condition", "joint error %"
     return Grid.of("Pareto front", headings, rows)
 
 
@@ -90,9 +95,9 @@ def combiners(selection: Selection) -> Grid:
 def fits(selection: Selection) -> Iterator[str]:
     """The fitted values."""
     for option in selection.combined[1:]:
-        yield f"{option.method.capitalize()}: {option.combiner}."
+        yield f"For {METHODS[option.method]}: {option.combiner}."
     if selection.combined and selection.combined[-1].method != "cascade":
-        yield "Cascade: no threshold made it as accurate as the plain mean."
+        yield "No threshold made a cascade as accurate as the plain mean."
 
 
 def plot(selection: Selection) -> Scatter:

@@ -63,7 +63,7 @@ def print_selection(selection: Selection, console: Console) -> None:
     console.print(Text(f"{choice.extent(selection)}\n"))
     for member, letter in overview.lettered(selection.members).items():
         console.print(Text.assemble((letter, "bold"), f"  {member}"))
-    _print_grid(console, choice.front(selection), numeric=True)
+    _print_grid(console, choice.front(selection, intervals=False), numeric=True)
     _print_grid(console, choice.combiners(selection), numeric=True)
     console.print(Text("\n".join((*choice.fits(selection), choice.LEGEND, "")), "dim"))
     lines = _labelled_lines()

@@ -1,17 +1,21 @@
 """Fit an ensemble's temperatures, weights and cascade threshold."""
 
+from itertools import combinations
+from math import comb
+
 import numpy as np
 from scipy.optimize import minimize_scalar
+from scipy.sparse import csr_array
 
 from ensdiv.compare.join import Joined
 from ensdiv.compare.selection import Method
-from ensdiv.records import score
 from ensdiv.records.combiner import TEMPERATURES, Combiner, confidence
 from ensdiv.select.pool import Candidate, read
+from ensdiv.select.tally import means_right
 
 MOST_ROWS = 12_000
 """Pairs of image and condition that are held in memory: plenty for a few parameters."""
-LEAST_WEIGHT = 0.001
+WEIGHT_STEPS, MOST_WEIGHINGS = 24, 2000
 THRESHOLD_STEPS = 10_000
 
 
@@ -22,21 +26,17 @@ def fitted(
     logits, labels = _sample(joined, ensemble, images)
     members = ensemble.members
     temperatures = [temperature(own, labels) for own in logits]
-    p_label = np.exp([_log_p(own, labels, t) for own, t in zip(logits, temperatures, strict=True)])
+    shares = weights(logits / np.array(temperatures, "f4")[:, None, None], labels)
     scaled = dict(zip(members, temperatures, strict=True))
     combiners: dict[Method, Combiner] = {
         "mean": Combiner(),
         "temperature": Combiner(scaled),
-        "weighted": Combiner(scaled, dict(zip(members, weights(p_label), strict=True))),
+        "weighted": Combiner(scaled, dict(zip(members, shares, strict=True))),
     }
     lead = members.index(first)
-    right = np.hstack(
-        [
-            score(logits[:, rows], labels[rows], [range(len(members))]).rank == 0
-            for rows in (slice(start, start + 256) for start in range(0, len(labels), 256))
-        ]
-    )
-    least = threshold(confidence(logits[lead], 1), right[lead], right[-1])
+    alone_and_together = csr_array(np.array([np.eye(len(members))[lead], np.ones(len(members))]))
+    right = means_right(logits, labels, alone_and_together)
+    least = threshold(confidence(logits[lead], 1), *right)
     if least is not None:
         combiners["cascade"] = Combiner(first=first, threshold=least)
     return {method: Candidate(ensemble.builds, how) for method, how in combiners.items()}
@@ -52,16 +52,19 @@ def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(f"{np.exp(best.x):.3g}")
 
 
-def weights(p_label: np.ndarray) -> list[float]:
-    """The mixture under which the labels are likeliest, from float[member, N], by EM."""
-    p_label = p_label.clip(min=np.finfo("f8").tiny)
-    shares = np.full(len(p_label), 1 / len(p_label))
-    for _ in range(2000):
-        credit = shares[:, None] * p_label
-        before, shares = shares, (credit / credit.sum(0)).mean(1)
-        if np.abs(shares - before).max() < 1e-6:
-            break
-    return [max(round(share, 3), LEAST_WEIGHT) for share in shares.tolist()]
+def weights(logits: np.ndarray, labels: np.ndarray) -> list[float]:
+    """Those of a grid that get the most right, from [member, N, classes]. The evenest wins a tie.
+
+    The likeliest weights would be smoother, but they starve the weaker members and lose top-1.
+    """
+    members = len(logits)
+    steps = next(
+        n for n in range(WEIGHT_STEPS, 0, -1) if comb(n - 1, members - 1) <= MOST_WEIGHINGS
+    )
+    parts = [np.diff((0, *cuts, steps)) for cuts in combinations(range(1, steps), members - 1)]
+    grid = np.array([np.full(members, steps / members), *sorted(parts, key=np.var)]) / steps
+    grid = grid.round(3)
+    return grid[means_right(logits, labels, csr_array(grid)).sum(1).argmax()].tolist()
 
 
 def threshold(sureness: np.ndarray, alone: np.ndarray, together: np.ndarray) -> float | None:

@@ -61,12 +61,12 @@ def write_study(path: Path, joined: Joined, selection: Selection, backend: str) 
         text = tomli_w.dumps(_given(study) | {"bench": {}})
         scratch.write_text(HEADER.format(images=selection.fitting_images) + text, "utf-8")
 
-    gaps = [
-        f"In {path}, give the model of {member}: the export that says where it came from is not "
-        "at hand."
-        for member, source in sources.items()
-        if source is None
-    ]
+    gaps = []
+    if unknown := [member for member, source in sources.items() if source is None]:
+        gaps.append(
+            f"In {path}, give the model of {', '.join(unknown)}: the export that says where the "
+            "weights came from is not at hand."
+        )
     if "data" not in study:
         gaps.append(f"In {path}, give data: the run does not say where its photos are.")
     return gaps

@@ -54,7 +54,7 @@ def tally(joined: Joined, candidates: Sequence[Candidate], images: np.ndarray) -
     by_image, all_wrong, escalated = np.zeros((3, len(candidates), images.sum()), "u1")
     for block in blocks(joined, builds, images):
         logits, labels = block.logits, block.labels
-        right = plain_means_right(logits, labels, membership)
+        right = means_right(logits, labels, membership)
         for i, mix in mixing.items():
             own = logits[groups[i]]
             right[i] = score(own, labels, [range(len(own))], [mix]).rank[-1] == 0
@@ -66,18 +66,18 @@ def tally(joined: Joined, candidates: Sequence[Candidate], images: np.ndarray) -
     return list(map(Tally, by_condition, by_image, all_wrong, escalated))
 
 
-def plain_means_right(logits: np.ndarray, labels: np.ndarray, membership: csr_array) -> np.ndarray:
-    """bool[candidate, image], from [build, image, class] logits and a 0/1 [candidate, build].
+def means_right(logits: np.ndarray, labels: np.ndarray, weights: csr_array) -> np.ndarray:
+    """bool[candidate, image], from [build, image, class] logits and [candidate, build] weights.
 
     A class that every build puts below the label cannot win any mean, which leaves few to add up.
     """
-    right = np.ones((membership.shape[0], len(labels)), bool)
+    right = np.ones((weights.shape[0], len(labels)), bool)
     for image, label in enumerate(labels):
         own = logits[:, image]
         rivals = np.flatnonzero((own >= own[:, label, None]).any(0))
         if len(rivals) > 1:  # The label itself is always among them.
             p = softmax(own.astype("f8"), axis=1)
-            leads = membership @ (p[:, rivals] - p[:, label, None])
+            leads = weights @ (p[:, rivals] - p[:, label, None])
             right[:, image] = rivals[leads.argmax(1)] == label
     return right
 

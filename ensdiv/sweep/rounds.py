@@ -43,7 +43,7 @@ def until_decided(run: Run, limits: Limits, advance: Callable[[Stops], object]) 
         stopping = Stopping(looks, {str(c): n for c, n in stops.items()} if stops else None)
         return replace(run, info=replace(run.info, stopping=stopping, limits=asdict(limits)))
 
-    def play(stops: Stops) -> Iterable[Judgement]:
+    def play(stops: Stops) -> Sequence[Judgement]:
         advance(stops)
         described(None).save()
         return _judge(described(stops), limits)
@@ -59,7 +59,7 @@ def until_decided(run: Run, limits: Limits, advance: Callable[[Stops], object]) 
 def play_rounds(
     conditions: Iterable[Condition],
     looks: Sequence[int],
-    play: Callable[[Stops], Iterable[Judgement]],
+    play: Callable[[Stops], Sequence[Judgement]],
     announce: Callable[[Stops, Stops], None] = lambda before, after: None,
 ) -> Stops:
     """Where each condition stops. `play` judges on that many images of each."""
@@ -68,10 +68,11 @@ def play_rounds(
     while wanted != stops:
         announce(stops, wanted)
         stops = wanted
-        # An ensemble that has failed needs no more images.
-        checks = [c for judged in play(stops) if judged.verdict != "fail" for c in judged.checks]
+        judgements = play(stops)
+        failed = {j.case.variant for j in judgements if j.verdict == "fail"}
+        checks = [c for j in judgements if j.case.variant not in failed for c in j.checks]
         undecided = [check for check in checks if check.verdict == "inconclusive"]
-        # What looks like a failure goes first, as a failure spares its ensemble's other checks.
+        # What looks like a failure goes first, as a failure settles its whole variant.
         wanted = _grown([check for check in undecided if check.strain > 1], stops, looks)
         if wanted == stops:
             wanted = _grown(undecided, stops, looks)

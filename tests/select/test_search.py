@@ -1,6 +1,6 @@
 """Each step of a selection, against brute force."""
 
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from ensdiv.records import score
 from ensdiv.select import fitting
 from ensdiv.select.pool import Build
 from ensdiv.select.search import candidates_of, pareto_front
-from ensdiv.select.tally import Tally, plain_means_right
+from ensdiv.select.tally import Tally, means_right
 
 quick = settings(derandomize=True, max_examples=40, deadline=None)
 
@@ -30,7 +30,7 @@ def test_the_shortcut_for_plain_means_agrees_with_a_sweep(seed, classes, spread,
     labels = np.where(random.random(15) < 0.5, logits[0].argmax(1), random.integers(2, size=15))
     groups = [group for size in (1, 2, 3) for group in combinations(range(4), size)]
     membership = csr_array([np.isin(range(4), group) for group in groups], dtype="f8")
-    right, swept = plain_means_right(logits, labels, membership), score(logits, labels, groups)
+    right, swept = means_right(logits, labels, membership), score(logits, labels, groups)
     # Members that are sure of different classes tie to within rounding, which may go either way.
     p = softmax(logits.astype("f8"), 2)
     for row, group in enumerate(groups):
@@ -66,12 +66,21 @@ def test_the_temperature_that_drew_the_labels_is_found(true):
     assert fitting.temperature(logits, labels) == pytest.approx(true, rel=0.05)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_weights_are_the_best_of_a_grid(seed):
-    p_label = np.random.default_rng(seed).random((2, 300)) ** [[1], [1.4]]
-    grid = np.linspace(0.001, 0.999, 999)
-    best = grid[np.log(np.outer(grid, p_label[0]) + np.outer(1 - grid, p_label[1])).sum(1).argmax()]
-    assert fitting.weights(p_label) == pytest.approx([best, 1 - best], abs=0.003)
+@pytest.mark.parametrize("members", [2, 3])
+def test_no_weights_on_the_grid_get_more_right(members):
+    random = np.random.default_rng(members)
+    logits, labels = random.normal(size=(members, 300, 6)).astype("f4"), np.zeros(300, int)
+    logits[:, :, 0] += np.linspace(0.3, 2, members)[:, None]
+    p = softmax(logits.astype("f8"), 2)
+
+    def right(weights):
+        return np.sum(np.tensordot(weights, p, 1).argmax(1) == 0)
+
+    grid = [parts for parts in product(range(1, 24), repeat=members) if sum(parts) == 24]
+    found = fitting.weights(logits, labels)
+    assert right(found) == max(right(np.round(np.divide(parts, 24), 3)) for parts in grid)
+    assert right(found) > right(np.ones(members))
+    assert np.ptp(fitting.weights(logits[[0] * members], labels)) == 0
 
 
 @quick

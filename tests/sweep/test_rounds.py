@@ -1,6 +1,7 @@
 import json
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
 from ensdiv.records import Run, score
-from ensdiv.sweep.rounds import round_breaks, until_decided
-from ensdiv.verdict import Limits
+from ensdiv.sweep.rounds import play_rounds, round_breaks, until_decided
+from ensdiv.verdict import Case, Judgement, Limits
+from ensdiv.verdict.checks import Rule
 from tests.compare.synthetic import CONDITIONS, make_images, make_logits, perturb, write_run
 
 IMAGES = make_images(5000)
@@ -81,6 +83,18 @@ def test_a_likely_failure_goes_first_and_spares_the_other_conditions(tmp_path):
     sweep.play(Limits(clean_loss_percent=10, mean_drop_points=4, joint_error_points=4))
     assert sweep.computed[CONDITIONS[2]] == 512 < sweep.computed[CONDITIONS[1]]
     assert compare(tmp_path).verdict == "fail"
+
+
+def test_a_variant_that_has_failed_asks_for_no_more_images_but_another_still_does():
+    def judgement(variant, verdict):
+        check = SimpleNamespace(verdict=verdict, strain=0.9, rule=Rule("top1", "clean", 1, -1, 1))
+        return Judgement(Case(variant, "fp32", (), (CLEAN,)), (check,))
+
+    def stop(undecided):
+        judgements = judgement("int8", "fail"), judgement(undecided, "inconclusive")
+        return play_rounds([CLEAN], (512, 1024), lambda stops: judgements)[CLEAN]
+
+    assert (stop("int8"), stop("fp16")) == (512, 1024)
 
 
 def test_a_sweep_that_was_killed_cannot_pass_and_resumes_to_the_same_stops(tmp_path):
