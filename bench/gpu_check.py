@@ -32,6 +32,7 @@ import typer
 
 from bench import ceilings, harness
 from bench.corruptions_speed import device_rates
+from bench.feed import feed_ratio
 from bench.record import RESULTS, record
 from bench.synthetic import TINY, random_member, write_photos
 from bench.throughput import feed_ratios, member_ratios
@@ -190,6 +191,7 @@ def main(
                 f"{name}: latency", partial(latencies, folder / small, photos, Backend(name, gpu))
             )
         stage("harness", partial(feed_ratios, data[sizes["feed"]], 1))
+        stage("feed / bare decoding", partial(feed_ratio, data[sizes["feed"]].files(), 3))
         stage("trtexec", partial(ceilings.against_trtexec, folder / small, photos, gpu))
         # Compiling takes about a minute a member, so it has whatever time is left.
         for group, members in groups.items():

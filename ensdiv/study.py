@@ -134,7 +134,7 @@ def run(
         **study.only("precision", "calib", "recipe", "mixes", "target"),
     )
     if timing := _timing(study):
-        bench(engines, study.data, settings=timing, **study.only(*_SHARED))
+        bench(engines, study.data, settings=timing, reuse=True, **study.only(*_SHARED))
     sweep(engines, study.data, out, **study.only(*_READING, *_SWEEPING, *_PLACE, *_SHARED))
     return compare(out, limits=study.limits)
 

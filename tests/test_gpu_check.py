@@ -25,4 +25,5 @@ def test_the_gpu_check_runs_every_stage_at_toy_size(tmp_path):
         assert results[stage]["share_of_peak"] > 0
     assert len(results["torch: latency"]["timings"]) == 4
     assert results["harness"]["idle runner / DataLoader"]["ratio"] > 0
+    assert results["feed / bare decoding"]["ratio"] > 0
     assert len(results["corruptions"]["by_condition"]) == 95

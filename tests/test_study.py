@@ -28,6 +28,7 @@ def test_a_study_runs_every_step_and_then_skips_them(
     shutil.copytree(photo_folder, tmp_path / "studies" / "photos")
     text = f"data = 'photos'\ncalib = '{calibration_folder}'\n"
     text += "conditions = 'clean, Contrast:4'\nrecipe.name = 'plain'\n"
+    text += "bench = {duration = '1ms', samples = 2, batches = []}\n"
     for name in ("resnet", "vit"):
         source = tiny_members[name]
         options = ", ".join(
@@ -41,6 +42,7 @@ def test_a_study_runs_every_step_and_then_skips_them(
     first, again = (ensdiv(*command, cwd=tmp_path, status=3) for _ in range(2))
 
     assert "Swept 20 images" in first
+    assert "The timings are in" in first and "The timings are in" not in again
     assert (
         "Swept" not in again and "6 of 6 units" in again and again.count(".onnx: up to date") == 6
     )

@@ -1,6 +1,7 @@
 """`ensdiv bench`: time each member and ensemble of an export, in each variant."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from ensdiv.records import Combiner, Member, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN, checked
 from ensdiv.records.timings import FILE, Throughput, Timing, Timings
 from ensdiv.runners import Backend, Key, Runner, choose_backend, cuda
-from ensdiv.storage import write_json
+from ensdiv.storage import digest, read_json, write_json
 
 IMAGES = 64
 
@@ -36,10 +37,12 @@ def bench(
     settings: Settings = Settings(),  # noqa: B008
     backend: str = "auto",
     device: str = "auto",
+    reuse: bool = False,
 ) -> Timings:
     """Write the timings to `out`, or to the export's `bench.json`, where `compare` finds them.
 
-    `ensembles` defaults to every pair, and all the members together.
+    `ensembles` defaults to every pair, and all the members together. With `reuse`, timings of the
+    same things on the same device are kept.
     """
     folder, chosen = Path(folder), choose_backend(backend, device)
     manifest, out = Manifest.open(folder), Path(out or folder / FILE)
@@ -56,6 +59,12 @@ def bench(
         manifest = build(folder, variants=names)
     keys = manifest.used(names)
     batches = _batches(chosen, manifest, keys, settings)
+    executions = chosen.executions(manifest, names)
+    made_from = digest(repr((executions, groups, combiners, settings, origin, versions())))
+    with suppress(OSError, UserError):
+        if reuse and (earlier := read_json(out, Timings)).made_from == made_from:
+            say(f"The timings in {out} are up to date.")
+            return earlier
 
     sensors = find_sensors() if chosen.gpu else Sensors()
     if chosen.gpu:
@@ -71,7 +80,6 @@ def bench(
     batched = [case for case in cases if case.schedule == "in turn" and not case.is_cascade]
     offline = [watch.offline(batched, chosen, loaded, batch) for batch in batches]
 
-    executions = chosen.executions(manifest, names)
     timings = {
         case: _timing(
             case,
@@ -93,6 +101,7 @@ def bench(
         origin,
         combiners,
         tuple(_warnings(timings, watch, sensors, real=bool(data or manifest.calibration))),
+        made_from,
     )
     write_json(out, result)
     say(f"The timings are in {out}.")

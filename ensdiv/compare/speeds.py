@@ -61,8 +61,8 @@ def speeds(joined: Joined, bench: str | Path | None = None) -> Speeds:
 
 
 def _default_file(run: Run) -> Path | None:
-    folders = filter(None, (run.info.export, run.folder))
-    return next(filter(Path.is_file, (Path(folder, FILE) for folder in folders)), None)
+    files = [Path(folder, FILE) for folder in (run.info.export, str(run.folder)) if folder]
+    return next((file for file in files if file.is_file()), None)
 
 
 def _slowness(timing: Timing) -> tuple[float, float]:

@@ -58,7 +58,7 @@ class Timing:
     simulated: bool
     """Some member's precision was simulated, so this says nothing of its real speed."""
     end_to_end: Latency
-    """At batch 1, from pixels on the host to logits on the host."""
+    """At batch 1, from pixels on the host to the predicted class there."""
     device: Latency | None = None
     """The same calls between two CUDA events, without the copies."""
     paced: Paced | None = None
@@ -83,6 +83,8 @@ class Timings:
     """Where the timed pixels came from."""
     combiners: dict[str, Combiner] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    made_from: str = ""
+    """A digest of what was timed and how, so that a study need not time it again."""
     format: int = FORMAT
 
 

@@ -119,7 +119,7 @@ def _choose(
     results = tally(joined, shown, held_out)
 
     def option(candidate: Candidate) -> Option:
-        name = next((name for name, c in combined.items() if c == candidate), "mean")
+        name: Method = next((name for name, c in combined.items() if c == candidate), "mean")
         own, plain = (results[shown.index(c)] for c in (candidate, Candidate(candidate.builds)))
         return _option(joined, costs, candidate, name, own, plain)
 

@@ -77,8 +77,8 @@ def costs_of(joined: Joined, speeds: Speeds) -> Costs:
             )
         )
     for (name, subject), speed in speeds.found.items():
-        roster, ran = joined.variants[name].roster, joined.variants[name].executions
-        keys = [(member, ran[member].precision) for member in roster.members_of(subject)]
+        roster, executions = joined.variants[name].roster, joined.variants[name].executions
+        keys = [(member, executions[member].precision) for member in roster.members_of(subject)]
         if roster.combiners.get(subject, PLAIN_MEAN).first is None and set(keys) <= builds.keys():
             timed.setdefault(tuple(builds[key] for key in keys), speed)
     notes = [*speeds.notes, *_left_out(joined, builds)]

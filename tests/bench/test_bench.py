@@ -33,6 +33,14 @@ def test_the_command_times_everything_and_says_what_was_simulated(own_pair, phot
     assert "fp16*" in said and "TFLOP/s" in said and "on 23 photos" in said
 
 
+def test_timings_are_reused_only_for_the_same_settings(own_pair):
+    def timed(settings):
+        return bench(own_pair, variants="fp32", settings=settings, device="cpu", reuse=True)
+
+    assert timed(QUICK) == timed(QUICK)
+    assert timed(Settings("1ms", samples=2, batches=())).timings[0].throughput == ()
+
+
 def test_known_delays_come_out(own_pair, monkeypatch):
     now, drift = [0.0], iter(np.linspace(1, 3, 500))
     ms = {"resnet": {"fp32": 8, "fp16": 4, "int8": 2}, "vit": {"fp32": 20, "fp16": 10, "int8": 11}}
