@@ -99,11 +99,10 @@ def fake_gpu(monkeypatch, request):
     from tests.doubles.cuda_runtime import FakeRuntime
 
     fake = FakeRuntime(getattr(request, "param", 0))
-    cuda.stream.cache_clear()
+    monkeypatch.setattr(cuda, "_streams", {})
     monkeypatch.setattr(cuda, "runtime", lambda: fake)
     monkeypatch.setattr("ensdiv.sweep.station.torch_has_cuda", lambda: False)
-    yield fake
-    cuda.stream.cache_clear()
+    return fake
 
 
 @pytest.fixture

@@ -206,9 +206,7 @@ class Run:
             found = self._read(
                 kind, variant, condition, lambda file: file.metadata.metadata, [shard]
             )
-            with suppress(
-                UserError
-            ):  # A damaged file stays until it is replaced: none can read it.
+            with suppress(UserError):  # A damaged file may stay, as none can read it.
                 if any(metadata[b"stamp"] != stamp.encode() for _, metadata in list(found)):
                     self._path(kind, variant, condition, shard).unlink()
 

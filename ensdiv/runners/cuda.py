@@ -196,10 +196,15 @@ class Stream:
         return lambda: call("cudaGraphLaunch", ready.value, self.handle)
 
 
-@cache
+_streams: dict[str, Stream] = {}
+
+
 def stream(role: str = "compute") -> Stream:
     """One stream for each role, for good: PyTorch and ONNX Runtime keep the handles they get."""
-    return Stream(int(call("cudaStreamCreateWithFlags", runtime().cudaStreamNonBlocking)))
+    if role not in _streams:
+        handle = call("cudaStreamCreateWithFlags", runtime().cudaStreamNonBlocking)
+        _streams[role] = Stream(int(handle))
+    return _streams[role]
 
 
 def uploaded(array: np.ndarray) -> DeviceArray:

@@ -82,7 +82,7 @@ class Cluster:
         self, tasks: Sequence[Task], advance: Callable[[int], None], clock: Clock
     ) -> Results:
         size = min(BUNDLE, -(-len(steps_of(tasks)) // (4 * self.devices)))
-        waiting, running = bundles(tasks, size), distributed.as_completed()
+        waiting, running = bundles(tasks, size), distributed.as_completed(loop=self.client.loop)
         while True:
             # Two bundles a worker: none waits for the client, and results cannot pile up.
             devices = self.devices

@@ -78,7 +78,9 @@ def test_generated_conditions_share_one_decode_and_one_sample(
     pair, tiny_members, photo_folder, tmp_path, monkeypatch
 ):
     decoded, decode = [], jobs.decode_photo
-    monkeypatch.setattr(jobs, "decode_photo", lambda *a: decoded.append(a[2]) or decode(*a))
+    monkeypatch.setattr(
+        jobs, "decode_photo", lambda *a, **crop: decoded.append(a[2]) or decode(*a, **crop)
+    )
 
     run = sweep(
         pair,
@@ -238,14 +240,15 @@ def test_mistakes(pair, photo_folder, imagenet_c_folder, tmp_path):
 
 
 def test_a_stopped_sweep_leaves_no_records_of_files_that_changed(
-    pair, photo_folder, imagenet_c_folder, tmp_path
+    pair, photo_folder, imagenet_c_folder, tmp_path, monkeypatch
 ):
     options = {"conditions": "clean,fog:1", "variants": "fp32", "limit": 4, **SMALL}
     run = sweep(pair, photo_folder, tmp_path / "run", imagenet_c=imagenet_c_folder, **options)
     other = shutil.copytree(imagenet_c_folder, tmp_path / "other")
-    (other / "fog/1" / f"{run.images.ids[0]}.JPEG").write_bytes(b"")
+    shutil.copy(*(other / name / f"{run.images.ids[0]}.JPEG" for name in ("snow/5", "fog/1")))
+    monkeypatch.setattr(jobs, "decode_cropped", lambda *arguments: sys.exit())
 
-    with pytest.raises(UserError, match="cannot be decoded"):
+    with pytest.raises(SystemExit):
         sweep(pair, photo_folder, tmp_path / "run", imagenet_c=other, **options)
 
     run = Run.open(tmp_path / "run")
