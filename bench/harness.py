@@ -3,8 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
@@ -20,7 +19,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from ensdiv.bench.offline import Resident
-from ensdiv.console import console
+from ensdiv.console import quiet
 from ensdiv.corruptions.folder import write_folder
 from ensdiv.data.decode import PREPROCESSING
 from ensdiv.data.feed import cores
@@ -99,7 +98,7 @@ def sweep_rate(
     generate: str = "",
 ) -> float:
     """The product's own sweep, from listing the files to the last record on disk."""
-    with TemporaryDirectory() as out, _quiet():
+    with TemporaryDirectory() as out, quiet():
         start = time.perf_counter()
         inputs = choose_inputs(
             data.photos,
@@ -172,12 +171,3 @@ def loader_rate(
 
 
 _WNIDS = tuple(ImageNetInfo("imagenet-1k").label_names())
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    console.quiet = True
-    try:
-        yield
-    finally:
-        console.quiet = False

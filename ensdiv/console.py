@@ -42,3 +42,12 @@ def progress(total: int) -> Iterator[Callable[[int], None]]:
                 say(status)
 
         yield advance
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    before, console.quiet = console.quiet, True
+    try:
+        yield
+    finally:
+        console.quiet = before

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
+from ensdiv.console import quiet
 from ensdiv.data.decode import Crop
 from ensdiv.data.imagenet_c import choose_conditions, origin_of
 from ensdiv.data.labels import label_photos
@@ -15,6 +18,9 @@ from ensdiv.errors import UserError
 from ensdiv.manifest import Manifest, versions
 from ensdiv.runners import choose_backend, cuda, tensorrt
 from ensdiv.runners.backend import BACKENDS, why_unusable
+
+TRIED = 64
+"""Photos that the FP32 members are run on."""
 
 _PACKAGES = {
     "torch": "export and generated corruptions",
@@ -91,10 +97,10 @@ def examine(
     try:
         found = label_photos(data, classes, names, labels, class_map, unlabelled)
     except UserError as error:
-        photos = find_data(data).photos  # Their files can still be checked.
+        photos, labelled = find_data(data).photos, False  # Their files can still be checked.
         yield Finding("labels", False, str(error))
     else:
-        photos = found.photos
+        photos, labelled = found.photos, not found.model_labelled
         detail = f"{len({photo.class_name for photo in photos}):,} classes"
         if found.model_labelled:
             detail = "model-labelled, so results are agreement with FP32 and not accuracy"
@@ -120,6 +126,21 @@ def examine(
     if manifest and (overlap := calibration_overlap(whole, manifest.calibration)):
         detail = f"{len(overlap):,}, such as {overlap[0]}, were also calibration photos."
         yield Finding("photos", True, detail, warning=True)
+    if export and manifest and manifest.members and labelled and (skip_unreadable or not damaged):
+        reading = {"labels": labels, "class_map": class_map, "skip_unreadable": skip_unreadable}
+        yield _label_order(export, data, min(len(whole), TRIED), seed=seed, **reading)
+
+
+def _label_order(export: str | Path, data: str | Path, images: int, **reading: Any) -> Finding:
+    """Only the members can tell whether the labels are in the order of their outputs."""
+    from ensdiv.compare.sanity import near_chance
+    from ensdiv.sweep import sweep
+
+    with TemporaryDirectory() as out, quiet():
+        run = sweep(export, data, out, conditions="clean", variants="fp32", limit=images, **reading)
+        doubt = near_chance(run)
+    fine = f"{images} photos give no sign that a member is guessing"
+    return Finding("accuracy", not doubt, doubt or fine)
 
 
 def _decoding(

@@ -1,5 +1,6 @@
 """TOML files that people write: studies and target profiles."""
 
+import json
 import sys
 from dataclasses import fields
 from pathlib import Path
@@ -53,6 +54,8 @@ def parsed(table: dict[str, Any], kind: type[T], path: Path, manual: str) -> T:
     """The dataclass `kind`, whose name defaults to the file's."""
     refuse_unknown_keys(table, kind, path)
     try:
-        return TypeAdapter(kind).validate_python({"name": path.stem, **table})
+        # Strictly, or `limit = 50.000` would be 50. Only as JSON may a list stand for a tuple.
+        text = json.dumps({"name": path.stem, **table}, default=str)
+        return TypeAdapter(kind).validate_json(text, strict=True)
     except ValidationError as error:
         raise UserError(f"In {path}, {first_problem(error)}. See {manual}.") from error

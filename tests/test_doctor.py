@@ -1,5 +1,6 @@
 import pytest
 
+from bench.synthetic import write_photos
 from ensdiv.doctor import examine
 from ensdiv.manifest import Manifest
 from tests.data.forms import CORRUPTED, FLAT, IDS, PHOTOS, WNIDS, jpeg, write, write_tars
@@ -40,3 +41,8 @@ def test_labels_are_checked_against_an_export(tmp_path):
     assert not problems(val, tmp_path)
     Manifest({}, {}, 1001, {}, None).save(tmp_path)
     assert "1,001 classes" in problems(val, tmp_path)[0]
+
+
+def test_labels_that_the_members_only_guess_at_are_named(pair, tmp_path):
+    (found,) = problems(write_photos(tmp_path, 40), pair)
+    assert "near chance" in found and "another order" in found

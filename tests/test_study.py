@@ -60,6 +60,7 @@ def test_a_study_runs_every_step_and_then_skips_them(
         ('members = ["a"]\n[limits]\nkappa_shft = 1', "Did you mean 'kappa_shift'"),
         ('[[members]]\nmodel = "a"\nfamliy = "CNN"', "Did you mean 'family'"),
         ('members = ["a"]\nlimit = "many"', "limit: .*integer"),
+        ('members = ["a"]\nlimit = 50.000', "limit: .*integer"),
         ('members = ["a"]\ndata = "C:\\Users\\me"', "single quotes"),
         ("limit = 5", "members: Field required"),
         ('members = ["a"]', "has no photos"),

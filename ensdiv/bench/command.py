@@ -21,7 +21,7 @@ from ensdiv.records import Combiner, Member, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN, checked
 from ensdiv.records.timings import FILE, Throughput, Timing, Timings
 from ensdiv.runners import Backend, Key, Runner, choose_backend, cuda
-from ensdiv.storage import digest, read_json, write_json
+from ensdiv.storage import digest, exclusive, read_json, write_json
 
 IMAGES = 64
 
@@ -73,12 +73,14 @@ def bench(
         images, pageable = cuda.pinned(images.shape, np.uint8), images
         images[:] = pageable
     watch = Stopwatch(manifest, images, settings, sensors)
-    loaded, runners, megabytes = _load(chosen, folder, manifest, keys)
-    single = watch.single_stream(cases, runners, settings.samples or (1000 if chosen.gpu else 20))
-    runners.clear()
+    samples = settings.samples or (1000 if chosen.gpu else 20)
     # What a cascade saves on a batch depends on how a program regroups the frames that go on.
     batched = [case for case in cases if case.schedule == "in turn" and not case.is_cascade]
-    offline = [watch.offline(batched, chosen, loaded, batch) for batch in batches]
+    with exclusive(folder):  # Two at once would slow each other.
+        loaded, runners, megabytes = _load(chosen, folder, manifest, keys)
+        single = watch.single_stream(cases, runners, samples)
+        runners.clear()
+        offline = [watch.offline(batched, chosen, loaded, batch) for batch in batches]
 
     timings = {
         case: _timing(
@@ -91,6 +93,9 @@ def bench(
         for case in cases
     }
     timings = _against_fp16(timings)
+    warnings = list(_warnings(timings, watch, sensors, real=bool(data or manifest.calibration)))
+    if chosen.name == "tensorrt":
+        warnings += _tuned_elsewhere(manifest, keys)
     result = Timings(
         chosen.name,
         chosen.device,
@@ -100,7 +105,7 @@ def bench(
         versions(),
         origin,
         combiners,
-        tuple(_warnings(timings, watch, sensors, real=bool(data or manifest.calibration))),
+        tuple(warnings),
         made_from,
     )
     write_json(out, result)
@@ -187,13 +192,26 @@ def _timing(
 
 
 def _against_fp16(timings: Mapping[Case, Timing]) -> dict[Case, Timing]:
-    fp16 = {(t.subject, t.schedule): t.end_to_end for t in timings.values() if t.variant == "fp16"}
-    return {
-        case: replace(t, speed_over_fp16=fp16[t.subject, t.schedule].mean_ms / t.end_to_end.mean_ms)
-        if fp16
-        else t
-        for case, t in timings.items()
-    }
+    fp16 = {(t.subject, t.schedule): t for t in timings.values() if t.variant == "fp16"}
+
+    def against(own: Timing, base: Timing) -> Timing:
+        throughput = tuple(
+            replace(ours, speed_over_fp16=ours.images_per_second / theirs.images_per_second)
+            for ours, theirs in zip(own.throughput, base.throughput, strict=True)
+        )
+        ratio = base.end_to_end.mean_ms / own.end_to_end.mean_ms
+        return replace(own, speed_over_fp16=ratio, throughput=throughput)
+
+    return {c: against(t, fp16[t.subject, t.schedule]) if fp16 else t for c, t in timings.items()}
+
+
+def _tuned_elsewhere(manifest: Manifest, keys: Sequence[Key]) -> Iterator[str]:
+    engines = filter(None, (manifest.graph(*key).engine for key in keys))
+    if (batch := max(engine.tuned_batch or engine.max_batch for engine in engines)) > 1:
+        yield (
+            f"The engines' kernels were chosen for batch {batch}, so latency at batch 1 may not be "
+            "their best. Build with a board's --target, or with --max-batch 1."
+        )
 
 
 def _warnings(
@@ -211,7 +229,9 @@ def _warnings(
     if sensors.throttled_by:
         yield f"The GPU was throttled by {' and '.join(sorted(sensors.throttled_by))}."
     for case, timing in timings.items():
-        ratio, alone = timing.speed_over_fp16, len(case.keys) == 1
-        if alone and is_quantized(case.keys[0][1]) and ratio and ratio <= 1:
+        ratios = {1: timing.speed_over_fp16}
+        ratios |= {at.batch: at.speed_over_fp16 for at in timing.throughput if at.batch > 1}
+        slow = [f"{r:.2f}× at batch {batch}" for batch, r in ratios.items() if r and r <= 1]
+        if slow and len(case.keys) == 1 and is_quantized(case.keys[0][1]):
             simulated = ", as simulated" if timing.simulated else ""
-            yield f"{case} is no faster than in fp16 at batch 1{simulated}: {ratio:.2f}× its speed."
+            yield f"{case} is no faster than in fp16{simulated}: {', '.join(slow)}."

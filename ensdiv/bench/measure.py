@@ -123,7 +123,9 @@ class Stopwatch:
             return None
         frames = max(samples, ceil(settings.rate * settings.seconds))
         say(f"{case}, {case.schedule}: {frames:,} frames at {settings.rate:g} a second.")
-        return timer.paced(call, settings.rate, settings.deadline_ms, frames)
+        paced = timer.paced(call, settings.rate, settings.deadline_ms, frames)
+        self._sensors.look()
+        return paced
 
     def _judge(self, case: Case, turns: Sequence[float]) -> None:
         if (spread := max(turns) / min(turns)) > UNSTABLE:

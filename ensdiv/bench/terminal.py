@@ -58,6 +58,7 @@ def _offline(timing: Timing) -> Iterator[Row]:
             "batch": str(at.batch),
             "images/s": _number(at.images_per_second),
             "TFLOP/s": _number(at.teraflop_per_second),
+            "× fp16": _shown(at.speed_over_fp16, ".2f"),
             "W": _number(at.watts),
             "J/image": _number(at.joules_per_image),
         }

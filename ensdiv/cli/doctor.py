@@ -13,7 +13,7 @@ from ensdiv.cli.data_options import (
     SkipUnreadable,
     Unlabelled,
 )
-from ensdiv.cli.options import Conditions, ImagenetC, Limit
+from ensdiv.cli.options import Conditions, ImagenetC, Limit, Seed
 from ensdiv.errors import UserError
 
 
@@ -25,6 +25,7 @@ def doctor(
     imagenet_c: ImagenetC = None,
     conditions: Conditions = None,
     limit: Limit = None,
+    seed: Seed = 0,
     labels: Labels = None,
     class_map: ClassMap = None,
     unlabelled: Unlabelled = False,
@@ -44,7 +45,7 @@ def doctor(
     if data is None and any(value is not None and value is not False for value in options.values()):
         raise UserError("These options are for checking data. Give the photos as --data too.")
     usable, width = True, 10 if data else 21
-    for finding in examine(data, **options) if data else doctor():
+    for finding in examine(data, seed=seed, **options) if data else doctor():
         mark = "no" if not finding.usable else "!!" if finding.warning else "ok"
         console.print(mark, style="green" if mark == "ok" else "yellow", end="  ")
         console.print(
@@ -55,4 +56,4 @@ def doctor(
         )
         usable &= finding.usable
     if data and not usable:
-        raise UserError(f"A sweep of {data} would stop. Mend what is marked `no`.")
+        raise UserError(f"{data} is not ready for a sweep. Mend what is marked `no`.")

@@ -19,6 +19,7 @@ Precision = Annotated[
     Option(help="Of fp32,fp16,int8,fp8,int8-plain.", show_default="fp32,fp16; int8 with --calib"),
 ]
 Conditions = Annotated[str | None, Option(help="Such as clean,fog,contrast:4.", show_default="all")]
+Seed = Annotated[int, Option(help="Decides the sample and the generated corruptions.")]
 Limit = Annotated[int | None, Option(help="Images a condition: a seeded, class-balanced sample.")]
 Variants = Annotated[str | None, Option(help="Such as fp32,int8.", show_default="all exported")]
 Batch = Annotated[int | None, Option(help="Images a batch.", show_default="the fastest")]

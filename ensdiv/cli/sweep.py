@@ -19,7 +19,7 @@ def sweep(
     ensemble: options.Ensembles = None,
     study: options.Study = None,
     limit: options.Limit = None,
-    seed: Annotated[int, Option(help="Decides the sample and the generated corruptions.")] = 0,
+    seed: options.Seed = 0,
     keep_logits: Annotated[
         str, Option(help="Images a condition that keep full logits, or all.")
     ] = "1000",

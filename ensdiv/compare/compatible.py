@@ -119,10 +119,16 @@ def common_images(runs: Sequence[Run], shared_images: bool) -> Images:
 
 
 def require_same_bytes(
-    records: dict[str, list[Records]], condition: Condition, images: Images
+    records: dict[str, list[Records]],
+    condition: Condition,
+    images: Images,
+    seen: np.ndarray | None = None,
 ) -> None:
-    """No two variants may have read different files under one id."""
-    seen = np.zeros(len(images), "u4")
+    """No two variants may have read different files under one id.
+
+    `seen` is uint32[image], the checksums so far, for conditions that derive from the same files.
+    """
+    seen = np.zeros(len(images), "u4") if seen is None else seen
     for variant, parts in records.items():
         for part in parts:
             known = (part.image >= 0) & (part.checksum != 0)
@@ -131,7 +137,7 @@ def require_same_bytes(
             if len(clashes := places[(before != 0) & (before != checksums)]):
                 raise UserError(
                     f"The images differ: in {condition}, {variant} read other bytes than an "
-                    f"earlier variant or run for {len(clashes):,} of them, such as "
+                    f"earlier variant, run or condition for {len(clashes):,} of them, such as "
                     f"{images.ids[clashes[0]]!r}. Sweep again from one copy of the files."
                 )
             seen[places] = checksums

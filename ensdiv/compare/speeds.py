@@ -44,29 +44,38 @@ def speeds(joined: Joined, bench: str | Path | None = None) -> Speeds:
     notes = []
     for name, variant in joined.variants.items():
         source = variant.sources[0]
-        if not (path := Path(bench) if bench else _default_file(source.run)):
+        files = {path: read(path) for path in ([Path(bench)] if bench else _own_files(source.run))}
+        if not files:
             continue
-        timings = read(path)
+        # A run from a board may name an export that exists at home too, with other timings.
+        path, timings = min(files.items(), key=lambda file: _is_foreign(source, file[1]))
+        foreign = not bench and _is_foreign(source, timings)
         for timing in sorted(timings.timings, key=_slowness):
             if timing.variant != source.stored_as or timing.subject not in source.roster.subjects:
                 continue
             if mismatch := _mismatch(source, timings, timing.subject):
                 notes.append(f"Set aside from {path}: {mismatch}. Repeat `ensdiv bench`.")
             elif (name, timing.subject) not in found:
-                found[name, timing.subject] = Speed(timing, timings.backend, timings.device, path)
+                speed = Speed(timing, timings.backend, timings.device, path, foreign)
+                found[name, timing.subject] = speed
                 notes += _caveats(source, timings, timing)
     if bench and not found and not notes:
         notes.append(f"Set aside {bench}: it times none of these members in these variants.")
     return Speeds(found, tuple(dict.fromkeys(notes)))
 
 
-def _default_file(run: Run) -> Path | None:
+def _own_files(run: Run) -> list[Path]:
     files = [Path(folder, FILE) for folder in (run.info.export, str(run.folder)) if folder]
-    return next((file for file in files if file.is_file()), None)
+    return [file for file in files if file.is_file()]
+
+
+def _is_foreign(source: Source, timings: Timings) -> bool:
+    swept = {(e.backend, e.device) for e in source.executions.values() if e.device != UNKNOWN}
+    return bool(swept - {(timings.backend, timings.device)})
 
 
 def _slowness(timing: Timing) -> tuple[float, float]:
-    return timing.end_to_end.p99_ms or inf, timing.end_to_end.mean_ms
+    return timing.worst_p99_ms or inf, timing.end_to_end.mean_ms
 
 
 def _mismatch(source: Source, timings: Timings, subject: str) -> str | None:

@@ -52,8 +52,12 @@ def tabulate(joined: Joined, judged_only: bool = False) -> tuple[Table, dict[str
 
     table: Table = {}
     clean = None
+    photos = (
+        np.zeros(len(joined.images), "u4") if joined.corruptions.origin == "generated" else None
+    )
     for loaded in _read_ahead(joined, with_kl=not judged_only):
         condition = loaded.condition
+        require_same_bytes(loaded.records, condition, joined.images, photos)
         meter = _Meter(joined, loaded, clean, judged_only)
         for name, variant in joined.variants.items():
             if (images := paired[name].get(condition)) is not None:
@@ -140,5 +144,4 @@ def _read_ahead(joined: Joined, with_kl: bool) -> Iterator[_Loaded]:
 
 def _load(joined: Joined, condition: Condition, with_kl: bool) -> _Loaded:
     records = {name: list(variant.records(condition)) for name, variant in joined.variants.items()}
-    require_same_bytes(records, condition, joined.images)
     return _Loaded(condition, records, divergences(joined, condition) if with_kl else {})

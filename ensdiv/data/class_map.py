@@ -11,6 +11,7 @@ from ensdiv.errors import UserError
 
 _EDGES = ' \t\u00a0,;"'
 _PAIRS = [
+    re.compile(rf"(?P<name>{WNID.pattern})[\s,;:|=\"]+(?P<index>\d+)(?:[\s,;|\"].*)?"),
     re.compile(r"(?P<name>.+?)[\s,;:|=\"]+(?P<index>-?\d+(?:\.0)?)"),
     re.compile(r"(?P<index>-?\d+(?:\.0)?)[\s,;:|=\"]+(?P<name>.+)"),
 ]

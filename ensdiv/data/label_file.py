@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
+from ensdiv.console import say
 from ensdiv.data.listing import EXTENSIONS
 from ensdiv.data.photos import Photo
 from ensdiv.data.text import SEPARATORS, WNID, cells, read_lines, whole_number
@@ -55,6 +56,7 @@ def read_label_file(path: Path, photos: Sequence[Photo]) -> LabelFile:
         path, rows, [i for i, count in enumerate(counts) if count == max(counts)], columns
     )
     named = {number: id for number, id in enumerate(columns[names]) if id}
+    named = _of_this_folder(path, {n: (rows[n][names], id) for n, id in named.items()}, photos)
     column = _label_column(path, rows, list(named), names)
 
     labels: dict[str, str] = {}
@@ -101,6 +103,23 @@ def _finder(photos: Sequence[Photo]) -> Callable[[str], str | None]:
     return find
 
 
+def _of_this_folder(
+    path: Path, rows: dict[int, tuple[str, str]], photos: Sequence[Photo]
+) -> dict[int, str]:
+    """From each row's name and id, the ids: `train/1.jpg` is not `val/1.jpg`, if both have rows."""
+    places = {photo.id: photo.path.absolute().parts for photo in photos}
+
+    def fits(name: str, id: str) -> bool:
+        parts, above = PureWindowsPath(name.lower()).parts, id.count("/") + 2
+        return len(parts) < above or parts[-above] in (part.lower() for part in places[id])
+
+    fitting = {number: id for number, (name, id) in rows.items() if fits(name, id)}
+    if lost := {id for _, id in rows.values()} - set(fitting.values()):
+        name, id = next(row for row in rows.values() if row[1] in lost)
+        say(f"Warning: {path} names {name}, which is taken for {id} although its folder differs.")
+    return {number: id for number, (_, id) in rows.items() if number in fitting or id in lost}
+
+
 def _splitter(lines: list[str], find: Callable[[str], str | None]) -> Callable[[str], list[str]]:
     """The first way to split lines under which the most rows have a photo and something else."""
     ways: list[Callable[[str], list[str]]] = [
@@ -144,6 +163,7 @@ def _label_column(path: Path, rows: list[list[str]], data: list[int], names: int
     for row in rows[: data[0]]:
         words = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
         headed = [i for i in filled if i < len(words) and words[i] in _HEADINGS]
+        headed = [i for i in headed if words[i] == "label"] or headed
         if len(headed) == 1:
             return headed[0]
     raise UserError(

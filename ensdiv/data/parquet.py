@@ -49,6 +49,9 @@ def one_split(shards: Sequence[Path]) -> list[Path]:
         )
     chosen = splits[names[0]]
     totals = {int(named[3]) for shard in chosen if (named := _SHARD.match(shard.stem))}
+    numbers = [int(shard.stem) for shard in chosen if shard.stem.isdecimal()]
+    if len(numbers) > 1:  # as in 0000.parquet
+        totals.add(max(numbers) + 1 - min(1, *numbers))
     if totals and totals != {len(chosen)}:
         raise UserError(
             f"{chosen[0].parent} holds {len(chosen)} shards such as {chosen[0].name}, but their "

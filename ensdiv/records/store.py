@@ -87,13 +87,17 @@ class Run:
 
     def save(self) -> None:
         """Write the description. Units that are on disk and still fit it become part of it."""
-        if not self._is_saved():  # Then any verdict in the folder is about something else.
-            for name in ("verdict.json", "metrics.csv", "report.html", "selection.json"):
-                (self.folder / name).unlink(missing_ok=True)
+        if not self._is_saved():
+            self.discard_conclusions()
         table = pa.table({"id": self.images.ids, "label": self.images.labels.astype("i8")})
         with atomic(self.folder / "images.parquet") as scratch:
             pq.write_table(table, scratch)
         write_json(self.folder / "run.json", self.info)
+
+    def discard_conclusions(self) -> None:
+        """Once the description or a unit changes, they are about something else."""
+        for name in ("verdict.json", "metrics.csv", "report.html", "selection.json"):
+            (self.folder / name).unlink(missing_ok=True)
 
     @cached_property
     def shards(self) -> list[slice]:

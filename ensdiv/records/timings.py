@@ -46,6 +46,7 @@ class Throughput:
     """Two operations for each MAC of the convolutions and matrix products."""
     watts: float | None = None
     joules_per_image: float | None = None
+    speed_over_fp16: float | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,13 @@ class Timing:
     """FP16's mean latency over this one's."""
     escalated: float | None = None
     """Of a cascade: the share of the timed images that went on to the other members."""
+
+    @property
+    def worst_p99_ms(self) -> float | None:
+        """Back to back or paced: a GPU that clocks down between frames is slower when paced."""
+        latencies = (self.end_to_end, *([self.paced.latency] if self.paced else []))
+        known = [latency.p99_ms for latency in latencies if latency.p99_ms is not None]
+        return max(known) if len(known) == len(latencies) else None
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,8 @@ class Speed:
     backend: str
     device: str
     file: Path
+    foreign: bool = False
+    """Timed on another device or back end than the sweep's, and not named by the user."""
 
     @property
     def timed_on(self) -> str:

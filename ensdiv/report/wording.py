@@ -31,7 +31,8 @@ MODEL_LABELLED = "Figures are model-labelled agreement, not accuracy."
 OBSTACLES = {
     "not timed": "Run `ensdiv bench` on the export, or give its file as --bench.",
     "simulated": "Run `ensdiv bench` on the target, and give its file as --bench.",
-    "too few samples": "Time for longer: a p99 takes 1,000 samples.",
+    "another device": "If the timed one is the target, give its file as --bench.",
+    "too few samples": "Give `ensdiv bench` --samples 1000, which a p99 takes.",
 }
 """What to do about each `LatencyCheck.obstacle`."""
 

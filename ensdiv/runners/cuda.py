@@ -4,7 +4,8 @@ import ctypes
 import gc
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from math import prod
@@ -78,6 +79,18 @@ def release() -> None:
     gc.collect()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
+
+
+@contextmanager
+def nothing_freed() -> Iterator[None]:
+    """For a capture, which a `cudaFree` from the garbage collector would abort."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def free_bytes() -> int:
@@ -182,16 +195,13 @@ class Stream:
         """Record what `enqueue` queues as a CUDA graph, and return the function that replays it."""
         enqueue()  # The first call allocates and picks kernels, which a capture forbids.
         self.synchronize()
-        collecting = gc.isenabled()
-        gc.disable()  # Nor may anything be freed during one.
         mode = runtime().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
-        call("cudaStreamBeginCapture", self.handle, mode)
-        try:
-            enqueue()
-        finally:
-            if collecting:
-                gc.enable()
-            graph = _Handle(call("cudaStreamEndCapture", self.handle), "cudaGraphDestroy")
+        with nothing_freed():
+            call("cudaStreamBeginCapture", self.handle, mode)
+            try:
+                enqueue()
+            finally:
+                graph = _Handle(call("cudaStreamEndCapture", self.handle), "cudaGraphDestroy")
         ready = _Handle(call("cudaGraphInstantiate", graph.value, 0), "cudaGraphExecDestroy")
         return lambda: call("cudaGraphLaunch", ready.value, self.handle)
 

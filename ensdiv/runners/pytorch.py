@@ -37,7 +37,7 @@ def cuda_runners(
         torch.cuda.synchronize()  # The weights and the input were written on other streams.
         with memory_errors(), exact_fp32(), torch.no_grad(), torch.cuda.stream(own_stream):
             model(inputs)  # The first call compiles and loads kernels, which a capture forbids.
-            with torch.cuda.graph(graph, pool, own_stream):
+            with cuda.nothing_freed(), torch.cuda.graph(graph, pool, own_stream):
                 outputs.copy_(model(inputs))
 
         def replay() -> None:

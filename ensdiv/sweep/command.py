@@ -24,7 +24,7 @@ from ensdiv.sweep.labelling import model_labelled
 from ensdiv.sweep.place import choose_place
 from ensdiv.sweep.schedule import Share, split
 from ensdiv.sweep.setup import Setup, prepare
-from ensdiv.sweep.tuning import tuned
+from ensdiv.sweep.tuning import compiling, tuned
 from ensdiv.verdict import Limits
 
 SHARD_SIZE = 1024
@@ -102,15 +102,16 @@ def sweep(
     with ExitStack() as stack:
         place = stack.enter_context(unstarted)
         setup = place.call(prepare, folder, names, backend, device, batch, workers)
-        if compile and setup.backend.name != "torch":
-            raise UserError(f"--compile is for --backend torch, and this is {setup.backend.name}.")
+        setup = compiling(setup, len(inputs.images) * len(inputs.conditions), compile)
         starting = stack.enter_context(ExitStack())
         others = False
         if share and not dry_run:
             others = stack.enter_context(shared(out, share.index, share.count, starting))
         elif not dry_run:
             stack.enter_context(exclusive(out))
-        if inputs.awaits_labels and not dry_run:
+        if inputs.awaits_labels and dry_run:
+            say("A dry run labels no frames, so it counts finished work as left too.")
+        elif inputs.awaits_labels:
             fp32 = place.call(prepare, folder, ["fp32"], backend, device, batch, workers)
             inputs = model_labelled(inputs, fp32, out / "labels", seed, shard_size, place.station)
             reading |= {"unlabelled": False, "labels": out.resolve()}
@@ -145,7 +146,7 @@ def sweep(
                 with atomic(out / timings.FILE) as scratch:
                     shutil.copyfile(folder / timings.FILE, scratch)
             with starting:
-                return tuned(setup, run, compile, place.call)
+                return tuned(setup, run, place.call)
 
         # Missing files should show before `run.json` changes, unless a job array waits for that.
         ready = begin() if share and not dry_run else None

@@ -68,6 +68,7 @@ def disk_needed(run: Run, tasks: Sequence[Task]) -> tuple[int, int]:
 def complete(run: Run, tasks: Sequence[Task], variants: Variants, compute: Compute) -> None:
     if not tasks:
         return
+    run.discard_conclusions()
     needed, free = disk_needed(run, tasks)
     if needed > free:
         say(

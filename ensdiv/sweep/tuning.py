@@ -32,7 +32,7 @@ class Tuning:
     format: int = FORMAT
 
 
-def tuned(setup: Setup, run: Run, compile: bool | None, call: Callable[..., Any]) -> Setup:
+def tuned(setup: Setup, run: Run, call: Callable[..., Any]) -> Setup:
     """`call(function, *arguments)` runs a function where the device is."""
     images, backend = len(run.images) * len(run.info.conditions), setup.backend
     sizes = [
@@ -50,18 +50,35 @@ def tuned(setup: Setup, run: Run, compile: bool | None, call: Callable[..., Any]
             tuning = Tuning(made_for, call(fastest_batch, setup, sizes))
             write_json(path, tuning)
         setup = replace(setup, batch=tuning.batch)
+    return setup
 
+
+def compiling(setup: Setup, images: int, compile: bool | None) -> Setup:
+    """Fused kernels round differently, so a run never mixes compiled units with others."""
+    backend = setup.backend
+    if compile and backend.name != "torch":
+        raise UserError(f"--compile is for --backend torch, and this is {backend.name}.")
     if compile is None and backend.name == "torch" and backend.gpu:
         macs = [sum(setup.manifest.graph(*key).macs.values()) for key in setup.manifest.used()]
         compile = images * sum(macs) / len(macs) >= COMPILE_FROM_MACS
-    if compile:
-        say("The members go through torch.compile. --no-compile starts sooner.")
-    return replace(setup, backend=replace(backend, compiles=bool(compile)))
+    if not compile:
+        return setup
+    say("The members go through torch.compile. --no-compile starts sooner.")
+    executions = {
+        variant: {
+            member: replace(ran, version=f"{ran.version}, compiled")
+            if ran.artefact == setup.manifest.members[member].weights  # timm's module, no graph
+            else ran
+            for member, ran in members.items()
+        }
+        for variant, members in setup.executions.items()
+    }
+    return replace(setup, backend=replace(backend, compiles=True), executions=executions)
 
 
 def fastest_batch(setup: Setup, sizes: list[int]) -> int:
     """The smallest of `sizes` that is within 2% of the best. Those that do not fit are left out."""
-    backend, manifest = setup.backend, setup.manifest
+    backend, manifest = replace(setup.backend, compiles=False), setup.manifest
     images, rates = synthetic_images(), {}
     with suppress(OutOfMemory):
         loaded = backend.load(setup.folder, manifest, manifest.used(setup.executions))

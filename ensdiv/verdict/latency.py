@@ -13,7 +13,7 @@ class LatencyCheck:
 
     @property
     def p99_ms(self) -> float | None:
-        return self.speed.timing.end_to_end.p99_ms if self.speed else None
+        return self.speed.timing.worst_p99_ms if self.speed else None
 
     @property
     def obstacle(self) -> str | None:
@@ -22,6 +22,8 @@ class LatencyCheck:
             return "not timed"
         if self.speed.timing.simulated:
             return "simulated"
+        if self.speed.foreign:
+            return "another device"
         return "too few samples" if self.p99_ms is None else None
 
     @property

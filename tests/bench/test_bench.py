@@ -68,7 +68,7 @@ def test_known_delays_come_out(own_pair, monkeypatch):
     assert pair.throughput[0].teraflop_per_second == pytest.approx(2 * macs / 13e-3 / 1e12)
     unstable, slow = result.warnings
     assert "3 of the 12 cases were unstable: the repeats of vit in fp32" in unstable
-    assert "vit in int8 is no faster than in fp16 at batch 1, as simulated: 0.91×" in slow
+    assert "vit in int8 is no faster than in fp16, as simulated: 0.91× at batch 1, 0.91× at" in slow
 
 
 @pytest.mark.parametrize("fake_gpu", range(3), indirect=True)

@@ -8,12 +8,13 @@ from ensdiv.compare.join import join
 from ensdiv.compare.speeds import speeds
 from ensdiv.errors import UserError
 from ensdiv.records import Combiner, Member, Run
-from ensdiv.records.timings import Latency
+from ensdiv.records.timings import Latency, Paced
 from tests.compare.synthetic import make_images, make_logits, timing, write_run, write_timings
 
 IMAGES = make_images(800)
 FP32 = make_logits(IMAGES, 2)
 FEW = Latency(30, 1, 1, None, None, None, 2)
+LATE = Paced(30, 33, Latency(1000, 9, 9, 9, 40, None, 50), 30)
 
 
 @pytest.fixture
@@ -28,6 +29,7 @@ def run(tmp_path):
         ([timing("fp16", "a+b", 12)], "pass", "12.00 ms, in turn"),
         ([timing("fp16", "a+b", 12.1)], "fail", "Over the latency limit of 0.012s"),
         ([timing("fp16", "a+b", 14), timing("fp16", "a+b", 9, "concurrent")], "pass", "concurrent"),
+        ([timing("fp16", "a+b", 1, paced=LATE)], "fail", "40.00 ms"),
         ([timing("fp16", "a+b", 1, simulated=True)], "inconclusive", "not judged (simulated)"),
         ([timing("fp16", "a+b", 1, end_to_end=FEW)], "inconclusive", "too few samples"),
         ([timing("fp16", "a", 1), timing("fp32", "a+b", 1)], "inconclusive", "not timed"),
@@ -53,6 +55,18 @@ def test_the_flag_comes_before_the_export_and_that_before_the_run(run, tmp_path)
     assert p99(write_timings(run, [timing("fp16", "a", 3)], tmp_path / "orin.json")) == 3
     with pytest.raises(UserError, match="is not a file"):
         p99(tmp_path / "absent.json")
+
+
+def test_another_devices_timings_are_judged_only_if_they_are_named(run, tmp_path):
+    def verdict(**options):
+        return compare(run, limits={"max_latency": "33ms"}, **options).verdict
+
+    home = write_timings(
+        run, [timing("fp16", "a+b", 2)], tmp_path / "export" / "bench.json", device="H100"
+    )
+    assert (verdict(), verdict(bench=home)) == ("inconclusive", "pass")
+    write_timings(run, [timing("fp16", "a+b", 60)])
+    assert verdict() == "fail"
 
 
 def test_timings_of_something_else_are_set_aside_with_the_reason(run):

@@ -136,3 +136,21 @@ def test_row_numbers_are_not_taken_for_the_names_of_numbered_photos(tmp_path):
     }
     with pytest.raises(UserError, match="Columns 1 and 2"):
         labelled(tmp_path, "01", 1000, WNIDS, labels=labels.replace(".jpg", ""))
+
+
+@pytest.mark.parametrize("mark", ", ")
+def test_a_class_maps_indices_count_before_a_further_column(tmp_path, mark):
+    rows = zip(WNIDS, (2, 0, 1), strict=False)
+    (tmp_path / "map").write_text("".join(f"{w}{mark}{i}{mark}a word\n" for w, i in rows))
+    assert list(read_class_map(tmp_path / "map", 3).values()) == [2, 0, 1]
+
+
+def test_rows_for_another_folder_are_passed_over_or_warned_of(tmp_path, capsys):
+    def labels(text):
+        (tmp_path / "labels").write_text(text)
+        return read_label_file(tmp_path / "labels", [Photo("a", tmp_path / "val/a.jpg")]).labels
+
+    assert labels("name,label,class\ntrain/a.jpg,1,x\nval/a.jpg,2,y") == {"a": "2"}
+    assert not capsys.readouterr().out
+    assert labels("train/a.jpg,1") == {"a": "1"}
+    assert "its folder differs" in capsys.readouterr().out

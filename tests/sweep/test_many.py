@@ -1,6 +1,7 @@
 """Job arrays, and a real Dask scheduler with worker processes on the loopback address."""
 
 import os
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ensdiv.compare import compare
 from ensdiv.errors import UserError
 from ensdiv.records import Run
 from ensdiv.storage import shared
@@ -40,6 +42,20 @@ def test_an_arrays_jobs_share_a_folder(job, alone, tmp_path, counted, assert_sam
     job(tmp_path, shard="4/4")
     assert counted["vit", "fp32"] == 69
     assert_same_records(alone, tmp_path)
+
+
+def test_a_job_that_was_not_repeated_on_new_photos_is_noticed(pair, photo_folder, tmp_path):
+    photos, out = shutil.copytree(photo_folder, tmp_path / "photos"), tmp_path / "run"
+    options = {"conditions": "clean,contrast:1", "variants": "fp32", "device": "cpu", "limit": 2}
+    run = sweep(pair, photos, out, **options)
+    compare(out)
+    shutil.copy(*(next(photos.glob(f"{id}.*")) for id in run.images.ids))
+
+    sweep(pair, photos, out, shard="0/2", **options)
+
+    assert not (out / "verdict.json").exists()
+    with pytest.raises(UserError, match="read other bytes"):
+        compare(out)
 
 
 def test_a_job_at_work_keeps_out_all_but_its_fellows(job, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from ensdiv.bench import offline
+from ensdiv.records import Run
 from ensdiv.runners import Backend, pytorch
 from ensdiv.sweep import clock, complete, estimate, sweep, tuning
 
@@ -91,3 +92,4 @@ def test_compiled_members_give_the_same_records(
         )
     assert len(graphs) == 2  # one for each member, with no break in it
     assert_same_records(tmp_path / "False", tmp_path / "True", tolerance=1e-4)
+    assert Run.open(tmp_path / "True").info.variants["fp32"]["vit"].version.endswith("compiled")
