@@ -3,7 +3,7 @@
     python -m bench.select_scale make SCRATCH     # writes 0.6 GB
     python -m bench.select_scale time SCRATCH     # writes bench/results/select_scale.json
 
-The run has 1,000 images, 8 conditions and 1,000 classes. Each timing is a fresh process.
+The run has 1,000 images, 8 conditions and 1,000 classes. It is timed as a fresh process.
 """
 
 import argparse
@@ -69,8 +69,7 @@ def make(folder: Path) -> None:
 def measure(folder: Path) -> None:
     command = [sys.executable, "-m", "ensdiv", "select", folder, "--budget", "12ms"]
     command += ["--out", folder / "choice.toml"]
-    (folder / "report.html").unlink(missing_ok=True)
-    figures = {"with no report yet": timed(command), "after compare": timed(command)}
+    figures = timed(command)
     selection = read_json(folder / FILE, Selection)
     sizes = {"candidates": selection.searched, "on the front": len(selection.front)}
     record(RESULTS / "select_scale.json", figures | sizes)

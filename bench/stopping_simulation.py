@@ -9,7 +9,7 @@ A trial draws 50,000 photos from a known population, and plays the sweep's own r
 import argparse
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
@@ -117,13 +117,9 @@ def truth(population: Population, limits: Limits) -> tuple[Judgement, ...]:
     return Trial(population, np.arange(population.photos)).judge(stops, limits, 1)
 
 
-def trials_of(population: Population, count: int) -> list[Callable[[], Trial]]:
-    def make(seed: int) -> Callable[[], Trial]:
-        return lambda: Trial(
-            population, np.random.default_rng(seed).integers(population.photos, size=IMAGES)
-        )
-
-    return [make(seed) for seed in range(count)]
+def trials_of(population: Population, count: int) -> Iterator[Trial]:
+    for random in map(np.random.default_rng, range(count)):
+        yield Trial(population, random.integers(population.photos, size=IMAGES))
 
 
 def pair_population(damage: verdict_simulation.Damage, photos: int = IMAGES) -> Population:
@@ -157,8 +153,7 @@ def error_rates(population: Population, trials: int) -> dict:
     """With one limit at the truth and the rest loose, a pass is false. With all so, a fail is."""
     tightest, counts = tightest_limits(population), Counter()
     true = {(c.rule.metric, c.rule.condition): c.change for c in truth(population, LOOSE)[0].checks}
-    for make in trials_of(population, trials):
-        trial = make()
+    for trial in trials_of(population, trials):
         for looks in (len(LOOKS), 1):
             for name, size in tightest.items():
                 _, (judged,) = trial.play(replace(LOOSE, **{name: size}), looks)
@@ -248,8 +243,8 @@ def _harmed(
 
 def cost(population: Population, trials: int) -> dict:
     shares, verdicts = [], Counter()
-    for make in trials_of(population, trials):
-        stops, judgements = make().play(Limits())
+    for trial in trials_of(population, trials):
+        stops, judgements = trial.play(Limits())
         shares.append(sum(stops.values()) / (len(stops) * IMAGES))
         verdicts[overall(judgement.verdict for judgement in judgements)] += 1
     strains = [max(c.strain for c in j.checks) for j in truth(population, Limits())]

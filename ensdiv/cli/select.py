@@ -47,6 +47,6 @@ def select(
             bench=bench,
         )
     print_selection(selection, Console())
-    say(f"\nWrote selection.json and added it to report.html in {runs[0]}")
+    say(f"\nWrote {runs[0] / 'selection.json'}")
     if out:
         say(f"Next: ensdiv run {shlex.quote(str(out))}")

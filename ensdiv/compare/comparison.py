@@ -124,7 +124,7 @@ def _limits(joined: Joined, given: Limits | Mapping[str, Any] | None) -> tuple[L
 def _evaluate(
     joined: Joined, limits: Limits, limits_from: str, timed: Speeds, out: Path
 ) -> Comparison:
-    selection, set_aside = stored_selection(joined)
+    selection, set_aside = stored_selection(joined, timed.named)
     table, means = tabulate(joined)
     at_chance = scope.at_chance(joined)
     cases = list(scope.cases(joined, means, at_chance))

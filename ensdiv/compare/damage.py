@@ -6,7 +6,7 @@ import numpy as np
 
 from ensdiv.compare.join import Joined
 from ensdiv.compare.tabulate import Means
-from ensdiv.compare.variant import select
+from ensdiv.compare.variant import scores_of
 from ensdiv.conditions import Condition
 from ensdiv.verdict import Case, Judgement
 
@@ -57,7 +57,7 @@ def damage(joined: Joined, judgement: Judgement, means: Means) -> Damage:
 
     variant, reference = joined.variants[case.variant], joined.variants[case.reference]
     records = list(variant.records(condition))
-    ours, theirs = select(records, images), select(list(reference.records(condition)), images)
+    ours, theirs = scores_of(records, images), scores_of(list(reference.records(condition)), images)
     row, their_row = (side.roster.subjects.index(case.subject) for side in (variant, reference))
     right, was_right = ours.rank[row] == 0, theirs.rank[their_row] == 0
 

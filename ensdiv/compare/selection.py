@@ -70,7 +70,9 @@ def run_digests(joined: Joined) -> tuple[str, ...]:
     return tuple(file_digest(run.folder / "run.json") for run in joined.runs)
 
 
-def stored_selection(joined: Joined) -> tuple[Selection | None, tuple[str, ...]]:
+def stored_selection(
+    joined: Joined, bench: Path | None
+) -> tuple[Selection | None, tuple[str, ...]]:
     """The first run's selection, or else why it was set aside."""
     if not (path := joined.runs[0].folder / FILE).is_file():
         return None, ()
@@ -79,6 +81,7 @@ def stored_selection(joined: Joined) -> tuple[Selection | None, tuple[str, ...]]
         Path(file).is_file() and file_digest(Path(file)) != digest
         for file, digest in selection.timings.items()
     )
+    retimed |= bool(bench and file_digest(bench) not in selection.timings.values())
     if retimed or not set(selection.runs) <= set(run_digests(joined)):
         other = "timings" if retimed else "runs"
         return None, (f"Set aside {path}: it is of other {other}. Repeat `ensdiv select`.",)

@@ -23,6 +23,8 @@ class Speeds:
     found: dict[tuple[str, str], Speed]
     """By variant and subject. Of an ensemble's schedules, the faster."""
     notes: tuple[str, ...]
+    named: Path | None = None
+    """The file that the user gave."""
 
     @property
     def statistic(self) -> str:
@@ -61,7 +63,7 @@ def speeds(joined: Joined, bench: str | Path | None = None) -> Speeds:
                 notes += _caveats(source, timings, timing)
     if bench and not found and not notes:
         notes.append(f"Set aside {bench}: it times none of these members in these variants.")
-    return Speeds(found, tuple(dict.fromkeys(notes)))
+    return Speeds(found, tuple(dict.fromkeys(notes)), Path(bench) if bench else None)
 
 
 def _own_files(run: Run) -> list[Path]:
@@ -93,7 +95,8 @@ def _mismatch(source: Source, timings: Timings, subject: str) -> str | None:
             )
         # Each device has engines of its own, whereas a graph is the same file everywhere.
         rebuilt = swept.backend == "tensorrt" and swept.device != timed.device
-        if swept.backend == timed.backend and swept.artefact != timed.artefact and not rebuilt:
+        other = swept.backend == timed.backend and swept.artefact != timed.artefact and not rebuilt
+        if other or (swept.graph and timed.graph and swept.graph != timed.graph):
             return f"it timed another {swept.precision} graph or engine of {member}"
     ours, theirs = (side.combiners.get(subject, PLAIN_MEAN) for side in (info, timings))
     if ours.mixing(members) != theirs.mixing(members):

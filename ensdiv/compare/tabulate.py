@@ -10,7 +10,7 @@ import numpy as np
 from ensdiv.compare.compatible import require_same_bytes
 from ensdiv.compare.divergence import divergences
 from ensdiv.compare.join import Joined
-from ensdiv.compare.variant import select
+from ensdiv.compare.variant import scores_of
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.feed import cores
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_MAIN, Averages
@@ -52,9 +52,8 @@ def tabulate(joined: Joined, judged_only: bool = False) -> tuple[Table, dict[str
 
     table: Table = {}
     clean = None
-    photos = (
-        np.zeros(len(joined.images), "u4") if joined.corruptions.origin == "generated" else None
-    )
+    generated = joined.corruptions.origin == "generated"
+    photos = np.zeros(len(joined.images), "u4") if generated else None
     for loaded in _read_ahead(joined, with_kl=not judged_only):
         condition = loaded.condition
         require_same_bytes(loaded.records, condition, joined.images, photos)
@@ -99,8 +98,8 @@ class _Meter:
             variant = self._joined.variants[name]
             clean_rank = None
             if self._clean and CLEAN in variant.finished and variant.finished[CLEAN][images].all():
-                clean_rank = select(self._clean.records[name], images).rank
-            scores = select(self._loaded.records[name], images)
+                clean_rank = scores_of(self._clean.records[name], images).rank
+            scores = scores_of(self._loaded.records[name], images)
             self._measured[key] = (
                 measure_judged(variant.roster, scores)
                 if self._judged_only
@@ -122,7 +121,7 @@ class _Meter:
         return own, self.alone(reference, images)
 
     def _top(self, name: str, images: np.ndarray) -> dict[str, np.ndarray]:
-        top = select(self._loaded.records[name], images).top
+        top = scores_of(self._loaded.records[name], images).top
         return dict(zip(self._joined.variants[name].roster.subjects, top, strict=True))
 
 

@@ -110,7 +110,7 @@ class Variant:
         return _gather([p.values for p in parts], _columns([p.image for p in parts], images))
 
 
-def select(parts: Sequence[Records], images: np.ndarray) -> Scores:
+def scores_of(parts: Sequence[Records], images: np.ndarray) -> Scores:
     """The scores of these images, in the compared order, from parts that hold them all."""
     columns = _columns([part.image for part in parts], images)
     arrays = ([getattr(part.scores, field.name) for part in parts] for field in fields(Scores))

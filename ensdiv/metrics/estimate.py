@@ -79,6 +79,10 @@ def maximum(estimates: Iterable[Estimate]) -> Estimate:
     return replace(best, slack=slack_at_kink(best.value - second.value, error))
 
 
+def minimum(estimates: Iterable[Estimate]) -> Estimate:
+    return maximum(estimate * -1 for estimate in estimates) * -1
+
+
 def slack_at_kink(gap: float | np.ndarray, error: float | np.ndarray) -> float:
     """One standard error for each gap that is zero, fading to none at two errors from zero."""
     return float(np.maximum(error - np.abs(gap) / 2, 0).sum())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensdiv.metrics.estimate import Estimate, maximum
+from ensdiv.metrics.estimate import Estimate, minimum
 
 
 def kappa_position(correct_a: np.ndarray, correct_b: np.ndarray) -> Estimate:
@@ -12,9 +12,7 @@ def kappa_position(correct_a: np.ndarray, correct_b: np.ndarray) -> Estimate:
     That share can be from 0 to the smallest of the two accuracies and the two error rates.
     """
     only_one = correct_a & ~correct_b, correct_b & ~correct_a
-    rescued, room = (
-        maximum(Estimate.mean(share) * -1 for share in shares) * -1
-        for shares in (only_one, (correct_a, correct_b, ~correct_a, ~correct_b))
-    )
+    rescued = minimum(map(Estimate.mean, only_one))
+    room = minimum(map(Estimate.mean, (correct_a, correct_b, ~correct_a, ~correct_b)))
     ratio = rescued / room
     return Estimate(1 - ratio.value, -ratio.influence, ratio.reach, ratio.slack)

@@ -32,6 +32,8 @@ class Execution:
     """SHA-256 of the engine, graph or weights that ran."""
     version: str = ""
     """The back end's."""
+    graph: str = ""
+    """SHA-256 of the exported graph, which is the same on every device."""
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,8 @@ class Run:
         """Once the description or a unit changes, they are about something else."""
         for name in ("verdict.json", "metrics.csv", "report.html", "selection.json"):
             (self.folder / name).unlink(missing_ok=True)
+        for figure in self.folder.glob("figures/**/*.svg"):
+            figure.unlink(missing_ok=True)
 
     @cached_property
     def shards(self) -> list[slice]:

@@ -53,7 +53,7 @@ def write_page(comparison: Comparison, path: Path) -> None:
 
 def add_selection(selection: Selection, path: Path) -> bool:
     """Put a selection into a finished page, whose verdict stays. False if there is no such page."""
-    parts = path.read_text("utf-8").split(SLOT) if path.is_file() else []
+    parts = path.read_text("utf-8", "replace").split(SLOT) if path.is_file() else []
     if len(parts) != 3:
         return False
     parts[1] = _templates().get_template("choice.html.j2").render(selection=selection)

@@ -32,6 +32,7 @@ OBSTACLES = {
     "not timed": "Run `ensdiv bench` on the export, or give its file as --bench.",
     "simulated": "Run `ensdiv bench` on the target, and give its file as --bench.",
     "another device": "If the timed one is the target, give its file as --bench.",
+    "cascade too sure": "Its other members ran on under 5% of the frames. Time harder --data.",
     "too few samples": "Give `ensdiv bench` --samples 1000, which a p99 takes.",
 }
 """What to do about each `LatencyCheck.obstacle`."""
@@ -139,6 +140,8 @@ def outlook(check: Check) -> str:
         return check.verdict
     if check.undefined:
         return "undefined"
+    if check.lacks_condition:
+        return "lacks a condition"
     return f"~{check.more_images:,} more images" if check.more_images else "at the limit"
 
 
@@ -221,7 +224,9 @@ def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
 
 
 def _more_evidence(checks: list[Check]) -> Iterator[str]:
-    undecided = [check for check in checks if check.verdict == "inconclusive"]
+    undecided = [
+        check for check in checks if check.verdict == "inconclusive" and not check.lacks_condition
+    ]
     needs = sorted(check.more_images or inf for check in undecided if not check.undefined)
     if finite := [need for need in needs if need < inf]:
         half, most = finite[(len(finite) - 1) // 2], finite[-1]

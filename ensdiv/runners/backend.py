@@ -40,11 +40,11 @@ class Backend:
         )
         if self.name == "tensorrt":
             assert graph.engine is not None
-            return Execution(*ran, False, graph.engine.sha256, graph.engine.tensorrt)
+            return Execution(*ran, False, graph.engine.sha256, graph.engine.tensorrt, graph.sha256)
         exported = manifest.members[member]
         artefact = exported.weights if self._runs_timm(exported, precision) else graph.sha256
         version = import_module(self.name).__version__
-        return Execution(*ran, not self._is_native(precision), artefact, str(version))
+        return Execution(*ran, not self._is_native(precision), artefact, str(version), graph.sha256)
 
     def executions(
         self, manifest: Manifest, variants: Iterable[str]

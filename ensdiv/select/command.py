@@ -7,7 +7,7 @@ from typing import cast, get_args
 
 import numpy as np
 
-from ensdiv.compare import compare, scope
+from ensdiv.compare import scope
 from ensdiv.compare.join import Joined, join
 from ensdiv.compare.selection import FILE, Method, Objective, Option, Selection, run_digests
 from ensdiv.compare.speeds import speeds
@@ -62,9 +62,8 @@ def select(
             backend = next(iter(costs.timed.values())).backend
             gaps = write_study(Path(out), joined, selection, backend)
         write_json(folder / FILE, selection)
-        added = add_selection(selection, folder / "report.html")
-    if not added:
-        compare(folders, bench=bench)
+        if not add_selection(selection, folder / "report.html"):
+            gaps.append(f"{folder} has no report yet. That of `ensdiv compare` will show this.")
     return replace(selection, notes=(*selection.notes, *gaps))
 
 

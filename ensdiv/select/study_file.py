@@ -46,6 +46,7 @@ def write_study(path: Path, joined: Joined, selection: Selection, backend: str) 
     study |= {
         "conditions": selection.conditions,
         "backend": backend,
+        "until_decided": any(run.info.stopping for run in runs) or None,
         "precision": [],
         "ensembles": [members] if len(members) > 1 else [],
         "members": [

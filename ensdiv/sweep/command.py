@@ -116,6 +116,9 @@ def sweep(
             inputs = model_labelled(inputs, fp32, out / "labels", seed, shard_size, place.station)
             reading |= {"unlabelled": False, "labels": out.resolve()}
 
+        if until_decided:
+            classes = [photo.class_name for photo in inputs.photos]
+            inputs = inputs.arranged(rounds.in_proportion(classes, seed))
         inputs, breaks = carried_over(inputs, out, seed, shard_size, keep_order=until_decided)
         if until_decided:
             breaks = tuple(sorted({*breaks, *rounds.round_breaks(len(inputs.images))}))
@@ -151,6 +154,9 @@ def sweep(
         # Missing files should show before `run.json` changes, unless a job array waits for that.
         ready = begin() if share and not dry_run else None
         tasks = lacking(run, inputs, share)
+        if until_decided and (decided := rounds.already_decided(run, limits or Limits(), tasks)):
+            say(f"The records in {out} already reach where the sweep stopped.")
+            return decided
         if dry_run:
             say(str(estimate(setup, run, inputs, tasks, place.call, place.devices)))
             return run

@@ -1,6 +1,8 @@
 """`sweep --until-decided`: take images in doubling rounds, until the verdict is settled."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 
 from ensdiv.compare import scope
@@ -10,6 +12,9 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
 from ensdiv.errors import UserError
 from ensdiv.records import Run, Stopping
+from ensdiv.storage import digest
+from ensdiv.sweep.jobs import Task
+from ensdiv.sweep.schedule import split
 from ensdiv.verdict import Check, Judgement, Limits, judge
 
 FIRST_ROUND = 512
@@ -23,6 +28,34 @@ def round_breaks(images: int) -> tuple[int, ...]:
     """Where each round but the last ends."""
     ends = (FIRST_ROUND << doublings for doublings in range(images.bit_length()))
     return tuple(end for end in ends if end < images)
+
+
+def in_proportion(classes: Sequence[str], seed: int) -> list[int]:
+    """The rows of a class-balanced order, rearranged so that every round has the whole set's mix.
+
+    Otherwise early rounds would see too little of a large class, and could pass its failure.
+    """
+    sizes, dealt = Counter(classes), Counter[str]()
+    if max(sizes.values()) - min(sizes.values()) <= 1:
+        return list(range(len(classes)))
+    offsets = {name: int(digest(seed, name)[:8], 16) / 2**32 for name in sizes}
+    places = []
+    for name in classes:
+        places.append((dealt[name] + offsets[name]) / sizes[name])
+        dealt[name] += 1
+    return sorted(range(len(classes)), key=places.__getitem__)
+
+
+def already_decided(run: Run, limits: Limits, tasks: Sequence[Task]) -> Run | None:
+    """The stored run, if it is this one, has ended, and lacks none of `tasks` before its stops."""
+    with suppress(UserError):
+        stored = Run.open(run.folder)
+        stopping = stored.info.stopping
+        same = stored.info == replace(run.info, stopping=stopping, limits=asdict(limits))
+        if same and stopping and stopping.stops:
+            stops = {c: stopping.stops[str(c)] for c in run.info.conditions}
+            return None if split(run, tasks, stops)[0] else stored
+    return None
 
 
 def until_decided(run: Run, limits: Limits, advance: Callable[[Stops], object]) -> Run:

@@ -55,6 +55,7 @@ class Check:
     verdict: Verdict
     more_images: int | None
     """How many more would decide an inconclusive check, if the figures stayed as they are."""
+    lacks_condition: bool = False
 
     @property
     def undefined(self) -> bool:

@@ -81,7 +81,7 @@ def judge(
         assert paired is not None
         made = check(rule, paired, z_fail)
         if rule.is_mean and not case.has_every_condition:  # It is not the mean that is limited.
-            return replace(made, verdict="inconclusive", more_images=None)
+            return replace(made, verdict="inconclusive", more_images=None, lacks_condition=True)
         return made
 
     def timed(case: Case) -> LatencyCheck | None:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from ensdiv.records.timings import Speed
 from ensdiv.verdict.checks import Verdict
 
+LEAST_ESCALATED = 0.05
+"""A cascade's p99 must be of frames that call all its members, as corrupted frames will."""
+
 
 @dataclass(frozen=True)
 class LatencyCheck:
@@ -24,6 +27,8 @@ class LatencyCheck:
             return "simulated"
         if self.speed.foreign:
             return "another device"
+        if (escalated := self.speed.timing.escalated) is not None and escalated < LEAST_ESCALATED:
+            return "cascade too sure"
         return "too few samples" if self.p99_ms is None else None
 
     @property

@@ -58,7 +58,10 @@ def write_run(
         "members": {name: Member(members[name], digest(weights, name)) for name in names},
         "ensembles": ensembles,
         "variants": {
-            v: {name: Execution(v, "ort", device, v == "int8", digest(v, name)) for name in names}
+            v: {
+                name: Execution(v, "ort", device, v == "int8", digest(v, name), graph=v)
+                for name in names
+            }
             for v in variants
         },
         "conditions": tuple(dict.fromkeys(c for logits in variants.values() for c in logits)),

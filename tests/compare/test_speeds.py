@@ -30,6 +30,7 @@ def run(tmp_path):
         ([timing("fp16", "a+b", 12.1)], "fail", "Over the latency limit of 0.012s"),
         ([timing("fp16", "a+b", 14), timing("fp16", "a+b", 9, "concurrent")], "pass", "concurrent"),
         ([timing("fp16", "a+b", 1, paced=LATE)], "fail", "40.00 ms"),
+        ([timing("fp16", "a+b", 1, escalated=0.0)], "inconclusive", "cascade too sure"),
         ([timing("fp16", "a+b", 1, simulated=True)], "inconclusive", "not judged (simulated)"),
         ([timing("fp16", "a+b", 1, end_to_end=FEW)], "inconclusive", "too few samples"),
         ([timing("fp16", "a", 1), timing("fp32", "a+b", 1)], "inconclusive", "not timed"),
@@ -81,6 +82,7 @@ def test_timings_of_something_else_are_set_aside_with_the_reason(run):
         ({"members": info.members | {"a": Member("CNN", "new")}}, "other weights of a"),
         ({"variants": ran(precision="int8")}, "a in int8, not fp16"),
         ({"variants": ran(artefact="new")}, "another fp16 graph"),
+        ({"variants": ran(backend="tensorrt", graph="new")}, "another fp16 graph"),
         ({"combiners": {"a+b": Combiner(first="a", threshold=0.5)}}, "another combiner"),
     ):
         write_timings(run, [timing("fp16", "a+b", 1), timing("fp16", "b", 1)], **fields)

@@ -184,7 +184,9 @@ def test_the_study_file_repeats_the_run_with_the_choice(tmp_path):
     # An export of other weights says nothing of where these came from.
     replaced = {m: replace(member, weights="new") for m, member in exported.items()}
     Manifest(replaced, {}, 20, {}, None).save(tmp_path / "export")
-    assert "give the model of" in select(run, "12ms", tmp_path / "choice.toml").notes[-1]
+    *_, gap, no_report = select(run, "12ms", tmp_path / "choice.toml").notes
+    assert "give the model of" in gap and "no report yet" in no_report
+    assert not (run / "verdict.json").exists()
     with pytest.raises(UserError, match="model"):
         read_study(tmp_path / "choice.toml")
 

@@ -54,3 +54,6 @@ def test_until_decided_computes_each_round_once(pair, photo_folder, tmp_path, co
     run = sweep(pair, photo_folder, tmp_path, until_decided=True, limits=Limits(), **options)
     assert run.info.stopping.looks == (4, 8, 16, 23)
     assert counted["vit", "fp16"] == sum(run.info.stopping.stops.values()) == 46
+    compare(tmp_path)
+    again = sweep(pair, photo_folder, tmp_path, until_decided=True, limits=Limits(), **options)
+    assert again.info == run.info and (tmp_path / "verdict.json").exists()

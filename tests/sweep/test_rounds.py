@@ -11,7 +11,7 @@ from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
 from ensdiv.records import Run, score
-from ensdiv.sweep.rounds import play_rounds, round_breaks, until_decided
+from ensdiv.sweep.rounds import in_proportion, play_rounds, round_breaks, until_decided
 from ensdiv.verdict import Case, Judgement, Limits
 from ensdiv.verdict.checks import Rule
 from tests.compare.synthetic import CONDITIONS, make_images, make_logits, perturb, write_run
@@ -49,6 +49,15 @@ class Sweep:
 )
 def test_rounds_double_and_the_last_takes_the_rest(images, breaks):
     assert round_breaks(images) == breaks
+
+
+def test_every_round_has_the_mix_of_classes_that_the_whole_set_has():
+    classes = [*"abcd" * 100, *"a" * 400]
+    order = in_proportion(classes, 0)
+    assert sorted(order) == list(range(800))
+    for images in (16, 64, 256):
+        assert abs(sum(classes[row] == "a" for row in order[:images]) - images * 5 / 8) <= 2
+    assert in_proportion(classes[:399], 0) == list(range(399))
 
 
 def test_conditions_stop_on_their_own_and_compare_agrees(tmp_path):
