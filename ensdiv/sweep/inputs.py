@@ -40,6 +40,9 @@ class Inputs:
     _files: dict[Path | None, Sequence[File]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
+    _names: dict[Path, list[str]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_files": {}}  # Open archives stay in their process.
@@ -58,11 +61,21 @@ class Inputs:
         images = Images([self.images.ids[i] for i in rows], self.images.labels[list(rows)])
         return replace(self, photos=[self.photos[i] for i in rows], images=images)
 
+    def remember(self, folder: Path, files: Sequence[File]) -> None:
+        """Spare the sweep a second listing of loose files. Folders that are alike share a list."""
+        if isinstance(files[0], str):
+            start = len(str(folder))
+            names = [str(file)[start:] for file in files]
+            self._names[folder] = next((n for n in self._names.values() if n == names), names)
+
     def files(self, folder: Path | None) -> Sequence[File]:
         """Each image's file in a condition's folder, or its clean photo.
 
         Only the photos and the last two folders are remembered, to keep memory flat.
         """
+        if folder in self._names:
+            root = str(folder)
+            return [root + name for name in self._names[folder]]
         if folder not in self._files:
             for earlier in list(filter(None, self._files))[:-1]:
                 del self._files[earlier]

@@ -54,6 +54,7 @@ def pending(run: Run, inputs: Inputs) -> list[Task]:
             tasks.append(task)
     listings = find_files(folders.values(), inputs.photos)
     for (condition, folder), listing in zip(folders.items(), listings, strict=True):
+        inputs.remember(folder, listing)
         opened = OPENED // len(inputs.folders)
         for task, files, sizes in _lacking(run, folder, listing, [condition]):
             screen_cropped(files, sizes, opened)

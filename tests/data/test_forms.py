@@ -152,10 +152,10 @@ def test_a_worker_gets_the_same_from_pickled_inputs(expected, tmp_path):
 def test_one_task_at_a_time_lists_each_folder_once(val, unpacked, monkeypatch):
     inputs, listed = choose(val, imagenet_c=unpacked), []
     run = run_of(inputs)
-    tasks = pending(run, inputs)
     monkeypatch.setattr(
         "ensdiv.data.imagenet_c.list_images", lambda f: listed.append(f) or list_images(f)
     )
+    tasks = pending(run, inputs)
     assert len([job for task in tasks for job in jobs(run, inputs, [task])]) == 12
     assert listed == list(inputs.folders.values())
 
