@@ -105,7 +105,8 @@ def test_a_quantized_file_alone_runs_in_every_variant_and_its_faults_are_named(
     said = capsys.readouterr().out
     assert "zero point other than 0" in said and "int32 biases" in said and "QuantizeLinear" in said
     run = sweep(tmp_path / "out", photo_folder, tmp_path / "run", conditions="clean", device="cpu")
-    assert "its own loss is not measured" in run.info.notes[0]
+    notes = " ".join(run.info.notes)
+    assert "its own loss is not measured" in notes and "zero point other than 0" in notes
     assert np.array_equal(*(run.logits(v, CLEAN).values for v in ("fp32", "fp16")))
 
 

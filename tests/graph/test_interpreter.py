@@ -10,6 +10,7 @@ from ensdiv.export.trace import trace
 from ensdiv.graph.half import widen
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.operators import Unsupported
+from ensdiv.manifest import Manifest
 from ensdiv.probe import distance, synthetic_images
 from ensdiv.runners.pytorch import exact_fp32
 
@@ -40,7 +41,9 @@ def test_the_families(families, name, device):
 def test_rounding(families, device):
     model = ir.load(families / "resnet.int8.onnx")
     widen(model)
-    assert distance_from_onnx_runtime(model, device) < 0.01
+    # A sum in another order tips a few roundings, and later layers spread that.
+    unrounded = Manifest.open(families).graph("resnet", "int8").error
+    assert distance_from_onnx_runtime(model, device) < 0.6 * unrounded
 
 
 @pytest.mark.parametrize("name", ["test_efficientnet_gn", "test_nfnet"])

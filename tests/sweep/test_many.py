@@ -88,11 +88,12 @@ def test_the_jobs_cover_each_unit_once_and_evenly(shards, conditions, count, fro
 def test_a_cluster_gives_one_processs_records_even_if_a_worker_is_killed(
     job, alone, tmp_path, assert_same_records, monkeypatch
 ):
+    earlier = {s.laddr for s in psutil.Process().net_connections()}  # as from a download
     with cluster.connect(["cpu", "cpu"], None) as started:
         client = started.client
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [s for process in processes for s in process.net_connections()]
-        assert {s.laddr.ip for s in sockets} == {"127.0.0.1"}
+        assert {s.laddr.ip for s in sockets if s.laddr not in earlier} == {"127.0.0.1"}
 
         def count_loads():
             from ensdiv.runners import Backend
