@@ -13,15 +13,17 @@ from typing import Any
 
 import onnx_ir as ir
 import typer
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from bench.int8 import quantize_with
 from bench.record import RESULTS, record
 from bench.synthetic import random_member, write_photos
 from ensdiv.build import build
 from ensdiv.export import export
-from ensdiv.graph.layers import precision_of, products
+from ensdiv.graph.layers import operand, precision_of, products
 from ensdiv.probe import synthetic_images
 from ensdiv.quantize.plan import Recipe
+from ensdiv.quantize.sites import as_layer
 
 MODELS: dict[str, dict[str, Any]] = {
     "resnet18": {},
@@ -37,6 +39,19 @@ def compiled(folder: Path) -> dict[str, float]:
     return {"int8_share": share, "layers": engine.layers, "reformats": engine.reformats}
 
 
+def unquantize(path: Path, names: list[str]) -> None:
+    """Its own switch for attention's two products takes the layers around them out too."""
+    model = ir.load(path)
+    for node in products(model.graph):
+        for index in (0, 1) if node.name in names else ():
+            value = operand(node, index)
+            while (maker := value.producer()) and maker.op_type.endswith("uantizeLinear"):
+                value = operand(maker, 0)
+            node.replace_input_with(index, value)
+    RemoveUnusedNodesPass()(model)
+    ir.save(model, path)
+
+
 def measure(model: str, python: str, folder: Path) -> dict[str, dict[str, float]]:
     member, photos = (
         random_member(folder, "member", model, MODELS[model]),
@@ -45,12 +60,15 @@ def measure(model: str, python: str, folder: Path) -> dict[str, dict[str, float]
     export([member], folder, precision="int8", calib=photos, recipe=Recipe("plain"), engines=False)
     results = {"ensdiv": compiled(folder)}
     ours = products(ir.load(folder / "member.int8.onnx").graph)
-    in_float = [str(node.name) for node in ours if precision_of(node) != "int8"]
-    for name, excluded in (("modelopt, same layers", in_float), ("modelopt, defaults", [])):
+    in_float = [node for node in ours if precision_of(node) != "int8"]
+    layers = [str(node.name) for node in in_float if as_layer(node)]
+    attention = [str(node.name) for node in in_float if not as_layer(node)]
+    for name, excluded in (("modelopt, same layers", layers), ("modelopt, defaults", [])):
         out = folder / f"theirs-{len(excluded)}.onnx"
         quantize_with(
             python, "modelopt-max", folder / "member.fp32.onnx", synthetic_images(2), out, *excluded
         )
+        unquantize(out, attention if excluded else [])
         export([replace(member, quantized=str(out))], folder, precision="int8", engines=False)
         results[name] = compiled(folder)
     return results

@@ -55,8 +55,8 @@ def modelopt(
 
 
 def modelopt_max(graph: str, images: np.ndarray, out: str, excluded: list[str]) -> None:
-    """Quick, for comparing where the nodes go. Attention is in float if any node is."""
-    modelopt(graph, images, out, excluded, calibration_method="max", disable_mha_qdq=bool(excluded))
+    """Quick, for comparing where the nodes go."""
+    modelopt(graph, images, out, excluded, calibration_method="max")
 
 
 if __name__ == "__main__":

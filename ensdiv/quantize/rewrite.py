@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ensdiv.errors import UserError, unknown
 from ensdiv.graph.half import constant, to_half
-from ensdiv.graph.layers import operand
+from ensdiv.graph.layers import attribute, operand
 from ensdiv.quantize.plan import Plan
 from ensdiv.quantize.rounding import bias_correction, rounded_weight, storable
 from ensdiv.quantize.sites import Layer, quantizable, skip_connection
@@ -54,8 +54,36 @@ def quantized(model: ir.Model, plan: Plan) -> ir.Model:
         insert(layer.node, 0, storable(entry.scale))
         if entry.skip_scale and (skip := skips[layer.name]):
             insert(*skip, storable(entry.skip_scale))
+        _sum_before_transposing(model.graph, layer)
     model.graph.sort()
     return model
+
+
+def _sum_before_transposing(graph: ir.Graph, layer: Layer) -> None:
+    """Write a Mixer's `r + yᵀ` as `(rᵀ + y)ᵀ`, which saves TensorRT a kernel in each block."""
+    chain = [layer.node]
+    for op_type in ("Add", "Transpose", "Add"):
+        users = [use.node for use in chain[-1].outputs[0].uses()]
+        if [user.op_type for user in users] != [op_type]:
+            return
+        chain += users
+    flip, add = chain[2:]
+    branch, flipped, total = operand(flip, 0), flip.outputs[0], add.outputs[0]
+    side = add.inputs.index(flipped)
+    residual = operand(add, 1 - side)
+    alike = residual.shape is not None and residual.shape == flipped.shape
+    if not alike or total.is_graph_output() or "perm" not in flip.attributes:
+        return
+    turned = ir.val(f"{add.name}.residual", residual.dtype, branch.shape)
+    undo = {"perm": np.argsort(attribute(flip, "perm")).tolist()}
+    graph.insert_before(
+        add, ir.node("Transpose", [residual], undo, outputs=[turned], name=turned.name)
+    )
+    total.replace_all_uses_with(flipped)
+    add.replace_input_with(side, branch)
+    add.replace_input_with(1 - side, turned)
+    flip.replace_input_with(0, total)
+    total.shape = branch.shape
 
 
 def _round_weight(layer: Layer, plan: Plan) -> np.ndarray:
