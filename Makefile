@@ -7,7 +7,7 @@ demo: .venv/.demo
 	$(BIN)/ensdiv demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/.test
 	$(BIN)/ruff check .
