@@ -13,6 +13,7 @@ from ensdiv.errors import UserError
 from ensdiv.manifest import Manifest, Source
 from ensdiv.records import ensemble_name
 from ensdiv.storage import atomic
+from ensdiv.targets import Target, read_target
 
 MIX = "choice"
 """The variant that the study judges against FP32."""
@@ -39,7 +40,8 @@ def write_study(path: Path, joined: Joined, selection: Selection, backend: str) 
     choice, runs = selection.choice, joined.runs
     members = list(choice.precisions)
     sources = {member: _source(joined, selection, member) for member in members}
-    study: dict[str, Any] = {}
+    target = next((m.target for m in _manifests(joined, selection) if m.target), None)
+    study: dict[str, Any] = {"target": target.name} if target and _is_ready(target) else {}
     for run in reversed(runs):
         study |= _given({"data": run.info.data, "imagenet_c": run.info.imagenet_c})
         study |= _given(run.info.options)
@@ -68,9 +70,18 @@ def write_study(path: Path, joined: Joined, selection: Selection, backend: str) 
             f"In {path}, give the model of {', '.join(unknown)}: the export that says where the "
             "weights came from is not at hand."
         )
+    if target and "target" not in study:
+        gaps.append(f"In {path}, give target: the file of your profile {target.name}.")
     if "data" not in study:
         gaps.append(f"In {path}, give data: the run does not say where its photos are.")
     return gaps
+
+
+def _is_ready(target: Target) -> bool:
+    try:
+        return read_target(target.name) == target
+    except UserError:
+        return False
 
 
 def _source(joined: Joined, selection: Selection, member: str) -> Source | None:

@@ -20,6 +20,7 @@ from ensdiv.records import Run
 from ensdiv.select import fitting, select
 from ensdiv.select.pool import Build, split
 from ensdiv.study import read_study
+from ensdiv.targets import read_target
 from tests.compare.synthetic import (
     make_images,
     make_logits,
@@ -169,7 +170,8 @@ def test_the_study_file_repeats_the_run_with_the_choice(tmp_path):
     sources = {m: Source("resnet18", f"/{i}.pth", mean=(0, 0, 0)) for i, m in enumerate(MEMBERS)}
     members = Run.open(run).info.members
     exported = {m: Exported(sources[m], "CNN", members[m].weights, {}) for m in MEMBERS}
-    Manifest(exported, {}, 20, {}, None).save(tmp_path / "export")
+    orin = read_target("orin")
+    Manifest(exported, {}, 20, {}, None, target=orin).save(tmp_path / "export")
 
     choice = select(run, "0.012s", tmp_path / "choice.toml", combiner="weighted").choice
     study = read_study(tmp_path / "choice.toml")
@@ -179,12 +181,14 @@ def test_the_study_file_repeats_the_run_with_the_choice(tmp_path):
     assert (study.seed, study.crop_pct, study.recipe.name) == (7, 0.95, "plain")
     assert (str(study.data), str(study.calib), len(study.conditions)) == ("/val", "/calib", 3)
     assert (study.limits.max_latency_ms, study.limits.kappa_shift) == (12, 0.1)
-    assert study.bench is not None
+    assert study.bench is not None and study.target == "orin"
 
     # An export of other weights says nothing of where these came from.
     replaced = {m: replace(member, weights="new") for m, member in exported.items()}
-    Manifest(replaced, {}, 20, {}, None).save(tmp_path / "export")
-    *_, gap, no_report = select(run, "12ms", tmp_path / "choice.toml").notes
+    edited = replace(orin, max_batch=2)
+    Manifest(replaced, {}, 20, {}, None, target=edited).save(tmp_path / "export")
+    *_, gap, no_target, no_report = select(run, "12ms", tmp_path / "choice.toml").notes
+    assert "give target" in no_target and "orin" not in (tmp_path / "choice.toml").read_text()
     assert "give the model of" in gap and "no report yet" in no_report
     assert not (run / "verdict.json").exists()
     with pytest.raises(UserError, match="model"):
