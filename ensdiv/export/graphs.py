@@ -89,8 +89,10 @@ class MemberExport:
     def _save(self, model: ir.Model, precision: str, made_from: str, macs: dict[str, int]) -> Graph:
         path = self._path(precision)
         files.save(model, path)
-        error = check(path, precision, self._probe, self._expected)
         shares, problems = layers.mac_shares(model.graph, macs), lint.problems(model.graph)
+        if precision != "fp32":  # The others are made from that one.
+            files.drop_weights(model)
+        error = check(path, precision, self._probe, self._expected)
         return Graph(
             path.name, str(artefact_digest(path)), made_from, error, shares, macs, tuple(problems)
         )

@@ -14,6 +14,12 @@ def is_large(model: ir.Model) -> bool:
     return sum(tensor.nbytes for tensor in weights if tensor is not None) > _PROTOBUF_LIMIT
 
 
+def drop_weights(model: ir.Model) -> None:
+    """Free them now. A graph is full of cycles, so they would wait for the garbage collector."""
+    for value in model.graph.initializers.values():
+        value.const_value = None
+
+
 def save(model: ir.Model, path: Path) -> None:
     """One file, or two where the weights are too large for one: `<name>` and `<name>.data`."""
     data = path.with_name(f"{path.name}.data")

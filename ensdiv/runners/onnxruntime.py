@@ -11,7 +11,7 @@ import onnxruntime as ort
 
 from ensdiv.data.feed import cores
 from ensdiv.errors import UserError
-from ensdiv.graph.files import is_large
+from ensdiv.graph.files import drop_weights, is_large
 from ensdiv.graph.half import widen
 from ensdiv.manifest import INPUT, OUTPUT, number_format
 from ensdiv.runners import cuda
@@ -19,6 +19,16 @@ from ensdiv.runners.cuda import DeviceArray
 from ensdiv.runners.runner import CudaRunner, Runner
 
 CUDA = "CUDAExecutionProvider"
+
+
+def _widened(path: Path) -> Path | bytes:
+    """ONNX Runtime would compute in FP32 anyway, but between casts and with no integer kernels."""
+    if is_large(model := ir.load(path)):
+        return path
+    widen(model)
+    proto = ir.to_proto(model)
+    drop_weights(model)
+    return proto.SerializeToString()
 
 
 def cpu_runner(path: Path, precision: str, optimise: bool = True) -> Runner:
@@ -35,11 +45,7 @@ def cpu_runner(path: Path, precision: str, optimise: bool = True) -> Runner:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Without VNNI the fast INT8 kernels saturate. This picks exact ones on such CPUs.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    model: Path | bytes = path
-    if precision != "fp32" and not is_large(graph := ir.load(path)):
-        # ONNX Runtime would compute in FP32 anyway, but between casts and with no integer kernels.
-        widen(graph)
-        model = ir.to_proto(graph).SerializeToString()
+    model = path if precision == "fp32" else _widened(path)
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def run(images: np.ndarray, logits: np.ndarray) -> None:
