@@ -111,7 +111,7 @@ def measure(
         else:
             few = sample(find_photos(calibration), limit=PEER_PHOTOS)
             images = np.stack([read_photo(photo.path) for photo in few])
-            python = modelopt_python if method == "modelopt" else sys.executable
+            python = modelopt_python if method.startswith("modelopt") else sys.executable
             theirs = quantize_with(python, method, graph, images, folder / "theirs.onnx")
             export([Source(member, quantized=str(theirs))], folder, precision="int8", engines=False)
         conditions = CONDITIONS if method in ("robust", "held-out") else PEER_CONDITIONS
