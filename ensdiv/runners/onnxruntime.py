@@ -26,6 +26,8 @@ def _widened(path: Path) -> Path | bytes:
     if is_large(model := ir.load(path)):
         return path
     widen(model)
+    if is_large(model):
+        return path
     proto = ir.to_proto(model)
     drop_weights(model)
     return proto.SerializeToString()

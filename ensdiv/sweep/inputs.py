@@ -71,7 +71,8 @@ class Inputs:
     def files(self, folder: Path | None) -> Sequence[File]:
         """Each image's file in a condition's folder, or its clean photo.
 
-        Only the photos and the last two folders are remembered, to keep memory flat.
+        Besides what `remember` holds, only the photos and the last two folders are kept, so
+        that memory stays flat.
         """
         if folder in self._names:
             root = str(folder)

@@ -73,3 +73,12 @@ def test_pytorch_refuses_weights_that_changed_after_the_export(pair, tiny_member
     manifest.members["vit"] = replace(manifest.members["vit"], source=other)
     with pytest.raises(UserError, match="changed after its export"):
         choose_backend("torch", "cpu").open(pair, manifest, "vit", "fp32", 1)
+
+
+def test_a_graph_that_only_fits_a_protobuf_in_fp16_is_run_from_its_file(pair, monkeypatch):
+    from ensdiv.runners.onnxruntime import _widened
+
+    path = pair / "resnet.fp16.onnx"
+    assert isinstance(_widened(path), bytes)
+    monkeypatch.setattr("ensdiv.graph.files._PROTOBUF_LIMIT", path.stat().st_size)
+    assert _widened(path) == path
