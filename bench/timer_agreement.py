@@ -71,7 +71,7 @@ def known_delays() -> dict[str, Figures]:
     return {name: {"known": ms, "measured": getattr(latency, name)} for name, ms in known.items()}
 
 
-def main(export: Path, member: str, photos: Path, turns: int = 10) -> None:
+def main(export: Path, member: str, photos: Path, turns: int = 30) -> None:
     manifest = Manifest.open(export)
     runner = choose_backend(device="cpu").open(export, manifest, member, "fp32", 1)
     call = Frames([runner], None, False, first_pixels(photos, 64), manifest.classes)
