@@ -74,15 +74,19 @@ class Inputs:
         Besides what `remember` holds, only the photos and the last two folders are kept, so
         that memory stays flat.
         """
-        if folder in self._names:
-            root = str(folder)
-            return [root + name for name in self._names[folder]]
         if folder not in self._files:
             for earlier in list(filter(None, self._files))[:-1]:
                 del self._files[earlier]
-            photos = self.photos
-            self._files[folder] = next(find_files([folder], photos)) if folder else files_of(photos)
+            self._files[folder] = self._find(folder)
         return self._files[folder]
+
+    def _find(self, folder: Path | None) -> Sequence[File]:
+        if folder is None:
+            return files_of(self.photos)
+        if folder in self._names:
+            root = str(folder)
+            return [root + name for name in self._names[folder]]
+        return next(find_files([folder], self.photos))
 
     @property
     def generates(self) -> bool:
