@@ -10,12 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import metadata
 from math import prod
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ensdiv.device import jetson
+from ensdiv.device.unlocked import call_unlocked
 from ensdiv.errors import UserError
 from ensdiv.formats.hardware import Hardware, is_module
 
@@ -36,20 +38,31 @@ class OutOfMemory(UserError):
 
 @cache
 def runtime() -> Any:
+    """All that reaches CUDA: cuda-python's runtime, and `call_unlocked`."""
     from cuda.bindings import runtime
 
-    return runtime
+    return SimpleNamespace(**vars(runtime), call_unlocked=call_unlocked)
 
 
 def call(name: str, *arguments: object) -> Any:
     """Call the runtime, raise if it failed, and return its result if it has one."""
     status, *results = getattr(runtime(), name)(*arguments)
+    _check(name, status)
+    return results[0] if results else None
+
+
+def _call_blocking(name: str, *handles: Any) -> None:
+    """For a call that can wait for the GPU, and in which some cuda-python holds Python's lock."""
+    if code := runtime().call_unlocked(name, *map(int, handles)):
+        _check(name, runtime().cudaError_t(code))
+
+
+def _check(name: str, status: Any) -> None:
     if status.name == "cudaErrorMemoryAllocation":
         runtime().cudaGetLastError()  # clears it, or PyTorch's next check would trip over it
         raise OutOfMemory
     if status.name != "cudaSuccess":
         raise CudaError(f"{name} failed with {status.name}")
-    return results[0] if results else None
 
 
 @dataclass(frozen=True)
@@ -182,7 +195,8 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
 def pinned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Page-locked host memory. Only copies from and to such memory overlap with kernels."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    memory = _Handle(call("cudaMallocHost", size), "cudaFreeHost")
+    # It is slow, and cudaMallocHost, which does the same, holds Python's lock up to 12.9.0.
+    memory = _Handle(call("cudaHostAlloc", size, runtime().cudaHostAllocDefault), "cudaFreeHost")
     buffer = (ctypes.c_char * size).from_address(int(memory.value))
     buffer.owner = memory  # type: ignore[attr-defined]
     return np.ndarray(shape, dtype, buffer)  # type: ignore[arg-type]
@@ -203,7 +217,7 @@ class Event:
         call("cudaEventRecord", self.handle.value, stream.handle)
 
     def synchronize(self) -> None:
-        call("cudaEventSynchronize", self.handle.value)
+        _call_blocking("cudaEventSynchronize", self.handle.value)
 
     def seconds_since(self, start: "Event") -> float:
         """Both are timed, and have happened."""
@@ -262,7 +276,8 @@ class Stream:
                 raise
             graph = _Handle(call("cudaStreamEndCapture", self.handle), "cudaGraphDestroy")
         ready = _Handle(call("cudaGraphInstantiate", graph.value, 0), "cudaGraphExecDestroy")
-        return lambda: call("cudaGraphLaunch", ready.value, self.handle)
+        # A launch waits where the driver's queue is full.
+        return lambda: _call_blocking("cudaGraphLaunch", ready.value, self.handle)
 
 
 _streams: dict[str, Stream] = {}

@@ -1,7 +1,11 @@
+import sys
+import threading
+
 import numpy as np
 import pytest
 
 from ensdiv.device import cuda
+from ensdiv.device.unlocked import call_unlocked
 from ensdiv.errors import UserError
 
 
@@ -29,7 +33,48 @@ def test_cuda_python_accepts_the_arguments_of_every_call(fake_gpu, monkeypatch):
     stream.synchronize()
 
     assert host.tolist() == [1, 0, 0, 1]
-    assert cuda.find_gpu() and {"cudaGraphLaunch", "cudaStreamWaitEvent"} < checked
+    assert cuda.find_gpu() and {"cudaHostAlloc", "cudaStreamWaitEvent"} < checked
+    refusal = runtime.cudaGetDeviceCount()[0].value
+    assert call_unlocked("cudaEventSynchronize", 0) == refusal
+    assert call_unlocked("cudaGraphLaunch", 0, 0) == refusal
+
+
+@pytest.fixture
+def lets_others_run(fake_gpu):
+    """Work for the GPU, which notes whether another thread ran while the host waited for it."""
+
+    def work():
+        started, ran = threading.Event(), threading.Event()
+        threading.Thread(target=lambda: started.wait() and ran.set()).start()
+        started.set()
+        work.seen.append(any(fake_gpu.spend(0.01) or ran.is_set() for _ in range(300)))
+
+    work.seen, interval = [], sys.getswitchinterval()
+    sys.setswitchinterval(60)  # A thread now runs only where the lock is given up.
+    yield work
+    sys.setswitchinterval(interval)
+
+
+WAITS = {
+    "a stream": lambda stream: stream.synchronize(),
+    "an event": lambda stream: cuda.Event(stream).synchronize(),
+    "a timed event": lambda stream: cuda.Event(stream, timed=True).synchronize(),
+    "a pageable copy": lambda stream: stream.copy(np.empty(1, "u1"), cuda.empty((1,), "u1")),
+    "freeing": lambda stream: cuda.pinned((1,), "u1"),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_other_threads_run_during_a_wait(fake_gpu, lets_others_run, wait):
+    fake_gpu.enqueue(cuda.stream().handle, lets_others_run)
+    WAITS[wait](cuda.stream())
+    assert lets_others_run.seen == [True]
+
+
+def test_a_wait_that_fails_is_an_error(fake_gpu):
+    fake_gpu.call_unlocked = lambda *arguments: 700
+    with pytest.raises(cuda.CudaError, match="cudaErrorIllegalAddress"):
+        cuda.stream().synchronize()
 
 
 @pytest.mark.gpu

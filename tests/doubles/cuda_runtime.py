@@ -2,21 +2,31 @@
 
 Queued work happens at random later moments, or only when something waits for it. So a missing
 event, or a buffer that is reused too soon, gives wrong numbers here as it could on a GPU.
+Its calls hold Python's lock where those of cuda-python 12.6.2 to 12.9.0 do.
 """
 
 import ctypes
 import random
+import threading
 import time
 from collections import Counter, deque
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
+from typing import ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pytest
 
 real = pytest.importorskip("cuda.bindings.runtime")
 OK = real.cudaError_t.cudaSuccess
+
+RELEASE_THE_LOCK = {
+    *("cudaMalloc", "cudaFree", "cudaHostAlloc", "cudaFreeHost", "cudaMemcpyAsync"),
+    *("cudaMemsetAsync", "cudaStreamWaitEvent", "cudaStreamSynchronize", "cudaDeviceSynchronize"),
+}
+"""Those with `with nogil` in their runtime.pyx."""
 
 
 def view(pointer, shape, dtype):
@@ -33,10 +43,25 @@ class Point:
     happened: bool = True
 
 
+class Handle:
+    """Like cuda-python's, it converts to the address that C takes."""
+
+    converted: ClassVar = WeakValueDictionary()
+
+    def __int__(self):
+        self.converted[id(self)] = self
+        return id(self)
+
+
 @dataclass
-class Event:
+class Event(Handle):
     timed: bool
     point: Point
+
+
+@dataclass
+class Graph(Handle):
+    works: list
 
 
 class FakeRuntime:
@@ -48,6 +73,7 @@ class FakeRuntime:
         self.calls, self.streams_using = Counter(), {}
         self._random = random.Random(seed)
         self._lazy = seed == 0
+        self._caller = threading.local()
         self._memory, self._on_device = {}, {}
         self._streams, self._speeds, self._captures = {0: deque()}, {0: 0}, {}
 
@@ -57,15 +83,27 @@ class FakeRuntime:
             assert isinstance(original, (int, type)), f"{name} has no double"
             return original
 
-        def call(*arguments):
-            self.calls[name] += 1
-            try:
-                result = getattr(self, f"_{name}")(*arguments)
-            except MemoryError:
-                return real.cudaError_t.cudaErrorMemoryAllocation, 0
-            return (OK,) if result is None else (OK, result)
+        return partial(self._call, name, name not in RELEASE_THE_LOCK)
 
-        return call
+    def call_unlocked(self, name, *handles):
+        objects = (Handle.converted.get(handle, handle) for handle in handles)
+        return self._call(name, False, *objects)[0].value
+
+    def _call(self, name, holds_lock, *arguments):
+        self.calls[name] += 1
+        self._caller.holds_lock = holds_lock
+        try:
+            result = getattr(self, f"_{name}")(*arguments)
+        except MemoryError:
+            return real.cudaError_t.cudaErrorMemoryAllocation, 0
+        finally:
+            self._caller.holds_lock = False
+        return (OK,) if result is None else (OK, result)
+
+    def spend(self, seconds):
+        """For work that takes time. No Python runs meanwhile, if the call that waits is locked."""
+        library = ctypes.PyDLL if getattr(self._caller, "holds_lock", False) else ctypes.CDLL
+        library(None).usleep(int(1e6 * seconds))
 
     def enqueue(self, stream, work):
         if stream in self._captures:
@@ -133,6 +171,9 @@ class FakeRuntime:
         self._memory[memory.ctypes.data] = memory
         return memory.ctypes.data
 
+    def _cudaHostAlloc(self, size, flags):
+        return self._cudaMallocHost(size)
+
     def _cudaFree(self, pointer):
         assert not self._captures, "freeing during a capture"
         self._cudaDeviceSynchronize()
@@ -195,10 +236,10 @@ class FakeRuntime:
         return self._captures.pop(stream)
 
     def _cudaGraphInstantiate(self, graph, flags):
-        return list(graph)
+        return Graph(list(graph))
 
     def _cudaGraphLaunch(self, graph, stream):
-        for work in graph:
+        for work in graph.works:
             self.enqueue(stream, work)
 
     def _cudaEventDestroy(self, handle):
