@@ -1,4 +1,5 @@
 # build, bench, sweep and compare on a Jetson Orin, with JetPack 6.1's TensorRT 10.3 and CUDA 12.6.
+# It is for a board on JetPack 6. On JetPack 7, install without a container: see docs/boards.md.
 #
 #     docker build -f docker/jetson.Dockerfile -t ensdiv .
 #     docker run --rm --runtime nvidia -v "$PWD":/data \
@@ -20,4 +21,5 @@ RUN python3 -m venv --system-site-packages /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir --no-deps /opt/ensdiv
 
 WORKDIR /data
+# JetPack 6's driver runs this image's CUDA, so it needs no compatibility libraries set up.
 ENTRYPOINT ["/opt/venv/bin/ensdiv"]

@@ -8,9 +8,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from ensdiv.conditions import Condition, spell
 from ensdiv.console import quiet
+from ensdiv.corruptions import cpu as on_cpu
+from ensdiv.corruptions import gpu as on_gpu
 from ensdiv.corruptions.own import ready_functions
+from ensdiv.corruptions.severities import program_for
 from ensdiv.data.damaged import LISTED, faults
 from ensdiv.data.decode import Decoding
 from ensdiv.data.imagenet_c import choose_conditions, origin_of
@@ -62,11 +67,14 @@ def doctor() -> list[Finding]:
         fix = "They overwrite each other's files. Uninstall both, and install one."
         findings.append(Finding("onnxruntime and onnxruntime-gpu", False, fix))
 
-    gpu = cuda.find_gpu()
-    no_gpu = f"{cuda.why_no_gpu()}. Check `nvidia-smi`, and that cuda-python has its CUDA version."
-    findings.append(
-        Finding("GPU", bool(gpu), with_power_mode(str(gpu), gpu.hardware) if gpu else no_gpu)
-    )
+    try:
+        gpu = cuda.find_gpu()
+    except UserError as error:
+        return [*findings, Finding("GPU", False, str(error))]  # It would stop each check below.
+    if gpu:
+        findings += [Finding("GPU", True, with_power_mode(str(gpu), gpu.hardware)), _kernels()]
+    else:
+        findings.append(Finding("GPU", False, f"{cuda.why_no_gpu()}. Commands use the CPU."))
     if gpu and gpu.doubt:
         findings.append(Finding("GPU", True, gpu.doubt, warning=True))
     try:
@@ -206,6 +214,24 @@ def _decoding(
     else:
         yield Finding("images", True, f"all {len(photos) * (1 + len(folders)):,} decode")
     return damaged
+
+
+def _kernels() -> Finding:
+    """Compile with NVRTC, launch one kernel, and expect the CPU's pixels."""
+    program = program_for("brightness", 3, 32, 32, jpeg=False)
+    image = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
+    work = program, image, np.zeros(1, np.int64), 0
+    try:
+        same = np.array_equal(on_gpu.run(*work, 0), on_cpu.run(*work, 1))
+    except UserError as error:
+        return Finding("kernels", False, str(error))
+    except RuntimeError as error:
+        fix = "Install the NVRTC of the CUDA that the driver runs, which `nvidia-smi` names."
+        return Finding("kernels", False, f"{error}. {fix}")
+    if not same:
+        detail = "The GPU gave other pixels than the CPU. Do not sweep on it, and report this."
+        return Finding("kernels", False, detail)
+    return Finding("kernels", True, "NVRTC compiles them, and one gave the CPU's pixels on the GPU")
 
 
 def _package(name: str, use: str) -> Finding:

@@ -138,7 +138,7 @@ def load(photo: Photo, frame: Frame | None, decoding: Decoding = AS_STORED) -> n
 
 def find_device(name: str) -> int | None:
     """The GPU's number, or None for the CPU."""
-    count = 0 if name == "cpu" or cuda.why_no_gpu() else cuda.call("cudaGetDeviceCount")
+    count = 0 if name == "cpu" or not cuda.find_gpu() else cuda.call("cudaGetDeviceCount")
     gpus = {f"cuda:{index}": index for index in range(count)}
     available = {"cpu": None, "cuda": 0, **gpus} if gpus else {"cpu": None}
     if name not in available:

@@ -16,13 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ensdiv.device import jetson
+from ensdiv.device import diagnosis, jetson
 from ensdiv.device.unlocked import call_unlocked
 from ensdiv.errors import UserError
 from ensdiv.formats.hardware import Hardware, is_module
-
-OLDEST_BINDINGS = "12.6.2.post1"
-"""cuda-python 12.6.0 has no `cuda.bindings`, and NVIDIA withdrew the two releases after it."""
 
 
 class CudaError(RuntimeError):
@@ -101,8 +98,15 @@ def why_no_gpu() -> str | None:
     except RuntimeError as error:
         if "InsufficientDriver" in str(error):
             return "there is no NVIDIA driver, or it is older than cuda-python's CUDA"
-        return "there is no NVIDIA GPU" if "NoDevice" in str(error) else str(error)
+        return "no NVIDIA GPU is visible" if "NoDevice" in str(error) else str(error)
     return None
+
+
+def _major_version() -> int | None:
+    try:
+        return runtime().CUDART_VERSION // 1000
+    except ImportError:
+        return None
 
 
 def _why_no_bindings(error: ImportError) -> str:
@@ -111,15 +115,24 @@ def _why_no_bindings(error: ImportError) -> str:
     except metadata.PackageNotFoundError:
         return "cuda-python is not installed"
     return (
-        f"cuda-python {installed} does not load ({error}). Install {OLDEST_BINDINGS} or newer, "
-        f"for the system's CUDA: on JetPack 6, pip install cuda-python=={OLDEST_BINDINGS}"
+        f"cuda-python {installed} does not load ({error}), and ensdiv needs "
+        f"{diagnosis.OLDEST_BINDINGS} or newer"
     )
 
 
 def find_gpu() -> Gpu | None:
-    """The first GPU that CUDA_VISIBLE_DEVICES leaves, if any."""
-    if why_no_gpu():
-        return None
+    """The first GPU that CUDA_VISIBLE_DEVICES leaves, if any. One that cannot be used is an error.
+
+    Otherwise a driver that is too old would move a day's work to the CPU.
+    """
+    if cause := why_no_gpu():
+        if not diagnosis.gpu_is_present():
+            return None
+        raise UserError(
+            f"This machine has an NVIDIA GPU that CUDA cannot use: {cause}.\n"
+            f"{diagnosis.fix(_major_version())}\n"
+            "To use the CPU, give --device cpu, or, for any command, set CUDA_VISIBLE_DEVICES=-1."
+        )
     properties = call("cudaGetDeviceProperties", 0)
     name = properties.name.partition(b"\0")[0].decode()
     count, memory = properties.multiProcessorCount, properties.totalGlobalMem

@@ -33,7 +33,7 @@ def test_a_module_is_named_with_its_board_and_other_gpus_as_ever(orin, fake_gpu)
     assert cuda.find_gpu().hardware == Hardware(8) and not cuda.find_gpu().doubt
 
 
-def test_a_container_that_hides_the_board_is_told_what_to_mount(orin, tmp_path):
+def test_a_container_that_hides_the_board_is_told_what_to_mount(orin, fake_driver, tmp_path):
     orin(NANO)
     outside = str(cuda.find_gpu())
     model = (tmp_path / "proc/device-tree/model").rename(tmp_path / "hidden")
@@ -45,7 +45,7 @@ def test_a_container_that_hides_the_board_is_told_what_to_mount(orin, tmp_path):
     assert str(cuda.find_gpu()) == outside
 
 
-def test_a_jetson_is_never_sent_to_pip_for_tensorrt(orin, monkeypatch):
+def test_a_jetson_is_never_sent_to_pip_for_tensorrt(orin, fake_driver, monkeypatch):
     monkeypatch.setattr(tensorrt, "find_spec", lambda name: None)
     with pytest.raises(UserError, match="pip install tensorrt"):
         tensorrt.library()
@@ -54,7 +54,7 @@ def test_a_jetson_is_never_sent_to_pip_for_tensorrt(orin, monkeypatch):
         (advice,) = (finding.detail for finding in doctor() if finding.subject == subject)
         assert "--system-site-packages" in advice and "pip install" not in advice
     monkeypatch.setattr(cuda, "why_no_gpu", lambda: "cuda-python is not installed")
-    with pytest.raises(UserError, match="Jetson's GPU, and cuda-python is not installed"):
+    with pytest.raises(UserError, match="cannot use: cuda-python is not installed"):
         tensorrt.library()
 
 
@@ -76,4 +76,4 @@ def test_a_cuda_python_without_bindings_is_not_called_absent(monkeypatch):
     monkeypatch.setattr(cuda, "runtime", cuda.runtime.__wrapped__)
     monkeypatch.setattr(metadata, "version", {"cuda-python": "12.6.0"}.get)
     assert "cuda-python 12.6.0 does not load" in cuda.why_no_gpu()
-    assert "pip install cuda-python==12.6.2.post1" in cuda.why_no_gpu()
+    assert "needs 12.6.2.post1 or newer" in cuda.why_no_gpu()
