@@ -9,4 +9,5 @@ COPY . /opt/ensdiv
 RUN python3 -m pip install --no-cache-dir '/opt/ensdiv[dask]'
 
 WORKDIR /data
-ENTRYPOINT ["ensdiv"]
+# The base image's entry point turns on CUDA's compatibility libraries where the driver is older.
+ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh", "ensdiv"]
