@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ensdiv.graph.layers import attribute, dequantizer, operand, products
+from ensdiv.graph.refusals import refusals
 
 INTEGER_OPERATORS = {
     *("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear"),
@@ -21,7 +22,7 @@ def problems(graph: ir.Graph) -> list[str]:
     for node, reason in (*_rejected(graph), *_not_quantized(graph)):
         nodes[reason].append(str(node.name))
     return [
-        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {reason}"
+        f"{names[0]}{f' and {len(names) - 1} more' if len(names) > 1 else ''}: {reason}"
         for reason, names in nodes.items()
     ]
 
@@ -35,6 +36,8 @@ def _rejected(graph: ir.Graph) -> Iterator[tuple[ir.Node, str]]:
     for node in graph:
         if node.domain:
             yield node, f"TensorRT has no operators of {node.domain}. Export standard ONNX."
+        else:
+            yield from ((node, f"TensorRT rejects {what}") for what in refusals(node))
         if node.op_type not in _PAIR:
             if _misuses_uint8(node):
                 yield node, "TensorRT takes uint8 only from the input into a Cast. Cast it first."
