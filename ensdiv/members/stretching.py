@@ -26,15 +26,24 @@ class Stretch(nn.Module):
             (differs.amax(2 - axis) * torch.arange(1, side + 1)).amax(1, True).clamp(min=1)
             for axis, side in enumerate(frame)
         )
-        down, across = map(_bilinear, (height, width), frame, self.size)
-        photos = down @ frames.permute(0, 3, 1, 2) @ across.transpose(2, 3)
+        columns = _resized(frames.transpose(1, 2), width, self.size[1])
+        photos = _resized(columns.transpose(1, 2), height, self.size[0])
         high, wide = canvas(frame, self.size)
         of_boxes = torch.cat([width / wide, height / high], 1).repeat(1, 2 * head.candidates)
         factors = nn.functional.pad(of_boxes, (0, head.candidates * head.classes), value=1.0)
-        return photos.permute(0, 2, 3, 1), factors
+        return photos, factors
 
 
-def _bilinear(extent: Tensor, before: int, after: int) -> Tensor:
-    """[batch, 1, after, before]: the weights that resize the first `extent` pixels of a side."""
+def _resized(images: Tensor, extent: Tensor, after: int) -> Tensor:
+    """The first `extent` [batch, 1] rows of each of the images, resized linearly to `after`.
+
+    A Resize has one scale for the whole batch, so whole rows are gathered.
+    """
+    count, before, *row = images.shape
     places = ((torch.arange(after) + 0.5) / after * extent - 0.5).clamp(min=0).minimum(extent - 1)
-    return (1 - (places[:, None, :, None] - torch.arange(before)).abs()).clamp(min=0)
+    rows, starts = images.flatten(0, 1), before * torch.arange(count)[:, None]
+    above, below = (
+        rows.index_select(0, (starts + at.long()).flatten()).reshape(-1, after, *row)
+        for at in (places.floor(), places.ceil())
+    )
+    return above + (places - places.floor())[:, :, None, None] * (below - above)
