@@ -1,5 +1,6 @@
 """What the long-running steps tell the user."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -24,7 +25,12 @@ _showing = ContextVar("showing", default=False)
 
 
 def say(text: str) -> None:
-    console.print(text, markup=False, emoji=False, soft_wrap=True)
+    console.print(printable(text), markup=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that no name in it can steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import typer
 
 from ensdiv import __version__
 from ensdiv.cli import engines, photos, results, runs
+from ensdiv.console import printable
 from ensdiv.errors import UserError
 
 INPUT_ERROR = 2
@@ -51,5 +52,5 @@ def main() -> None:
 
 
 def _stop(message: str) -> None:
-    typer.echo(f"Error: {message}", err=True)
+    typer.echo(f"Error: {printable(message)}", err=True)
     sys.exit(INPUT_ERROR)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
 
+from ensdiv.data.names import YAML, read_names
 from ensdiv.data.text import SEPARATORS, WNID, cells, read_lines, whole_number
 from ensdiv.errors import UserError
 
@@ -15,10 +16,13 @@ _PAIRS = [
     re.compile(r"(?P<name>.+?)[\s,;:|=\"]+(?P<index>-?\d+(?:\.0)?)"),
     re.compile(r"(?P<index>-?\d+(?:\.0)?)[\s,;:|=\"]+(?P<name>.+)"),
 ]
+_QUOTED = re.compile(r'(?<![^\n,;\t|])"[^"]*"(?![^\n,;\t|])')
+"""A cell that may wrap over several lines, as a spreadsheet's heading does."""
 _WORDY = re.compile(r"\d+,[^ ,][^,]*, ")
 """`0,tench, Tinca tinca` has two columns."""
 _NAME_HEADINGS = ("name", "classname", "class", "label", "labelname", "category", "wnid")
 _INDEX_HEADINGS = ("index", "idx", "classindex", "trainid", "output")
+_HEADER_ROWS = 3
 
 
 def read_class_map(path: Path, classes: int | None) -> dict[str, int]:
@@ -26,7 +30,10 @@ def read_class_map(path: Path, classes: int | None) -> dict[str, int]:
     lines, is_json = read_lines(path), path.suffix.lower() == ".json"
     if is_json:
         pairs = _from_json(lines, path)
+    elif path.suffix.lower() in YAML:
+        pairs = [(name, index) for index, name in enumerate(read_names(path))]
     else:
+        lines = _QUOTED.sub(lambda cell: cell[0].replace("\n", " "), "\n".join(lines)).split("\n")
         pairs = _from_table(lines, classes, path) or _from_text(lines, classes)
     if not pairs:
         raise UserError(f"{path} names no classes. Write one a line, in the head's order.")
@@ -58,19 +65,21 @@ def _from_table(lines: list[str], classes: int | None, path: Path) -> list[tuple
     wide = [row for row in rows if sum(map(bool, row)) > 1]
     if 2 * len(wide) <= len(rows) or all(_WORDY.match(line) for line in lines if line.strip()):
         return []
-    numbered = [any(whole_number(cell) is not None for cell in row) for row in wide]
-    words = [re.sub(r"[\W_]", "", cell.lower()) for cell in wide[0]]
-    named = [words.index(word) for word in _NAME_HEADINGS if word in words]
-    headed = not numbered[0] and (bool(named) or all(numbered[1:]))
-    body = rows[rows.index(wide[0]) + headed :]
+    header = _header(wide)
+    words = [(i, _word(cell)) for row in reversed(header) for i, cell in enumerate(row)]
+    named = [i for heading in _NAME_HEADINGS for i, word in words if word == heading]
+    body = rows[rows.index(wide[0]) :]
+    for row in header:
+        body = body[body.index(row) + 1 :]
     columns = [list(column) for column in zip_longest(*body, fillvalue="")]
     numbers = {i: list(map(whole_number, column)) for i, column in enumerate(columns)}
     indices = {i: [n or 0 for n in column] for i, column in numbers.items() if None not in column}
     texts = [i for i, column in enumerate(columns) if i not in indices and all(column)]
     texts.sort(key=lambda i: i not in named)
-    if not texts or (sum(map(any, columns)) < 3 if indices else not (headed and named)):
+    pairs_only = sum(map(any, columns)) < 3 and len(header) < 2 and not named
+    if not texts or (pairs_only if indices else not named):
         return []
-    stated = [i for i, word in enumerate(words) if headed and word in _INDEX_HEADINGS]
+    stated = [i for i, word in words if word in _INDEX_HEADINGS]
     order = _index_column(indices, stated, classes, path) or range(len(body))
     pairs = list(zip(map(_name, columns[texts[0]]), order, strict=True))
     for i in texts[1:]:  # A label file may use another column that tells the classes apart.
@@ -78,6 +87,20 @@ def _from_table(lines: list[str], classes: int | None, path: Path) -> list[tuple
         if len(dict(more)) == len(more) and len(dict(pairs + more)) == len({*pairs, *more}):
             pairs += more
     return pairs
+
+
+def _header(rows: list[list[str]]) -> list[list[str]]:
+    """It ends in a row without a number, which has a heading or only numbered rows below it."""
+    numbered = [any(whole_number(cell) is not None for cell in row) for row in rows]
+    for depth in range(min(_HEADER_ROWS, len(rows) - 1), 0, -1):
+        headed = any(_word(cell) in _NAME_HEADINGS for cell in rows[depth - 1])
+        if not numbered[depth - 1] and (headed or all(numbered[depth:])):
+            return rows[:depth]
+    return []
+
+
+def _word(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
 
 
 def _index_column(

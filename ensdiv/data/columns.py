@@ -2,17 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ensdiv.data import parquet
 from ensdiv.data.boxes import check_order, crop_of, read_box
-from ensdiv.data.photos import Photo
+from ensdiv.data.photos import Photo, slices_of
 from ensdiv.data.text import whole_number
 from ensdiv.errors import UserError
 from ensdiv.options.data import LabelOptions
 
 _PATTERN_SIGNS = re.compile(r"[\\()\[\]^$*+?]")
+CLASS = "class"
+"""Stands for the column of labels, where a class is listed among slices, as in `class=stop`."""
 MOST_SLICES = 100
 """Values in one column. One with more holds measurements or names."""
 
@@ -26,7 +28,7 @@ class Columns:
     box: tuple[str, ...] = ()
     slices: tuple[str, ...] = ()
     partial: bool = False
-    """A label file need not have a row for every photo."""
+    """Photos without a row in the label file, and rows without a photo, are left out."""
 
     def __post_init__(self) -> None:
         if self.box:
@@ -70,14 +72,16 @@ class Columns:
             if not cells[heading] and flag != "--slice":
                 raise UserError(f"{place} has no {heading}, which {flag} needs. Fill it in.")
         if self.slices:
-            slices = dict(slice_of(heading, cells[heading]) for heading in self.slices)
-            photo = replace(photo, slices=tuple(slices.items()))
+            photo = replace(photo, slices=self.slices_in(cells))
         photo = (
             replace(photo, group=_value(cells[self.group])) if self.group else self.matched(photo)
         )
         return (
             crop_of(photo, read_box({h: cells[h] for h in self.box}, place)) if self.box else photo
         )
+
+    def slices_in(self, cells: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+        return tuple(dict(slice_of(heading, cells[heading]) for heading in self.slices).items())
 
     def matched(self, photo: Photo) -> Photo:
         """The photo in the group that the pattern, if there is one, finds in its name."""
@@ -135,9 +139,9 @@ def slice_of(heading: str, cell: str) -> tuple[str, str]:
     return heading.lower(), " ".join(_value(cell).lower().split()) or "unknown"
 
 
-def check_slices(photos: Iterable[Photo]) -> None:
+def check_slices(photos: Sequence[Photo]) -> None:
     values: dict[str, set[str]] = {}
-    for column, value in {pair for photo in photos for pair in photo.slices}:
+    for column, value in set(slices_of(photos)):
         values.setdefault(column, set()).add(value)
     for column, held in values.items():
         if len(held) > MOST_SLICES:

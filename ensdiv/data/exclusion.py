@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from ensdiv.data.listing import image_id
 from ensdiv.data.photos import Photo
 from ensdiv.errors import UserError
 
@@ -16,7 +17,7 @@ def read_ids(path: Path) -> set[str]:
         raise _unreadable(path, str(cause)) from error
     if not (isinstance(ids, list) and all(isinstance(id, str) for id in ids)):
         raise _unreadable(path, "it is not a list of ids")
-    return set(ids)
+    return {*ids, *(image_id("", id) or id for id in ids)}  # A path with its extension will do.
 
 
 def without(photos: Sequence[Photo], ids: Collection[str], path: Path) -> list[Photo]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PureWindowsPath
@@ -17,8 +17,7 @@ from ensdiv.errors import UserError
 _EXTENSION = "|".join(re.escape(extension) for extension in sorted(EXTENSIONS))
 _ENDING = re.compile(rf"(?:{_EXTENSION})$", re.IGNORECASE)
 _SPACED = re.compile(rf"(.+?(?:{_EXTENSION}))\"?\s+(.+)", re.IGNORECASE)
-_FILE_LIKE = re.compile(rf"\d|{_ENDING.pattern}", re.IGNORECASE)
-"""What tells the name of a photo that is absent from `Total` under the table."""
+_FILE_NAME = re.compile(r"\.[a-z][a-z0-9]{1,4}$", re.IGNORECASE)
 _BOXES = re.compile(r"(?:n\d{8}(?:\s+\d+){4}\s*)+", re.IGNORECASE)
 _HEADINGS = frozenset(
     {"label", "labels", "class", "classname", "classid", "category", "wnid", "synset", "target"}
@@ -37,6 +36,8 @@ class LabelFile:
     """By the photo's id."""
     absent: dict[str, str]
     """By name, for the rows that name no photo."""
+    absent_slices: set[tuple[str, str]]
+    """Of those rows."""
     lines: dict[str, int]
     """Where each label first stands."""
     notes: list[str]
@@ -53,6 +54,7 @@ def read_label_file(
     split = _splitter(lines, find, several=bool(wanted.among(()).flags))
     rows = [split(line) for line in lines]
     names, named = _name_column(path, rows, find, photos[0], wanted)
+    namesakes = set(named)
     named = _of_this_folder(
         path, {n: (rows[n][names], id) for n, id in named.items()}, photos, wanted.partial
     )
@@ -91,9 +93,21 @@ def read_label_file(
     used = {names, column, *asked.values()}
     notes = _uncovered(path, [p.id for p in photos if p.id not in covered], len(photos), wanted)
     notes += unused_note([h for i, h in enumerate(header) if h and i not in used], path)
-    others = [row for number, row in enumerate(rows) if number not in named]
-    absent = {} if column is None else _absent(others, names, column, labels.values())
-    return LabelFile([filled[id] for id in sorted(filled)], labels, absent, first, notes)
+    namesakes -= named.keys()  # Such as `train/1.jpg` beside `val/1.jpg`.
+    shapes = set(map(_shape, labels.values()))
+    absent, absent_slices, inside = {}, set[tuple[str, str]](), range(min(named), max(named))
+    for number, row in enumerate(rows):
+        if number in named or number in namesakes:
+            continue
+        name, label = _cell(row, names), "" if column is None else _label(_cell(row, column))
+        if _is_data(name, label, shapes, row == header, number in inside) and (
+            label or not labelled
+        ):
+            absent[name] = label
+            absent_slices.update(wanted.slices_in({h: _cell(row, i) for h, i in asked.items()}))
+    notes += _unmatched(path, list(absent), wanted)
+    found = [filled[id] for id in sorted(filled)]
+    return LabelFile(found, labels, absent, absent_slices, first, notes)
 
 
 def _uncovered(path: Path, lacking: list[str], total: int, wanted: Columns) -> list[str]:
@@ -107,12 +121,26 @@ def _uncovered(path: Path, lacking: list[str], total: int, wanted: Columns) -> l
     return [f"{fact} They are left out."]
 
 
-def _absent(
-    rows: list[list[str]], names: int, column: int, labels: Iterable[str]
-) -> dict[str, str]:
-    shapes, long = set(map(_shape, labels)), (r for r in rows if len(r) > max(names, column))
-    absent = {row[names]: _label(row[column]) for row in long if _FILE_LIKE.search(row[names])}
-    return {name: text for name, text in absent.items() if _shape(text) in shapes}
+def _unmatched(path: Path, absent: list[str], wanted: Columns) -> list[str]:
+    if not absent:
+        return []
+    fact = f"{path} labels {len(absent):,} photos that are not in --data, such as {absent[0]}."
+    if not wanted.partial:
+        raise UserError(f"{fact} Add them, or give --partial-labels to leave their rows out.")
+    return [f"{fact} They are left out."]
+
+
+def _is_data(name: str, label: str, shapes: set[str], header: bool, inside: bool) -> bool:
+    """Whether a row without a photo is for one, unlike a title, a header or `Total`.
+
+    `shapes` are of the photos' labels, and the row may be `inside` the span of their rows.
+    """
+    if _ENDING.search(name):
+        return True
+    numbered = any(map(str.isdecimal, name))
+    if _shape(label) in shapes and label and not name.startswith("#"):
+        return bool(name) and (numbered or inside or bool(_FILE_NAME.search(name)))
+    return " " not in name and bool(_FILE_NAME.search(name) or (numbered and not header))
 
 
 def _cell(row: list[str], column: int) -> str:

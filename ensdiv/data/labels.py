@@ -1,7 +1,7 @@
 """Give each photo its label, and the id that it would have in a folder of its class."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from ensdiv.data.classes import (
     look_up,
 )
 from ensdiv.data.columns import (
+    CLASS,
     NO_COLUMNS,
     Columns,
     check_slices,
@@ -26,8 +27,9 @@ from ensdiv.data.columns import (
     without_label_file,
 )
 from ensdiv.data.label_file import LabelFile, read_label_file
-from ensdiv.data.photos import FoundPhotos, Photo, as_folder, find_data
-from ensdiv.data.text import WNID, whole_number
+from ensdiv.data.order import class_of, in_proportion
+from ensdiv.data.photos import FoundPhotos, Photo, as_folder, find_data, slices_of
+from ensdiv.data.text import WNID, plain_name, whole_number
 from ensdiv.errors import UserError
 from ensdiv.records import Run
 from ensdiv.records.boxes import Truth
@@ -47,6 +49,28 @@ class LabelledPhotos:
     notes: tuple[str, ...] = ()
     truth: Truth | None = None
     """For detectors, in the order of `labels`."""
+    without_photo: frozenset[str] = frozenset()
+    """The classes and slices of rows that have no photo, such as `class=stop` or `weather=snow`."""
+
+    def missed_by(self, photos: Sequence[Photo]) -> tuple[str, ...]:
+        """The classes and slices of the labels that have no image among these photos."""
+        if len(photos) == len(self.photos) and not self.without_photo:
+            return ()
+        return tuple(sorted((self._parts(self.photos) | self.without_photo) - self._parts(photos)))
+
+    def _parts(self, photos: Sequence[Photo]) -> set[str]:
+        ids, classes = {photo.id for photo in photos}, set[str]()
+        if self.truth:
+            objects, _ = self.truth[[id in ids for id in self.labels]].counted
+            classes = {self.truth.names[label] for label in set(objects["label"].tolist())}
+        elif not self.model_labelled:
+            classes = set(map(class_of, ids))
+        return parts(classes, slices_of(photos))
+
+
+def parts(classes: Iterable[str], slices: Iterable[tuple[str, str]]) -> set[str]:
+    """As `RunInfo.missed_slices` spells them."""
+    return {f"{CLASS}={name}" for name in classes} | {f"{c}={value}" for c, value in set(slices)}
 
 
 @dataclass(frozen=True)
@@ -74,26 +98,29 @@ def label_photos(
         raise UserError("A run's labels are the head's indices already. Leave out --class-map.")
     if columns.partial and not labels:
         raise UserError("--partial-labels is about a label file. Give that as --labels.")
-    found = find_data(data)
+    found, notes = find_data(data), []
     if not file:
         photos = without_label_file(found.photos, _beyond(run, columns) if run else columns)
         unused = [] if photos[0].row is None else parquet.other_columns(photos[0].path)
         unused = [name for name in unused if not any(places(h, [name]) for h in columns.flags)]
-        found = replace(found, photos=photos, notes=(*found.notes, *unused_note(unused, data)))
+        found, notes = replace(found, photos=photos), unused_note(unused, data)
     indices = read_class_map(Path(class_map), classes) if class_map else None
     head = Head(classes, class_names, indices)
     if unlabelled:
         rows = read_label_file(file, found.photos, columns, labelled=False) if file else None
-        photos, notes = (rows.photos, tuple(rows.notes)) if rows else (found.photos, ())
-        labelled = LabelledPhotos(photos, {p.id: 0 for p in photos}, True, notes=notes)
+        photos, notes = (rows.photos, rows.notes) if rows else (found.photos, notes)
+        absent = frozenset(parts((), rows.absent_slices if rows else ()))
+        labelled = LabelledPhotos(photos, {p.id: 0 for p in photos}, True, without_photo=absent)
     elif run:
         labelled = _from_run(found.photos, run, classes)
+        if not columns.partial:
+            _refuse_skewed(run, labelled.photos, found.photos)
     elif file:
         labelled = _from_file(found, file, head, columns)
     else:
         labelled = _from_ids(found, data, head)
     check_slices(labelled.photos)
-    return replace(labelled, notes=(*found.notes, *labelled.notes, *_contradictions(head)))
+    return replace(labelled, notes=(*notes, *labelled.notes, *_contradictions(head)))
 
 
 def _beyond(run: Run, columns: Columns) -> Columns:
@@ -109,7 +136,10 @@ def _beyond(run: Run, columns: Columns) -> Columns:
 
 def _from_ids(found: FoundPhotos, data: str | Path, head: Head) -> LabelledPhotos:
     """From class folders, or from the label column of Parquet files."""
-    if loose := next((photo for photo in found.photos if not photo.class_name), None):
+    texts = {photo.id: class_of(photo.id) for photo in found.photos}
+    held = set(texts.values())
+    if "" in held:
+        loose = next(photo for photo in found.photos if not photo.class_name)
         cause = f"{loose.path} is in no class folder"
         if loose.row is not None:
             cause = f"Row {loose.row} of {loose.path} has no class"
@@ -117,17 +147,29 @@ def _from_ids(found: FoundPhotos, data: str | Path, head: Head) -> LabelledPhoto
             f"{cause}, so it has no label. Give --labels, a file of names and classes, or "
             "--unlabelled to measure agreement with FP32. Or arrange the photos as <class>/<file>."
         )
-    texts = {photo.id: photo.class_name for photo in found.photos}
-    if {text.lower() for text in texts.values()} <= _SPLITS and head.class_map is None:
+    if {text.lower() for text in held} <= _SPLITS and head.class_map is None:
         raise UserError(
             f"The folders in {data}, such as {found.photos[0].class_name}, are splits and not "
             "classes. Give one of them as --data."
         )
+    if found.photos[0].row is None:
+        _refuse_empty_classes(Path(data), held, head)
     if not found.numbered:  # A folder's own spelling stays in the ids.
-        classes = _named(set(texts.values()), head)
+        classes = _named(held, head)
         return LabelledPhotos(found.photos, {id: classes[text][1] for id, text in texts.items()})
-    classes, notes = _of_parquet(set(texts.values()), found.class_names, head, data)
+    classes, notes = _of_parquet(held, found.class_names, head, data)
     return _renamed(found.photos, texts, classes, notes, lambda photo: photo.stem)
+
+
+def _refuse_empty_classes(data: Path, held: set[str], head: Head) -> None:
+    """A head without names needs photos of every class anyway."""
+    empty = set(map(plain_name, head.class_map or head.names or ())) - set(map(plain_name, held))
+    for folder in sorted(data.iterdir()):
+        if plain_name(as_folder(folder.name)) in empty and folder.is_dir():
+            raise UserError(
+                f"The class folder {folder} holds no images, so that class would not be judged. "
+                "Put its photos there, or remove the folder."
+            )
 
 
 def _from_file(found: FoundPhotos, path: Path, head: Head, columns: Columns) -> LabelledPhotos:
@@ -144,17 +186,12 @@ def _from_file(found: FoundPhotos, path: Path, head: Head, columns: Columns) -> 
             "it, or give --class-map if the numbers are names too."
         )
     if numbers == texts and not are_names:
-        classes, notes = _numbered(texts | {*file.absent.values()}, head, path)
-        rows = file.labels | file.absent
+        rows = file.labels | {name: t for name, t in file.absent.items() if t.isdecimal()}
+        classes, notes = _numbered(set(rows.values()), head, path)
         check_imagenet_order({name: classes[text][0] for name, text in rows.items()}, path)
     else:
         classes = _in_file(file, path, head)
     notes += file.notes
-    if file.absent:
-        notes.append(
-            f"{path} labels {len(file.absent):,} photos that are not in --data, such as "
-            f"{next(iter(file.absent))}. Only the {len(found.photos):,} that are there count."
-        )
     names = {name.lower() for name, _ in classes.values() if not name.isdecimal()}
     for photo in found.photos:
         folder, name = photo.class_name.lower(), classes[file.labels[photo.id]][0]
@@ -173,7 +210,10 @@ def _from_file(found: FoundPhotos, path: Path, head: Head, columns: Columns) -> 
             return photo.id.partition("/")[2]
         return photo.id if repeated else photo.stem
 
-    return _renamed(found.photos, file.labels, classes, notes, rest)
+    spelled = {text.lower(): name for text, (name, _) in classes.items()}
+    absent = parts((spelled.get(t.lower(), t) for t in file.absent.values()), file.absent_slices)
+    labelled = _renamed(found.photos, file.labels, classes, notes, rest)
+    return replace(labelled, without_photo=frozenset(absent))
 
 
 def _from_run(photos: list[Photo], run: Run, classes: int | None) -> LabelledPhotos:
@@ -207,7 +247,22 @@ def _from_run(photos: list[Photo], run: Run, classes: int | None) -> LabelledPho
             f"{run.folder} has labels for only {used:,} of the {len(photos):,} photos. The others "
             "are left out."
         )
-    return LabelledPhotos(kept, labels, run.info.model_labelled, run.info.skipped, tuple(notes))
+    info, missed = run.info, frozenset(run.info.missed_slices)
+    return LabelledPhotos(kept, labels, info.model_labelled, info.skipped, (*notes,), None, missed)
+
+
+def _refuse_skewed(run: Run, kept: list[Photo], photos: list[Photo]) -> None:
+    """Earlier releases sampled as many of each class. Only class folders can show that."""
+    sampled = run.info.options.keys() & {"limit", "exclude", "labels"} == {"limit"}
+    if not sampled or run.images.groups or any(p.id != p.listed_as for p in kept):
+        return
+    part, whole = (Counter(photo.class_name for photo in own) for own in (kept, photos))
+    if not in_proportion(part, whole):
+        raise UserError(
+            f"The {len(kept):,} images of {run.folder} do not have the mix of classes that --data "
+            "has, so their figures would not hold for it. Repeat that sweep, which adds what they "
+            "lack, or give --partial-labels to take only these."
+        )
 
 
 def _named(texts: set[str], head: Head, where: Places = NOWHERE) -> Classes:

@@ -14,15 +14,16 @@ import numpy as np
 from ensdiv.data.columns import Columns, check_slices, without_label_file
 from ensdiv.data.decode import photo_size
 from ensdiv.data.files import File, Unreadable
-from ensdiv.data.labels import LabelledPhotos
+from ensdiv.data.labels import LabelledPhotos, parts
 from ensdiv.data.listing import image_id
+from ensdiv.data.names import NAME_FILES, read_names
 from ensdiv.data.photos import Photo, files_of, find_data
 from ensdiv.data.text import read_lines
 from ensdiv.errors import UserError
 from ensdiv.records.boxes import OBJECT, Truth, cells
 
-NAME_FILES = ("classes.txt", "obj.names", "data.yaml")
-"""Where YOLO's tools keep the names of the classes, among the labels."""
+MOST_BARE = 0.1
+"""The share of photos that may lack a YOLO file. More suggests labels for only a part of them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +49,7 @@ def label_objects(
             "Detectors are judged on labelled objects. Give --labels: a COCO JSON file, or a "
             "folder of YOLO text files."
         )
-    found = find_data(data) if data else None
-    photos, notes = (found.photos, list(found.notes)) if found else (None, [])
+    photos, notes = find_data(data).photos if data else None, list[str]()
     if not Path(labels).is_dir():
         if class_map:
             raise UserError("A COCO file names its own classes. Leave out --class-map.")
@@ -70,22 +70,6 @@ def label_objects(
         raise UserError(f"{labels} has no object on these photos. Give their own labels.")
     check_slices(labelled.photos)
     return replace(labelled, notes=(*labelled.notes, *_check_form(labelled.truth, labels)))
-
-
-def read_names(path: Path) -> tuple[str, ...]:
-    """The classes in their order: one a line, or the `names` of a YAML file."""
-    names: Any = [line.strip() for line in read_lines(path)]
-    if path.suffix.lower() in (".yaml", ".yml"):
-        import yaml
-
-        try:
-            names = yaml.load("\n".join(read_lines(path)), yaml.BaseLoader)["names"]
-            names = [names[str(i)] for i in range(len(names))] if isinstance(names, dict) else names
-        except (yaml.YAMLError, LookupError, TypeError) as error:
-            raise UserError(f"{path} has no `names` that count from 0. Add them.") from error
-    if not (names := tuple(filter(None, map(str, names)))):
-        raise UserError(f"{path} names no class. Write one a line, in the order of their numbers.")
-    return names
 
 
 def read_coco(path: Path) -> Any:
@@ -143,10 +127,9 @@ def _coco(
     columns = columns.among(headings)
     wanted = {name: headings[i] for name, i in columns.places_in(headings, path).items()}
 
-    def filled(key: str) -> Photo:
+    def texts(key: str) -> dict[str, str]:
         values = {name: entries[key].get(heading) for name, heading in wanted.items()}
-        texts = {name: "" if value is None else str(value) for name, value in values.items()}
-        return columns.filled(known[key], texts, f"Image {key} of {path}")
+        return {name: "" if value is None else str(value) for name, value in values.items()}
 
     place = {key: row for row, key in enumerate(keys)}
     image = np.array([place.get(key, -1) for key in holders], int)
@@ -157,7 +140,12 @@ def _coco(
         np.arange(len(keys)),
         tuple(names[id] for id in sorted(names)),
     )
-    return _labelled(list(map(filled, keys)), truth, keys, category_ids, notes)
+    absent = parts(
+        (truth.names[label] for label in rows["label"][(image < 0) & (rows["crowd"] == 0)]),
+        (pair for key in entries.keys() - known.keys() for pair in columns.slices_in(texts(key))),
+    )
+    filled = [columns.filled(known[key], texts(key), f"Image {key} of {path}") for key in keys]
+    return _labelled(filled, truth, keys, category_ids, notes, absent)
 
 
 def _object(annotation: dict[str, Any]) -> tuple[Any, ...]:
@@ -173,7 +161,7 @@ def _yolo(
     names: Sequence[str] | None,
     notes: list[str],
 ) -> LabelledObjects:
-    """A photo without a file has no object, as in YOLO's own tools."""
+    """A few photos without a file have no object, as in YOLO's own tools."""
     texts = (p for p in sorted(folder.rglob("[!.]*.[tT][xX][tT]")) if p.name not in NAME_FILES)
     ids = {str(path): _id_of(path.relative_to(folder).with_suffix(".jpg")) for path in texts}
     files = {photo.id: file for file, photo in _pair(ids, photos, folder, columns, notes).items()}
@@ -191,18 +179,24 @@ def _yolo(
     shares = np.hstack([values[:, 1:3] - values[:, 3:] / 2, values[:, 3:]])
     rows["label"], rows["box"] = values[:, 0], shares * sizes[image][:, [1, 0, 1, 0]]
     rows["area"] = rows["box"][:, 2:].prod(1)
-    count = int(rows["label"].max(initial=0)) + 1
+    unpaired = {int(line[0]) for file in ids.keys() - files.values() for line in _lines(Path(file))}
+    count = max([int(rows["label"].max(initial=0)), *unpaired]) + 1
     if names and count > len(names):
         raise UserError(
             f"{folder} has objects of class {count - 1}, but the {len(names)} classes count from "
             "0. Check whether the class ids are off by one, or give their names as --class-map."
         )
+    if len(bare) > max(1, MOST_BARE * len(photos)) and not columns.partial:
+        raise UserError(
+            f"{len(bare):,} of the {len(photos):,} photos, such as {bare[0]}, have no file in "
+            f"{folder}. Give each an empty file if it holds no object, or give --partial-labels "
+            "to leave them out."
+        )
     named = tuple(names or map(str, range(count)))
     truth = Truth(cells(rows, image, len(photos)), sizes, np.arange(len(photos)), named)
     stems = [photo.stem for photo in photos]
-    return _labelled(
-        without_label_file(photos, columns), truth, stems, np.arange(len(named)), notes
-    )
+    photos, absent = without_label_file(photos, columns), parts((named[i] for i in unpaired), ())
+    return _labelled(photos, truth, stems, np.arange(len(named)), notes, absent)
 
 
 def _lines(path: Path) -> Iterable[list[float]]:
@@ -274,11 +268,22 @@ def _sizes(photos: Sequence[Photo], upright: bool = False) -> list[Any]:
 
 
 def _labelled(
-    photos: list[Photo], truth: Truth, keys: list[str], classes: np.ndarray, notes: list[str]
+    photos: list[Photo],
+    truth: Truth,
+    keys: list[str],
+    classes: np.ndarray,
+    notes: list[str],
+    absent: set[str],
 ) -> LabelledObjects:
     labels = dict(zip((photo.id for photo in photos), truth.checksums().tolist(), strict=True))
     return LabelledObjects(
-        photos, labels, notes=tuple(notes), truth=truth, image_ids=keys, category_ids=classes
+        photos,
+        labels,
+        notes=tuple(notes),
+        truth=truth,
+        without_photo=frozenset(absent),
+        image_ids=keys,
+        category_ids=classes,
     )
 
 

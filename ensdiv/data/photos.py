@@ -1,10 +1,9 @@
-"""Find photos, and put them in the one seeded order that every run uses."""
+"""Find photos, and take a seeded sample of them."""
 
 import hashlib
 import os
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,16 +14,18 @@ import numpy as np
 from ensdiv.data import parquet
 from ensdiv.data.decode import read_photo
 from ensdiv.data.files import Box, Crop, File, Packed, Spool, read, stamp
-from ensdiv.data.listing import EXTENSIONS, list_files, list_images
+from ensdiv.data.listing import list_files, refuse_unread
+from ensdiv.data.order import class_of, dealt, hashes, main_class
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.records import Images
 from ensdiv.records.boxes import Truth
 
-_UNREAD = frozenset({".avif", ".dng", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".pgm"})
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed, but not frozen, as that makes listing a folder take twice as long.
+@dataclass(slots=True, unsafe_hash=True)
 class Photo:
     id: str
     """`<class>/<file name without extension>`: the same on every machine, and in every form."""
@@ -53,8 +54,7 @@ class Photo:
 
     @property
     def class_name(self) -> str:
-        """The first folder below the root, or nothing for a photo that lies in the root."""
-        return self.id.partition("/")[0] if "/" in self.id else ""
+        return class_of(self.id)
 
     @property
     def stem(self) -> str:
@@ -62,8 +62,7 @@ class Photo:
 
     @property
     def key(self) -> int:
-        """63 bits that decide this photo's random corruptions."""
-        return _hash(self.id) >> 1
+        return int(keys_of([self.id])[0])
 
 
 @dataclass(frozen=True)
@@ -75,14 +74,13 @@ class FoundPhotos:
     """The classes in the ids are the numbers of a Parquet column."""
     class_names: list[str] | None = None
     """What the Parquet files say that those numbers stand for."""
-    notes: tuple[str, ...] = ()
 
 
 def find_photos(folder: str | Path) -> list[Photo]:
     """Every image file below `folder`, sorted by id."""
     if not Path(folder).is_dir():
         raise UserError(f"{folder} is not a folder. Give a folder of photos.")
-    return _photos(list_images(Path(folder)), folder)
+    return _photos(*list_files(Path(folder)), Path(folder))
 
 
 def find_data(data: str | Path) -> FoundPhotos:
@@ -102,17 +100,13 @@ def find_data(data: str | Path) -> FoundPhotos:
             f"{data} holds both image files, such as {next(iter(images.values()))}, and Parquet "
             f"files of images, such as {packed}. Give a folder that holds only one kind."
         )
-    notes = []
-    if unread := [path for path in others if path.suffix.lower() in _UNREAD]:
-        notes.append(
-            f"{len(unread):,} files such as {unread[0].name} are left out, as their extension is "
-            "not read. Convert them to JPEG or PNG."
-        )
-    return FoundPhotos(_photos(images, data), notes=tuple(notes))
+    return FoundPhotos(_photos(images, others, data))
 
 
 def files_of(photos: Sequence[Photo]) -> list[File]:
     """Where each photo's bytes are. No Parquet file is opened until a photo of it is read."""
+    if not photos or photos[0].row is None:
+        return [photo.file for photo in photos]
     rows: dict[Path, set[int]] = {}
     for photo in photos:
         if photo.row is not None:
@@ -136,46 +130,65 @@ def first_pixels(data: str | Path, count: int, frame: Frame = IMAGENET) -> np.nd
     return np.stack([read_photo(file, frame) for file in files])
 
 
-def sample(photos: Sequence[Photo], seed: int = 0, limit: int | None = None) -> list[Photo]:
-    """Deal one photo of every class, then a second, and so on, and keep the first `limit`.
+def keys_of(ids: Iterable[str]) -> np.ndarray:
+    """int64[photo]: 63 bits that decide each one's random corruptions."""
+    return (hashes(ids) >> np.uint64(1)).astype(np.int64)
 
-    Places come from hashes of the ids, so no library's random stream or folder order matters.
-    A group is dealt whole, to the class that is furthest behind, and `limit` ends at its end.
+
+def stratified_sample(
+    photos: Sequence[Photo], seed: int = 0, limit: int | None = None
+) -> list[Photo]:
+    """The first `limit` in the seeded order of runs, which stand for all the photos."""
+    return _first(photos, seed, limit, balanced=False)
+
+
+def sample(photos: Sequence[Photo], seed: int = 0, limit: int | None = None) -> list[Photo]:
+    """As many of a rare class as of a common one, so that calibration sees the range of each.
+
+    Nothing that is measured on these holds for the whole set.
     """
+    return _first(photos, seed, limit, balanced=True)
+
+
+def _first(photos: Sequence[Photo], seed: int, limit: int | None, balanced: bool) -> list[Photo]:
+    """A group is dealt whole, and `limit` ends at its end."""
     if limit is not None and limit < 1:
         raise UserError(f"--limit is {limit}, but it must be 1 or more.")
-    if photos and photos[0].group is not None:
-        return _sample_groups(photos, seed, limit or len(photos))
-    dealt: Counter[str] = Counter()
-    places = {}
-    for photo in sorted(photos, key=lambda photo: _hash(f"{seed}/{photo.id}")):
-        name = photo.class_name
-        turn = dealt[name]
-        dealt[name] = turn + 1
-        places[photo.id] = (turn, _hash(f"{seed}/{turn}/{name}"))
-    return sorted(photos, key=lambda photo: places[photo.id])[:limit]
+    if not photos or photos[0].group is None:
+        ids = [photo.id for photo in photos]
+        return [photos[row] for row in dealt(ids, list(map(class_of, ids)), seed, balanced)[:limit]]
+    groups: dict[str, list[Photo]] = {}
+    # A photo's crops stand together, whatever their classes, so that it is decoded once.
+    for photo in sorted(photos, key=lambda p: (p.id.partition("/")[2] if p.box else "", p.id)):
+        groups.setdefault(str(photo.group), []).append(photo)
+    names = list(groups)
+    classes = [main_class(photo.id for photo in group) for group in groups.values()]
+    taken: list[Photo] = []
+    for row in dealt(names, classes, seed, balanced):
+        if limit is None or len(taken) < limit:
+            taken += groups[names[row]]
+    return taken
 
 
 def images_of(
     photos: Sequence[Photo], labels: Mapping[str, int], truth: Truth | None = None
 ) -> Images:
     """As a run stores them. `labels` is by id, and `truth` is in its order."""
-    groups = [photo.group for photo in photos if photo.group is not None]
     ids = [photo.id for photo in photos]
+    groups = [str(p.group) for p in photos] if photos and photos[0].group is not None else None
     slices: dict[str, list[str]] = {}
-    for column, value in (pair for photo in photos for pair in photo.slices):
+    for column, value in slices_of(photos):
         slices.setdefault(column, []).append(value)
     if truth:
         rows = {id: row for row, id in enumerate(labels)}
         truth = truth[[rows[id] for id in ids]]
-    own = np.array([labels[id] for id in ids], np.int64)
-    return Images(ids, own, groups or None, slices, truth)
+    own = np.fromiter(map(labels.__getitem__, ids), np.int64, len(ids))
+    return Images(ids, own, groups, slices, truth)
 
 
-def main_class(classes: Iterable[str]) -> str:
-    """The class that a group is dealt to: that of most of its photos."""
-    counts = Counter(classes)
-    return max(sorted(counts), key=counts.__getitem__)
+def slices_of(photos: Sequence[Photo]) -> list[tuple[str, str]]:
+    """Each photo's columns and values. Either all photos have them, or none has."""
+    return [pair for p in photos for pair in p.slices] if photos and photos[0].slices else []
 
 
 def calibration_overlap(photos: Iterable[Photo], calibration: Mapping[str, int]) -> list[str]:
@@ -195,28 +208,12 @@ def as_folder(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().replace("/", "_")
 
 
-def _sample_groups(photos: Sequence[Photo], seed: int, limit: int) -> list[Photo]:
-    groups: dict[str | None, list[Photo]] = {}
-    # A photo's crops stand together, whatever their classes, so that it is decoded once.
-    for photo in sorted(photos, key=lambda p: (p.id.partition("/")[2] if p.box else "", p.id)):
-        groups.setdefault(photo.group, []).append(photo)
-    dealt: Counter[str] = Counter()
-    places = {}
-    for group in sorted(groups, key=lambda group: _hash(f"{seed}/{group}")):
-        name = main_class(photo.class_name for photo in groups[group])
-        places[group] = (dealt[name], _hash(f"{seed}/{dealt[name]}/{name}"))
-        dealt[name] += len(groups[group])
-    taken: list[Photo] = []
-    for group in sorted(groups, key=places.__getitem__):
-        if len(taken) < limit:
-            taken += groups[group]
-    return taken
-
-
-def _photos(files: dict[str, str], folder: str | Path) -> list[Photo]:
+def _photos(files: dict[str, str], others: list[Path], folder: Path) -> list[Photo]:
+    refuse_unread(others, folder, files)
     if not files:
-        raise UserError(f"{folder} holds no images ({', '.join(sorted(EXTENSIONS))}).")
-    if odd := next(filter(re.compile("[\ud800-\udfff]").search, files), None):
+        raise UserError(f"{folder} holds no images, such as .jpg or .png files.")
+    if _NOT_UTF8.search("".join(files)):
+        odd = next(filter(_NOT_UTF8.search, files))
         raise UserError(f"The name {os.fsencode(files[odd])!r} is not UTF-8. Rename it.")
     return [Photo(id, files[id]) for id in sorted(files)]
 
@@ -224,8 +221,13 @@ def _photos(files: dict[str, str], folder: str | Path) -> list[Photo]:
 def _in_parquet(paths: Sequence[Path]) -> FoundPhotos:
     rows, class_names = parquet.read_rows(paths)
     photos: dict[str, Photo] = {}
+    spellings: dict[str, str] = {}
     for row in rows:
-        folder = "" if row.label is None else as_folder(str(row.label))
+        label = "" if row.label is None else str(row.label)
+        folder = as_folder(label)
+        other = spellings.setdefault(folder, label)
+        if other.count("/") != label.count("/"):
+            raise UserError(f"{row.path} has the classes {other!r} and {label!r}. Rename one.")
         photo = Photo(f"{folder}/{row.name}" if folder else row.name, row.path, row.number)
         if (first := photos.setdefault(photo.id, photo)) is not photo:
             raise UserError(
@@ -236,7 +238,3 @@ def _in_parquet(paths: Sequence[Path]) -> FoundPhotos:
         raise UserError(f"{paths[0]} has no rows. Give Parquet files that hold images.")
     numbered = any(isinstance(row.label, int) for row in rows)
     return FoundPhotos([photos[id] for id in sorted(photos)], numbered, class_names)
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=8).digest(), "big")

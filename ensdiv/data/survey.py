@@ -57,7 +57,7 @@ def survey(photos: Sequence[Photo], bit_depth: int | None, every_header: bool = 
     glances = glance_at(chosen := stretches(photos), files_of(chosen), bit_depth)
     notes = _depth_notes(glances, bit_depth)
     if not (every_header or any(glance.turned or glance.tiff for glance in glances)):
-        suspects = [p for p in photos if str(p.location).lower().endswith((".tif", ".tiff"))]
+        suspects = [p for p in photos if str(p.location)[-4:].lower() in (".tif", "tiff")]
     else:
         suspects = list(photos)
     formats = zip(suspects, _on_all_cores(_format_if_turned, files_of(suspects)), strict=True)
@@ -134,11 +134,14 @@ def _depth_notes(glances: Sequence[Glance], bit_depth: int | None) -> list[str]:
             f"--bit-depth is {bit_depth}, but the photos examined use no more than {used} bits."
         ]
     if dark := [id for id, brightest in deep.items() if brightest < _NEAR_BLACK]:
-        return [
+        fact = (
             f"{len(dark):,} of the {len(deep):,} 16-bit photos examined, such as {dark[0]}, are "
             "near black. If they have fewer bits than the rest, give them a sweep and a "
             "--bit-depth of their own."
-        ]
+        )
+        if bit_depth is None:  # Black frames are wrong in every variant, which dilutes a loss.
+            raise UserError(f"{fact} If they are that dark, give --bit-depth 16.")
+        return [fact]
     return []
 
 

@@ -37,4 +37,4 @@ def whole_number(text: str) -> int | None:
 
 def plain_name(name: str) -> str:
     """A class's name, without what differs between its spellings."""
-    return " ".join(name.casefold().replace("_", " ").split())
+    return " ".join(re.sub(r"[_/\x00-\x1f\x7f-\x9f]", " ", name.casefold()).split())

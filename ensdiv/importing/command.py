@@ -79,6 +79,7 @@ def import_logits(
         task=DETECTION if boxes else CLASSIFICATION,
         data=str(Path(options.data).resolve()) if options.data else None,
         notes=source.notes,
+        missed_slices=source.missed,
     )
     if model:
         what = "detectors" if boxes else "logits"

@@ -6,7 +6,7 @@ import numpy as np
 
 from ensdiv.conditions import Condition
 from ensdiv.data.columns import check_slices, slice_of
-from ensdiv.data.photos import Photo, images_of, sample
+from ensdiv.data.photos import Photo, images_of, stratified_sample
 from ensdiv.errors import UserError
 from ensdiv.importing.files import GROUPS, SLICE, read_outputs
 from ensdiv.options.data import LabelOptions
@@ -18,6 +18,7 @@ class LogitFiles:
     """All are checked at once, so that nothing is written for a bad one."""
 
     notes: tuple[str, ...] = ()
+    missed: tuple[str, ...] = ()
 
     def __init__(self, paths: list[Path], options: ImportOptions) -> None:
         if options.data or any(options.part(LabelOptions).values()):
@@ -48,5 +49,5 @@ def _checked_images(paths: list[Path]) -> tuple[Images, int]:
         slices = dict(slice_of(column, values[id]) for column, values in sliced.items())
         return Photo(id, "", group=groups.get(id), slices=tuple(slices.items()))
 
-    check_slices(photos := sample(list(map(photo, first.labels))))
+    check_slices(photos := stratified_sample(list(map(photo, first.labels))))
     return images_of(photos, first.labels), first.logits.shape[1]

@@ -7,7 +7,7 @@ import numpy as np
 from ensdiv.conditions import Condition
 from ensdiv.data.columns import Columns
 from ensdiv.data.objects import LabelledObjects, label_objects, read_coco
-from ensdiv.data.photos import Photo, images_of, sample
+from ensdiv.data.photos import Photo, images_of, stratified_sample
 from ensdiv.errors import UserError
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Run
@@ -43,7 +43,8 @@ class Results:
         self.notes = tuple(self._notes.values())
 
     def _take(self, found: LabelledObjects, photos: list[Photo]) -> None:
-        self.images = images_of(sample(photos), found.labels, found.truth)
+        self.images = images_of(stratified_sample(photos), found.labels, found.truth)
+        self.missed = found.missed_by(photos)
         assert self.images.truth
         self._truth = self.images.truth
         self._rows = {self._keys[id]: row for row, id in enumerate(self.images.ids)}

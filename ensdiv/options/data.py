@@ -47,7 +47,9 @@ class LabelOptions(Options):
         "A label file, a run, or for detectors COCO JSON or a YOLO folder.",
         shown="the class folders",
     )
-    partial_labels: bool = _data(False, "Leave out the photos that the label file lacks.")
+    partial_labels: bool = _data(
+        False, "Leave out photos without a label, and labels without a photo."
+    )
     class_map: FilePath = _data(None, "A text file of the head's classes, one a line, as in timm.")
     group: str | None = _data(
         None, "The column that says which images belong together, such as a track or a drive."
@@ -77,7 +79,7 @@ class DataOptions(LabelOptions, FitOptions, BoxOptions, DepthOptions, OwnCorrupt
     conditions: tuple[str, ...] | str | None = _data(
         None, "Such as clean,fog,contrast:4.", text_or_tuple, shown="all"
     )
-    limit: int | None = _data(None, "Images a condition: a seeded, class-balanced sample.")
+    limit: int | None = _data(None, "Images a condition: a seeded sample that stands for all.")
     seed: int = _data(0, "Decides the sample and the generated corruptions.", within(0, 2**32 - 1))
     exclude: FilePath = _data(None, "A JSON list of photos' ids to leave out, with their groups.")
     unlabelled: bool = _data(False, "Let the FP32 members' clean prediction stand in for labels.")

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import Selection
+from ensdiv.console import printable
 from ensdiv.formats.conclusions import FILES
 from ensdiv.report import choice, headline, overview, wording
 from ensdiv.report.overview import Cell, Grid
@@ -85,7 +86,7 @@ def print_selection(selection: Selection, console: Console) -> None:
 
 
 def _wrapped(sentence: str, width: int) -> str:
-    glued = FIGURE.sub(lambda figure: figure[0].replace(" ", "\xa0"), sentence)
+    glued = FIGURE.sub(lambda figure: figure[0].replace(" ", "\xa0"), printable(sentence))
     return textwrap.fill(glued, max(width, 20), break_on_hyphens=False).replace("\xa0", " ")
 
 
@@ -127,7 +128,7 @@ def _print_grid(console: Console, grid: Grid) -> None:
 def _text(cell: Cell) -> Text:
     """A failed figure is starred, for logs that have no colour."""
     star = "*" * (cell.verdict == "fail" and cell.text != "fail")
-    return Text(cell.text + star, STYLES[cell.verdict])
+    return Text(printable(cell.text) + star, STYLES[cell.verdict])
 
 
 def _fitting(widths: Sequence[int], room: int) -> Iterator[list[int]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensdiv.analysis.class_names import class_names
+from ensdiv.console import printable
 from ensdiv.data.photos import as_folder
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.hardware import with_power_mode
@@ -204,4 +205,4 @@ def _class_names(manifest: Manifest, run: Run | None) -> tuple[str | None, ...]:
 def _as_text(value: object) -> str:
     """No name becomes Markdown or HTML. An underscore within a word is text as it is."""
     markup = r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )|(?<=:)(?=//)|(?<=www)(?=\.)"
-    return re.sub(markup, r"\\\g<0>", " ".join(str(value).split()))
+    return re.sub(markup, r"\\\g<0>", printable(" ".join(str(value).split())))

@@ -51,7 +51,8 @@ class RunFrames:
         except UserError as error:
             if options.data:
                 raise
-            raise NotAtHand(f"its photos are no longer all in {data} (--data)") from error
+            cause = str(error).rstrip(".")
+            raise NotAtHand(f"its photos cannot be taken from {data} (--data). {cause}") from error
         self._files: dict[Condition, Sequence[File]] = {CLEAN: files_of(self._photos)}
 
     def of(self, condition: Condition, rows: np.ndarray, checksums: np.ndarray) -> np.ndarray:

@@ -24,7 +24,8 @@ from ensdiv.data.decode import AS_STORED, Decoding, open_header
 from ensdiv.data.exclusion import read_ids, without
 from ensdiv.data.files import File, Unreadable, read, stamp
 from ensdiv.data.imagenet_c import choose_conditions, find_files, fits_of, origin_of
-from ensdiv.data.photos import Photo, files_of, images_of, sample
+from ensdiv.data.order import dealt_to, leads_each_class
+from ensdiv.data.photos import Photo, files_of, images_of, keys_of, slices_of, stratified_sample
 from ensdiv.data.survey import Glance, glance_at, stretches, survey
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
@@ -55,6 +56,8 @@ class Inputs:
     near_duplicates: NearDuplicates | None = None
     functions: dict[str, OwnFunction] = field(default_factory=dict)
     """The user's own corruptions, by name."""
+    missed_slices: tuple[str, ...] = ()
+    """The labels' slices and classes that have no image here, such as `class=stop`."""
     _files: dict[Path | None, Sequence[File]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -65,12 +68,10 @@ class Inputs:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_files": {}}  # Open archives stay in their process.
 
-    missed_slices: tuple[str, ...] = ()
-
     @property
     def keys(self) -> np.ndarray:
         """int64[image]: what decides each image's random corruptions."""
-        return np.array([photo.key for photo in self.photos], np.int64)
+        return keys_of(self.images.ids)
 
     @property
     def preprocessing(self) -> str:
@@ -130,20 +131,27 @@ class Inputs:
         return f"{size}. {subject} are read from files."
 
 
-def choose_inputs(data: str | Path, export: Manifest, options: DataOptions) -> Inputs:
-    """Without `conditions`: all 96, or clean and what `imagenet_c` holds, and the user's own."""
+def choose_inputs(
+    data: str | Path, export: Manifest, options: DataOptions, out: Path | None = None
+) -> Inputs:
+    """Without `conditions`: all 96, or clean and what `imagenet_c` holds, and the user's own.
+
+    `out` may hold a run whose sample is to be kept.
+    """
     seed, limit, frame = options.seed, options.limit, export.frame.overridden(options)
     imagenet_c, conditions = options.imagenet_c or None, options.conditions
     found = task_of(export).targets(data, export, options)
-    notes = list(found.notes)
+    notes, eligible = list(found.notes), found.photos
     if options.exclude:
-        listed, total = Path(options.exclude), len(found.photos)
-        found = replace(found, photos=without(found.photos, read_ids(listed), listed))
+        listed, total = Path(options.exclude), len(eligible)
+        eligible = without(eligible, read_ids(listed), listed)
         notes.append(
-            f"{total - len(found.photos):,} of the {total:,} photos are left out, as {listed.name} "
+            f"{total - len(eligible):,} of the {total:,} photos are left out, as {listed.name} "
             "lists them or others of their groups."
         )
-    photos = sample(found.photos, seed, limit)
+    if out and limit:
+        limit = _limit_that_keeps(out, eligible, seed, limit)
+    photos = stratified_sample(eligible, seed, limit)
     if limit is not None and limit > len(photos):
         say(f"--limit is {limit:,}, but {data} holds only {len(photos):,} images. All are used.")
     chosen, folders = choose_conditions(imagenet_c, conditions, options.corruptions)
@@ -162,20 +170,23 @@ def choose_inputs(data: str | Path, export: Manifest, options: DataOptions) -> I
         )
     skipped = set(found.skipped)
     if options.skip_unreadable:
-        photos, left_out = _readable(found.photos, [*folders.values()], frame, seed, limit)
+        photos, left_out = _readable(eligible, [*folders.values()], frame, seed, limit)
         skipped |= left_out
     images = images_of(photos, found.labels, found.truth)
     if images.truth and not len(images.truth.counted[0]):
         raise UserError("The sample holds no labelled object. Raise --limit.")
     if limit is not None and images.groups and len(photos) >= limit:
-        say(f"--limit {limit:,} ends at a group's end, so it takes {size_of(images)}.")
+        say(f"--limit {options.limit:,} ends at a group's end, so it takes {size_of(images)}.")
     if options.slices and CLEAN not in chosen:
         raise UserError("Slices are judged on the clean images. Add clean to --conditions.")
-    if missed := sorted(slice_sizes(found.photos).keys() - slice_sizes(photos).keys()):
-        say(f"Warning: no image of {', '.join(missed)} is in the sample, so it cannot pass.")
+    if missed := found.missed_by(photos):
+        more = f" and {len(missed) - LISTED:,} more" if len(missed) > LISTED else ""
+        named = ", ".join(missed[:LISTED]) + more
+        say(f"Warning: no image of {named} is in the sample, so it cannot pass.")
     if options.box:
         say(f"The columns {', '.join(options.box)} are read as {form_of(options.box)} of a box.")
-    seen = survey(photos, options.bit_depth)
+    # All the photos are still in order here, which spares the survey sorting them.
+    seen = survey(eligible if len(photos) == len(eligible) else photos, options.bit_depth)
     return Inputs(
         photos,
         images,
@@ -189,12 +200,35 @@ def choose_inputs(data: str | Path, export: Manifest, options: DataOptions) -> I
         seen.decoding,
         look_for_duplicates(seen.glances, photos, [*folders.values()], options.bit_depth),
         functions,
-        missed_slices=tuple(missed),
+        missed_slices=missed,
     )
 
 
+def _limit_that_keeps(out: Path, photos: list[Photo], seed: int, limit: int) -> int:
+    """Earlier releases took as many of each class. Such a sample gains what it lacks."""
+    try:
+        before = Run.open(out)
+    except UserError:
+        return limit
+    stored, skipped = set(before.images.ids), set(before.info.skipped)
+    if limit < min(len(stored), before.info.options.get("limit", len(stored))):
+        return limit
+    order = stratified_sample([photo for photo in photos if photo.id not in skipped], seed)
+    ids, groups = [p.id for p in order], [p.group for p in order if p.group is not None]
+    if not leads_each_class(before.images.ids, ids, dealt_to(ids, groups or None)):
+        return limit
+    needed = max(row for row, id in enumerate(ids, 1) if id in stored)
+    if needed > max(limit, len(stored)):
+        say(
+            f"The {len(stored):,} images in {out} do not have the data's mix of classes. The "
+            f"smallest sample that has both them and that mix is of {needed:,} images, so the run "
+            f"grows to that. For {limit:,} images only, give another --out."
+        )
+    return max(limit, needed)
+
+
 def slice_sizes(photos: Sequence[Photo]) -> Counter[str]:
-    return Counter(sorted(f"{name}={value}" for photo in photos for name, value in photo.slices))
+    return Counter(sorted(f"{name}={value}" for name, value in slices_of(photos)))
 
 
 def describe_slices(photos: Sequence[Photo]) -> str:
@@ -262,7 +296,8 @@ def carried_over(
     """The inputs and `RunInfo.breaks` under which the shards that are in `out` stay as they are.
 
     New images start a shard of their own. A higher `--limit` keeps the seeded order. Photos that
-    were added to the data would fall all over it, so they go last, unless `keep_order` forbids it.
+    were added to the data would fall all over it, so they go last. `keep_order` forbids that, as
+    no early round would see them, and allows only that the classes take other turns.
     """
     try:
         before = Run.open(out)
@@ -277,7 +312,9 @@ def carried_over(
     old, new = before.images.ids, inputs.images.ids
     if old[: len(new)] != new[: len(old)]:
         rows = {id: row for row, id in enumerate(new)}
-        if keep_order or not all(id in rows for id in old):
+        if not all(id in rows for id in old):
+            return inputs, ()
+        if keep_order and not leads_each_class(old, new, dealt_to(new, inputs.images.groups)):
             return inputs, ()
         first = [rows.pop(id) for id in old]
         inputs = inputs.arranged([*first, *rows.values()])
@@ -307,7 +344,9 @@ def _readable(
     tried: set[str] = set()
     left_out: set[str] = set()
     while True:
-        chosen = sample([photo for photo in photos if photo.id not in left_out], seed, limit)
+        chosen = stratified_sample(
+            [photo for photo in photos if photo.id not in left_out], seed, limit
+        )
         if not chosen:
             raise UserError("No photo is readable in every condition. Copy the data again.")
         if not (new := [photo for photo in chosen if photo.id not in tried]):

@@ -11,10 +11,9 @@ from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.tabulate import tabulate
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
-from ensdiv.data.photos import main_class
+from ensdiv.data import order
 from ensdiv.errors import UserError
-from ensdiv.records import Run, Stopping
-from ensdiv.storage import digest
+from ensdiv.records import Images, Run, Stopping
 from ensdiv.sweep.work import Item, split
 from ensdiv.verdict import Check, Judgement, Limits
 
@@ -34,32 +33,29 @@ def round_breaks(images: int, groups: Sequence[str] | None = None) -> tuple[int,
     return tuple(end for end in ends if end < images)
 
 
-def in_proportion(
-    classes: Sequence[str], seed: int, groups: Sequence[str] | None = None
-) -> list[int]:
-    """The rows of a class-balanced order, rearranged so that every round has the whole set's mix.
+def looks_at(images: Images) -> tuple[int, ...]:
+    """The rounds' ends at which the images so far stand for all, and so can settle a verdict.
 
-    Otherwise early rounds would see too little of a large class, and could pass its failure.
+    They have the mix of classes that all have, and an image of every class and slice.
     """
-    if groups is not None:
-        rows: dict[str, list[int]] = {}
-        for row, group in enumerate(groups):
-            rows.setdefault(group, []).append(row)
-        each = list(rows.values())
-        order = _spread([main_class(classes[row] for row in own) for own in each], seed)
-        return [row for place in order for row in each[place]]
-    sizes = Counter(classes).values()
-    return list(range(len(classes))) if max(sizes) - min(sizes) <= 1 else _spread(classes, seed)
+    classes = order.dealt_to(images.ids, images.groups)
+    units = images.groups or images.ids
+
+    def mix(end: int) -> Counter[str]:
+        return Counter(dict(zip(units[:end], classes, strict=False)).values())
+
+    def parts(end: int) -> list[set]:
+        labels = images.truth[:end].counted[0]["label"] if images.truth else images.labels[:end]
+        return [set(labels.tolist()), *(set(values[:end]) for values in images.slices.values())]
+
+    total = len(images)
+    whole, every = mix(total), parts(total)
+    ends = (*round_breaks(total, images.groups), total)
+    return tuple(e for e in ends if parts(e) == every and order.in_proportion(mix(e), whole))
 
 
-def _spread(classes: Sequence[str], seed: int) -> list[int]:
-    sizes, dealt = Counter(classes), Counter[str]()
-    offsets = {name: int(digest(seed, name)[:8], 16) / 2**32 for name in sizes}
-    places = []
-    for name in classes:
-        places.append((dealt[name] + offsets[name]) / sizes[name])
-        dealt[name] += 1
-    return sorted(range(len(classes)), key=places.__getitem__)
+def in_proportion(classes: Sequence[str], seed: int, groups: Sequence[str] | None) -> range:
+    return range(len(classes))
 
 
 def already_decided(run: Run, limits: Limits, items: Sequence[Item]) -> Run | None:
@@ -70,7 +66,7 @@ def already_decided(run: Run, limits: Limits, items: Sequence[Item]) -> Run | No
         same = stored.info == replace(run.info, stopping=stopping, limits=asdict(limits))
         same &= stored.images.table() == run.images.table()
         same &= stored.info.near_duplicates == run.info.near_duplicates
-        if same and stopping and stopping.stops:
+        if same and stopping and stopping.stops and stopping.looks == looks_at(run.images):
             stops = {c: stopping.stops[str(c)] for c in run.info.conditions}
             if not split(run, items, stops)[0]:
                 say(f"The records in {run.folder} already reach where the sweep stopped.")
@@ -89,7 +85,7 @@ def until_decided(run: Run, limits: Limits, advance: Callable[[Stops], object]) 
             f"--until-decided judges variants against {FP32}, but this sweep has only "
             f"{', '.join(run.info.variants)}. Sweep {FP32} and another, or leave the flag out."
         )
-    looks = (*round_breaks(len(run.images), run.images.groups), len(run.images))
+    looks = looks_at(run.images)
     assert set(looks) <= {span.stop for span in run.shards}, "info.breaks lacks round_breaks"
 
     def described(stops: Stops | None) -> Run:

@@ -5,11 +5,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from ensdiv.data.photos import Photo, sample
+from ensdiv.data.photos import Photo, stratified_sample
 from ensdiv.errors import UserError
 from ensdiv.records import Run
 from ensdiv.sweep import sweep
-from ensdiv.sweep.rounds import in_proportion, round_breaks
+from ensdiv.sweep.rounds import round_breaks
 from tests.data.forms import FLAT, IDS, LABELS, choose, write, write_parquet
 
 TRACKS = {name: f"t{i // 3}" for i, name in enumerate(LABELS)}
@@ -88,25 +88,21 @@ def test_groups_in_doubt_are_refused(val, tmp_path, file, options, message):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_order_keeps_groups_whole_and_classes_level(seed):
+def test_the_order_keeps_groups_whole(seed):
     photos = tracks(seed)
-    order, sizes = sample(photos, seed), Counter(photo.group for photo in photos)
+    order, sizes = stratified_sample(photos, seed), Counter(photo.group for photo in photos)
     assert sorted(p.id for p in order) == sorted(p.id for p in photos)
     assert len(list(groupby(photo.group for photo in order))) == len(sizes)
-    assert order == sample(photos[::-1], seed) != sample(photos, seed + 1)
+    assert order == stratified_sample(photos[::-1], seed) != stratified_sample(photos, seed + 1)
     for limit in (1, 100, 333):
-        taken = sample(photos, seed, limit)
+        taken = stratified_sample(photos, seed, limit)
         assert taken == order[: len(taken)] and order[len(taken)].group != taken[-1].group
         assert len(taken) - sizes[taken[-1].group] < limit <= len(taken)
-        counts = [sum(p.class_name == f"c{c}" for p in taken) for c in range(3)]
-        assert max(counts) - min(counts) <= max(sizes.values())
 
 
 def test_rounds_count_groups_and_have_the_whole_sets_mix():
-    order = sample(tracks(0, 1500))
-    rows = in_proportion([p.class_name for p in order], 0, [p.group for p in order])
-    groups, classes = [order[i].group for i in rows], {p.group: p.class_name for p in order}
-    assert sorted(rows) == list(range(len(order))) and len(list(groupby(groups))) == 1500
+    order = stratified_sample(tracks(0, 1500))
+    groups, classes = [p.group for p in order], {p.group: p.class_name for p in order}
     ends = round_breaks(len(groups), groups)
     assert [len(set(groups[:end])) for end in ends] == [512, 1024]
     assert all(groups[end - 1] != groups[end] for end in ends)

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ensdiv.data.class_map import read_class_map
+from ensdiv.data.columns import Columns
 from ensdiv.data.label_file import read_label_file
 from ensdiv.data.labels import label_photos
 from ensdiv.data.photos import Photo
@@ -58,7 +59,7 @@ def test_labels_are_never_guessed(ids, classes, names, message, tmp_path):
         ("a,5,1\nb,7,0", "not clear which is the label"),
         ("a,5\nb,1.000", r"Line 2 .*1\.000"),
         ("490\n361", "no row with a photo's name"),
-        ("a 5\nb 7\nILSVRC2012_val_00000001.JPEG 490", "devkit"),
+        ("a 5\nb 7\nc.JPEG 490", "1 photos that are not in --data"),
         (f"a,{WNIDS[0]} 1 1 2 2 {WNIDS[1]} 1 1 2 2\nb,{WNIDS[0]}", "Line 1 .* several"),
         ("a 5\nb 7".encode("utf-16"), "not UTF-8"),
     ],
@@ -66,6 +67,14 @@ def test_labels_are_never_guessed(ids, classes, names, message, tmp_path):
 def test_a_doubtful_label_file_is_refused(labels, message, tmp_path):
     with pytest.raises(UserError, match=message):
         labelled(tmp_path, "ab", 1000, WNIDS, labels=labels)
+
+
+def test_the_devkits_numbers_are_refused_by_a_row_without_a_photo(tmp_path):
+    write(tmp_path, {"data/a.jpg": b"", "labels": "a 5\nILSVRC2012_val_00000001.JPEG 490"})
+    with pytest.raises(UserError, match="devkit"):
+        label_photos(
+            tmp_path / "data", 1000, WNIDS, tmp_path / "labels", columns=Columns(partial=True)
+        )
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)

@@ -152,7 +152,5 @@ def test_the_same_name_in_another_class_is_another_photo(tmp_path):
         check(val, imagenet_c=root)
 
 
-def test_what_is_left_out_or_not_comparable_is_said(unpacked, tmp_path):
-    inputs = choose(write(tmp_path, PHOTOS | {"a.HEIC": b""}), imagenet_c=unpacked, crop_pct=1.0)
-    assert "a.HEIC are left out" in inputs.notes[0]
-    assert "Retention" in inputs.notes[1]
+def test_what_is_not_comparable_is_said(val, unpacked):
+    assert "Retention" in choose(val, imagenet_c=unpacked, crop_pct=1.0).notes[0]

@@ -194,7 +194,9 @@ def test_images_that_are_not_at_hand_are_named_and_can_be_given(here, judged, ty
     assert "not run on dark:1, as your own function" in typed(line)
 
     Path("photos").rename("moved")
-    assert "no longer all in" in typed(line) and read("ship/card.json")["checked"]["images"] == 0
+    assert (
+        "cannot be taken from" in typed(line) and read("ship/card.json")["checked"]["images"] == 0
+    )
     changed = Path("moved", f"{Run.open('few').images.ids[0]}.png")
     changed.write_bytes(changed.read_bytes() + b"\0")
     said = typed(f"{line} --data moved")

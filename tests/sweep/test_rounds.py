@@ -12,8 +12,8 @@ from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
 from ensdiv.metrics.rule import Rule
-from ensdiv.records import Run, score
-from ensdiv.sweep.rounds import in_proportion, play_rounds, round_breaks, until_decided
+from ensdiv.records import Images, Run, score
+from ensdiv.sweep.rounds import looks_at, play_rounds, round_breaks, until_decided
 from ensdiv.verdict import Case, Judgement, Limits
 from tests.compare.synthetic import (
     CONDITIONS,
@@ -59,13 +59,16 @@ def test_rounds_double_and_the_last_takes_the_rest(images, breaks):
     assert round_breaks(images) == breaks
 
 
-def test_every_round_has_the_mix_of_classes_that_the_whole_set_has():
-    classes = [*"abcd" * 100, *"a" * 400]
-    order = in_proportion(classes, 0)
-    assert sorted(order) == list(range(800))
-    for images in (16, 64, 256):
-        assert abs(sum(classes[row] == "a" for row in order[:images]) - images * 5 / 8) <= 2
-    assert in_proportion(classes[:399], 0) == list(range(399))
+def test_no_round_ends_before_its_images_stand_for_all():
+    def images(labels, **more):
+        return Images([f"c{c}/{i}" for i, c in enumerate(labels)], np.array(labels), **more)
+
+    fair = [0, 0, 0, 1] * 1000
+    assert looks_at(images(fair)) == (512, 1024, 2048, 4000)
+    assert looks_at(images([0, 1] * 1000 + [0] * 2000)) == (4000,)
+    assert looks_at(images([*fair[:600], 2, *fair[600:]])) == (1024, 2048, 4001)
+    weather = {"weather": ["snow" if row == 1500 else "dry" for row in range(4000)]}
+    assert looks_at(images(fair, slices=weather)) == (2048, 4000)
 
 
 def test_conditions_stop_on_their_own_and_compare_agrees(tmp_path):

@@ -1,0 +1,70 @@
+"""A detector's classes in their order, as YOLO's tools keep them."""
+
+from pathlib import Path
+
+from ensdiv.data.text import read_lines
+from ensdiv.errors import UserError
+
+NAME_FILES = ("classes.txt", "obj.names", "data.yaml")
+"""Where they are looked for, among the labels."""
+YAML = (".yaml", ".yml")
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    """One a line, or the `names` of a YAML file. An empty name keeps its class's place."""
+    names = _from_yaml(path) if path.suffix.lower() in YAML else _from_text(path)
+    if not any(names):
+        raise UserError(f"{path} names no class. List them in the order of their numbers.")
+    return tuple(name or f"(class {index})" for index, name in enumerate(names))
+
+
+def _from_text(path: Path) -> list[str]:
+    lines = [line.strip() for line in read_lines(path)]
+    while lines and not lines[-1]:
+        lines.pop()
+    if not any(lines[1::2]):  # An empty line follows every name.
+        lines = lines[::2] if all(lines[::2]) else lines
+    if "" in lines:
+        raise UserError(
+            f"Line {lines.index('') + 1} of {path} is empty, which leaves the numbers of the later "
+            "classes in doubt. Write a name there if it is a class, or else remove the line."
+        )
+    return lines
+
+
+def _from_yaml(path: Path) -> list[str]:
+    import yaml
+
+    try:
+        # This loader leaves `no` and `30` as text.
+        document = yaml.load("\n".join(read_lines(path)), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise UserError(f"{path} is not valid YAML: {cause} Correct it.") from error
+    if not isinstance(document, dict) or not (names := document.get("names")):
+        raise UserError(f"{path} has no `names`. Add them, in the order of their numbers.")
+    if isinstance(names, str):
+        names = _from_text(_named_file(path, names, document.get("path")))
+    elif isinstance(names, dict):
+        if gaps := [index for index in range(len(names)) if str(index) not in names]:
+            raise UserError(
+                f"The `names` of {path} lack class {gaps[0]}. Number them from 0, without a gap."
+            )
+        names = [names[str(index)] for index in range(len(names))]
+    if odd := [name for name in names if not isinstance(name, str)]:
+        raise UserError(f"{path} has {odd[0]} among its `names`. Put that name in quotes.")
+    if (count := document.get("nc") or str(len(names))) != str(len(names)):
+        raise UserError(f"{path} has `nc: {count}`, but {len(names):,} names. Correct one of them.")
+    return [name.strip() for name in names]
+
+
+def _named_file(path: Path, name: str, root: object) -> Path:
+    """The file of `names: data/coco.names`, which is written from the project's folder."""
+    folders = [path.parent, path.parent / str(root or ""), path.parent.parent]
+    places = [*(folder / name for folder in folders), path.parent / Path(name).name]
+    if found := next(filter(Path.is_file, places), None):
+        return found
+    raise UserError(
+        f"{path} has `names: {name}`, but there is no such file beside it. Put it there, or list "
+        "the names, as in `names: [car, bus]`."
+    )
