@@ -129,7 +129,7 @@ def run(
     host_for(study)
     backend = None if study.scheduler else choose_backend(study.backend, study.device).name
     if study.precision is None and not study.calib:
-        say("There are no --calib photos, so the variants are fp32 and fp16, and not int8.")
+        say(f"Without --calib photos, the variants are {study.reference} and fp16, and not int8.")
 
     from ensdiv.export import export
 

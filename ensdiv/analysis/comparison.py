@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ensdiv.analysis import coverage, doubts, mixed_pairs
+from ensdiv.analysis.audit import audit
 from ensdiv.analysis.class_names import by_label, class_names
 from ensdiv.analysis.compatible import describe_all
 from ensdiv.analysis.doubts import Doubt
-from ensdiv.analysis.join import Joined
+from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.lost_answers import Damage, damage
 from ensdiv.analysis.mixed_pairs import Claim, claims
 from ensdiv.analysis.no_faster import no_faster
@@ -79,6 +80,11 @@ def judged(
     return by_class, cases, judge(tables.table, cases, *how)
 
 
+def _judged_alone(joined: Joined, limits: Limits) -> tuple[Table, tuple[Judgement, ...]]:
+    tables = tabulate(joined, threshold=limits.score_threshold)
+    return tables.table, judged(joined, tables, limits, (), Speeds({}, ()))[2]
+
+
 def evaluate(
     joined: Joined, limits: Limits, limits_from: str, timed: Speeds, out: Path, independent: bool
 ) -> Comparison:
@@ -91,6 +97,8 @@ def evaluate(
     found = [Doubt(text, doubts.NEAR_CHANCE) for text in at_chance]
     found = found or list(doubts.doubts(joined, tables.evidence, table, names))
     found += doubts.dependence(joined, independent)
+    audited = audit(joined, limits, _judged_alone)
+    found += audited.doubts
     by_class, cases, judgements = judged(joined, tables, limits, found, timed)
     ruled_out = tuple(doubt for doubt in found if doubt.headline)
     remarks = [doubt.text for doubt in found if not doubt.headline]
@@ -121,7 +129,7 @@ def evaluate(
         damage=tuple(damage(tables.lost, judgement, by_class) for judgement in worst.values()),
         speeds=timed,
         selection=selection,
-        table=table,
+        table=table if FP32 in joined.variants else table | audited.table,
         joined=joined,
         by_class=by_class,
         doubts=ruled_out,

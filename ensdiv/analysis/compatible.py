@@ -9,7 +9,7 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.errors import UserError
 from ensdiv.records import Corruptions, Images, Records, Run, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN
-from ensdiv.records.info import FP32, UNKNOWN, OwnCorruption
+from ensdiv.records.info import UNKNOWN, OwnCorruption
 
 _IMPORT_LIKE = "Import with --like RUN if they are the same"
 
@@ -143,8 +143,9 @@ def different_combiners(a: Run, b: Run) -> Iterator[str]:
             yield f"The combiner of {name} differs: in {a.folder}, {ours}; in {b.folder}, {theirs}."
         elif name in b.info.combiners and a.info.plain_reference != b.info.plain_reference:
             plain, other = (a, b) if a.info.plain_reference else (b, a)
-            if FP32 in a.info.variants and FP32 in b.info.variants:
-                yield f"In fp32, {name} is the plain mean in {plain.folder}, not in {other.folder}."
+            if (base := plain.info.reference) in a.info.variants.keys() & b.info.variants.keys():
+                where = f"in {plain.folder}, not in {other.folder}"
+                yield f"In {base}, {name} is the plain mean {where}."
 
 
 def require_same_combiners(runs: Sequence[Run]) -> None:

@@ -10,7 +10,7 @@ from ensdiv.conditions import CLEAN, spell
 from ensdiv.metrics.averages import MEAN_CORRUPTED
 from ensdiv.metrics.table import Key, Table
 from ensdiv.records import ensemble_name
-from ensdiv.records.info import UNKNOWN
+from ensdiv.records.info import TF32, UNKNOWN
 from ensdiv.verdict import Case
 
 MOST_NAMED = 10
@@ -108,10 +108,11 @@ def missing(joined: Joined, judged: Collection[Case]) -> tuple[str, ...]:
 
 def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[str]:
     """What a reader could wrongly take the verdict to cover."""
+    base = joined.runs[0].info.reference
     if not joined.references:
         yield (
-            f"Nothing was judged: {FP32} is the only variant."
-            if FP32 in joined.variants
+            f"Nothing was judged: {base} is the only variant."
+            if base in joined.variants
             else f"Nothing was judged: there is no {FP32} variant, and no --reference was named."
         )
     if CLEAN not in joined.conditions:
@@ -124,10 +125,11 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
             "false alarms."
         )
     if joined.images.truth and not any(
-        FP32 in run.info.variants and CLEAN in run.info.conditions for run in joined.runs
+        run.info.reference in run.info.variants and CLEAN in run.info.conditions
+        for run in joined.runs
     ):
         yield (
-            f"There are no clean {FP32} records to fix the score thresholds on. Unless "
+            f"There are no clean {base} records to fix the score thresholds on. Unless "
             "--score-threshold gives one, they are of the reference's first condition."
         )
     if joined.conditions == (CLEAN,):
@@ -140,7 +142,7 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
 
     for name, reference in joined.references.items():
         own, other = (joined.variants[v].sources[0].stored_as for v in (name, reference))
-        if FP32 not in (own, other):
+        if FP32 not in (own, other) and other != TF32:  # The audit says so of TF32.
             yield f"{name} was not judged against {FP32} here, only against {reference}."
     yield from _large_drifts(judged, table)
 
@@ -168,7 +170,7 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
         yield from different_combiners(first, later)
     yield from dict.fromkeys(
         f"{name} is not the plain mean: {combiner}."
-        + f" Its reference, {FP32}, is the plain mean." * run.info.plain_reference
+        + f" Its reference, {run.info.reference}, is the plain mean." * run.info.plain_reference
         + _CASCADE * (combiner.first is not None)
         for run in joined.runs
         for name, combiner in run.info.combiners.items()

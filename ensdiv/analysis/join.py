@@ -22,7 +22,7 @@ from ensdiv.conditions import CLEAN, Condition, in_order, parse_conditions
 from ensdiv.errors import UserError
 from ensdiv.metrics.groups import Groups
 from ensdiv.records import Corruptions, Images, Run
-from ensdiv.records.info import FP32, UNKNOWN, OwnCorruption
+from ensdiv.records.info import FP32, TF32, UNKNOWN, OwnCorruption
 from ensdiv.tasks import Task, task_of
 
 
@@ -117,7 +117,7 @@ def join(
 ) -> Joined:
     """`reference` is a variant, an earlier run's folder, or `variant@folder`."""
     opened = (run if isinstance(run, Run) else Run.open(run) for run in folders)
-    runs = list({run.folder.resolve(): run for run in opened}.values())
+    runs = list({(run.folder.resolve(), *run.info.variants): run for run in opened}.values())
     if not runs:
         raise UserError("No run was given. Name the --out folder of a sweep.")
     chosen, release = _parse_reference(reference, runs)
@@ -144,7 +144,8 @@ def join(
     unjudged: tuple[str, ...] = ()
     if release:
         references = _admit_release(variants, _sources(release, images), chosen, len(images))
-        used = {FP32, *(variants[name].sources[0].stored_as for name in references.values())}
+        used = {variants[name].sources[0].stored_as for name in references.values()}
+        used.add(release.info.reference)
         if listed or not chosen:
             unjudged = tuple(
                 f"{v} of {release.folder}" for v in release.info.variants if v not in used
@@ -155,7 +156,8 @@ def join(
                 f"The reference {chosen!r} is neither a run's folder nor a variant. "
                 f"The variants are: {', '.join(variants)}."
             )
-        base = chosen or FP32
+        audited = FP32 not in variants and any(run.info.audited for run in runs)
+        base = chosen or (TF32 if audited else FP32)
         references = {name: base for name in variants if name != base and base in variants}
 
     if not any(c in variant.finished for variant in variants.values() for c in ordered):
@@ -216,13 +218,13 @@ def _continues(source: StoredVariant, earlier: StoredVariant) -> bool:
 def _admit_release(
     variants: dict[str, Variant], sources: Sequence[StoredVariant], chosen: str | None, size: int
 ) -> dict[str, str]:
-    """Give each variant the `chosen` one of an earlier run, or its namesake there, or FP32."""
+    """Give each variant the `chosen` one of an earlier run, or its namesake or reference."""
     available = {source.stored_as: source for source in sources}
     names = {stored: _qualified(source, variants) for stored, source in available.items()}
     references = {}
     for name, variant in list(variants.items()):
         namesake = variant.sources[0].stored_as
-        stored = chosen or (namesake if namesake in available else FP32)
+        stored = chosen or (namesake if namesake in available else sources[0].run.info.reference)
         if stored not in available:
             raise UserError(
                 f"{sources[0].run.folder} has no variant {chosen or namesake!r} to judge {name} "

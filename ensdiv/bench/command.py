@@ -26,7 +26,7 @@ from ensdiv.options.sweep import SHARD_SIZE, CombiningOptions
 from ensdiv.options.timing import Settings
 from ensdiv.records import Combiner, Member, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN, checked
-from ensdiv.records.info import FP32
+from ensdiv.records.info import REFERENCES, TF32
 from ensdiv.records.shipment import WHOLE, Stage, stages_of
 from ensdiv.records.timings import FILE, ONE_ENGINE, Timing, Timings
 from ensdiv.runners import Backend, ModelId, Runner, choose_backend
@@ -66,7 +66,7 @@ def bench(
         groups += (tuple(sorted(manifest.members)),)
     combiners = checked(combiners, groups, manifest.task)
     plain = options.plain_reference and bool(combiners)
-    by_variant = {name: {} if plain and name == FP32 else combiners for name in names}
+    by_variant = {name: {} if plain and name in REFERENCES else combiners for name in names}
     workloads = list(_workloads(manifest, groups, by_variant))
     stages = _stages(chosen, manifest, workloads, by_variant, settings)
     images, origin = _images(folder, manifest, data, reading or DataOptions(), workloads)
@@ -162,7 +162,7 @@ def _workloads(
     manifest: Manifest, groups: Sequence[Sequence[str]], by_variant: Combiners
 ) -> Iterator[Workload]:
     for variant, combiners in by_variant.items():
-        precisions = manifest.variants[variant]
+        precisions = manifest.precisions(variant)
         for member in manifest.members:
             yield Workload(variant, member, "in turn", ((member, precisions[member]),))
         for group in groups:
@@ -184,6 +184,7 @@ def _stages(
 ) -> dict[Workload, Stage]:
     """The ensembles to time as one engine. A cascade is never one."""
     ensembles = [w for w in workloads if w.schedule == "concurrent" and not w.is_cascade]
+    ensembles = [w for w in ensembles if TF32 not in dict(w.keys).values()]  # It is not shipped.
     if settings.one_engine is False or not ensembles:
         return {}
     if cause := (

@@ -38,6 +38,7 @@ def compile_graph(
     profile: Profile,
     gpu: cuda.Gpu | None,
     inputs: Mapping[str, Sequence[int]] | None = None,
+    tf32: bool = False,
 ) -> tuple[Any, list[str]]:
     """The serialized engine, and the builder's log line for each of its layers.
 
@@ -48,7 +49,7 @@ def compile_graph(
     log.layers.clear()
     log.reported.clear()
     builder = trt.Builder(log)
-    # The graph's casts and Q/DQ nodes decide every type, and no builder flag does.
+    # The graph's casts and Q/DQ nodes decide every type, and no builder flag but TF32 does.
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, log)
     if not parser.parse_from_file(str(graph)):
@@ -56,7 +57,7 @@ def compile_graph(
         raise UserError(f"{version(trt)} rejects {graph}: {cause}\nUse another --backend for it.")
 
     config = builder.create_builder_config()
-    config.clear_flag(trt.BuilderFlag.TF32)  # on by default, with only FP16's mantissa
+    (config.set_flag if tf32 else config.clear_flag)(trt.BuilderFlag.TF32)  # It is on by default.
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     shapes = builder.create_optimization_profile()
     batches = 1, profile.tuned_batch or profile.max_batch, profile.max_batch
@@ -69,7 +70,8 @@ def compile_graph(
         )
 
     timed_on = with_power_mode(str(gpu), gpu.hardware if gpu else None)
-    cache, cache_file = None, graph.with_name(f"timing-{digest(version(trt), timed_on)[:12]}.cache")
+    kind = "tf32-timing" if tf32 else "timing"  # No TF32 kernel may reach FP32 through a cache.
+    cache, cache_file = None, graph.with_name(f"{kind}-{digest(version(trt), timed_on)[:12]}.cache")
     if is_rtx(trt):  # It times no kernels, so it has no cache.
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # for CUDA graphs
         config.num_compute_capabilities = 1

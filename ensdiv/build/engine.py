@@ -15,6 +15,7 @@ from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import (
     INPUT,
+    TF32,
     Engine,
     Graph,
     artefact_digest,
@@ -45,9 +46,12 @@ class Blueprint:
 
 def build_engine(trt: Any, gpu: cuda.Gpu | None, blueprint: Blueprint, profile: Profile) -> Engine:
     graph, shape = blueprint.graph, blueprint.inputs[INPUT]
-    path = graph.with_suffix(".engine")
+    tf32 = TF32 in blueprint.precisions  # Its graph is FP32's, and is named so.
+    path = (
+        graph.with_suffix("").with_suffix(".tf32.engine") if tf32 else graph.with_suffix(".engine")
+    )
     with _reports_beside(path, trt) as reports, atomic(path) as scratch:
-        serialized, log = compile_graph(trt, graph, profile, gpu, blueprint.inputs)
+        serialized, log = compile_graph(trt, graph, profile, gpu, blueprint.inputs, tf32)
         scratch.write_bytes(serialized)
         if loaded := tensorrt.LoadedEngine(trt, scratch, shape) if gpu else None:
             reports[LAYERS] = loaded.layer_information()

@@ -10,10 +10,11 @@ from ensdiv.console import say
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
-from ensdiv.formats.manifest import Engine, artefact_digest
+from ensdiv.formats.manifest import TF32, Engine, artefact_digest
 from ensdiv.formats.targets import Target, read_target
 from ensdiv.options.export import EngineOptions
 from ensdiv.runners import tensorrt
+from ensdiv.runners.backend import TF32_FROM
 
 MAX_BATCH = 64
 FP8_FROM = 89
@@ -83,7 +84,13 @@ def profile_of(base: Target | Engine, max_batch: int | None = None) -> Profile:
 def _require_fit(gpu: cuda.Gpu, formats: set[str], target: Target | None) -> None:
     if target and (other := target.mismatch(gpu.name, gpu.capability)):
         raise UserError(f"{other} Build on the target itself, or leave --target out.")
-    if "fp8" in formats and int(gpu.capability.removeprefix("SM")) < FP8_FROM:
+    capability = int(gpu.capability.removeprefix("SM"))
+    if TF32 in formats and capability < TF32_FROM:  # TensorRT would ignore the flag.
+        raise UserError(
+            f"The {gpu} has no TF32, which starts at SM{TF32_FROM}. Use fp32, as with --reference "
+            "fp32, or have it simulated with --backend torch."
+        )
+    if "fp8" in formats and capability < FP8_FROM:
         raise UserError(
             f"The {gpu} has no FP8, which starts at SM{FP8_FROM}. Leave it out of --variants."
         )

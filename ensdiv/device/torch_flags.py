@@ -37,6 +37,17 @@ def exact_fp32() -> Iterator[None]:
 
 
 @contextmanager
+def with_tf32() -> Iterator[None]:
+    """As `exact_fp32`, but a GPU's convolutions and matrix products take TF32."""
+    with exact_fp32():
+        try:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
+            yield
+        finally:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+
+
+@contextmanager
 def _switched_off() -> Iterator[None]:
     """Set both of PyTorch's interfaces: the older one raises on being read if they disagree."""
     newer = {}

@@ -25,7 +25,10 @@ INPUT, OUTPUT = "images", "logits"
 A detector's row is longer: see `Head`.
 """
 
-PRECISIONS = ("fp32", "fp16", "int8", "fp8", "int8-plain", "fp8-plain")
+TF32 = "tf32"
+"""The FP32 graph, with its products on tensor cores. So every export has it, listed or not."""
+
+PRECISIONS = ("fp32", TF32, "fp16", "int8", "fp8", "int8-plain", "fp8-plain")
 """`-plain` always means min-max calibration, so that it can stand beside the default recipe."""
 
 CLASSIFICATION = "classification"
@@ -237,7 +240,18 @@ class Manifest:
         return replace(self, members={**self.members, name: member})
 
     def graph(self, name: str, precision: str) -> Graph:
-        return self.members[name].graphs[precision]
+        graphs = self.members[name].graphs
+        if precision != TF32:
+            return graphs[precision]
+        built, exact = graphs.get(TF32), graphs["fp32"]  # Only the engine is its own.
+        engine = built.engine if built and built.sha256 == exact.sha256 else None
+        return replace(exact, engine=engine)
+
+    def precisions(self, variant: str) -> dict[str, str]:
+        """Each member's."""
+        if variant != TF32:
+            return self.variants[variant]
+        return {name: TF32 if p == "fp32" else p for name, p in self.variants["fp32"].items()}
 
     @property
     def heads(self) -> dict[str, Head]:
@@ -254,7 +268,7 @@ class Manifest:
         """The variants that `fp32,int8` names, or all of them."""
         asked = variants.split(",") if isinstance(variants, str) else variants or self.variants
         names = list(dict.fromkeys(name.strip().lower() for name in asked))
-        if stray := [name for name in names if name not in self.variants]:
+        if stray := [name for name in names if name not in (*self.variants, TF32)]:
             raise UserError(
                 f"The variant {stray[0]!r} was not exported. Export it, or choose from: "
                 f"{', '.join(self.variants)}."
@@ -263,7 +277,7 @@ class Manifest:
 
     def used(self, variants: str | Iterable[str] | None = None) -> list[tuple[str, str]]:
         """Each (member, precision) that these variants need, once."""
-        pairs = (pair for name in self.choose(variants) for pair in self.variants[name].items())
+        pairs = (pair for name in self.choose(variants) for pair in self.precisions(name).items())
         return list(dict.fromkeys(pairs))
 
 

@@ -25,7 +25,7 @@ class Target:
     workspace_megabytes: Annotated[int, Field(ge=1, le=1 << 20)]
 
     def require(self, formats: Iterable[str]) -> None:
-        if lacking := [name for name in formats if name not in self.precisions]:
+        if lacking := [name for name in formats if name not in (*self.precisions, "tf32")]:
             raise UserError(
                 f"The target {self.name} has no {lacking[0]}. Choose from: "
                 f"{', '.join(self.precisions)}."

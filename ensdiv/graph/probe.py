@@ -12,7 +12,7 @@ from ensdiv.storage import NPZ_ERRORS
 
 COUNT = 4
 
-TOLERANCE = {"fp32": 0.002, "fp16": 0.1}
+TOLERANCE = {"fp32": 0.002, "tf32": 0.1, "fp16": 0.1}
 """The largest `distance` that rounding explains."""
 
 

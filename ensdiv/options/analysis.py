@@ -23,7 +23,9 @@ class SampleOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareOptions(SampleOptions, AnalysisOptions):
-    reference: str | None = option(None, "A variant, an earlier run, or VARIANT@RUN.", shown="fp32")
+    reference: str | None = option(
+        None, "A variant, an earlier run, or VARIANT@RUN.", shown="the sweep's"
+    )
     shared_images: bool = option(False, "Use only the images that all runs have.")
     svg: bool = option(False, "Also save the figures as files, in figures/.")
 

@@ -8,7 +8,7 @@ from functools import partial
 from ensdiv.errors import UserError
 from ensdiv.options.analysis import SampleOptions
 from ensdiv.options.data import DataOptions, LabelOptions
-from ensdiv.options.declare import FilePath, Options, option, within
+from ensdiv.options.declare import FilePath, Options, one_of, option, within
 from ensdiv.options.export import LARGEST_BATCH, VariantOptions
 
 SHARD_SIZE, MOST_DEVICES, MOST_JOBS = 1024, 64, 10_000
@@ -44,7 +44,7 @@ class BackendOptions(VariantOptions):
 @dataclass(frozen=True, kw_only=True)
 class CombiningOptions(BackendOptions):
     plain_reference: bool = option(
-        False, "Leave fp32 as the plain mean, so that a study's combiners are judged against that."
+        False, "Leave the reference as the plain mean, so that a study's combiners are judged."
     )
 
 
@@ -67,6 +67,12 @@ class ImportOptions(LabelOptions, LogitOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SweepOptions(CombiningOptions, LogitOptions, SampleOptions, DataOptions):
+    reference: str = option(
+        "fp32", "fp32, or tf32, which is faster on a GPU.", one_of("reference", "fp32", "tf32")
+    )
+    audit: int = option(
+        SHARD_SIZE, "Images a condition that fp32 runs on beside tf32.", within(1, 10**9)
+    )
     until_decided: bool = option(False, "Stop each condition once its checks are settled.")
     batch: int | None = _device(
         None, "Images a batch.", within(1, LARGEST_BATCH), shown="the fastest"

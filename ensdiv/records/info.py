@@ -8,7 +8,7 @@ from ensdiv.conditions import Condition, pixel_version
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.hardware import Hardware
-from ensdiv.formats.manifest import CLASSIFICATION
+from ensdiv.formats.manifest import CLASSIFICATION, TF32
 from ensdiv.records.combiner import PLAIN_MEAN, Combiner, Mixing
 from ensdiv.storage import FORMAT, NEWEST_FORMAT
 
@@ -17,6 +17,9 @@ UNKNOWN = "unknown"
 
 FP32 = "fp32"
 """The variant that every export has, and that the others are usually judged against."""
+
+REFERENCES = (FP32, TF32)
+"""What a sweep can take as its reference."""
 
 
 def ensemble_name(members: Iterable[str]) -> str:
@@ -82,6 +85,15 @@ class Stopping:
 
 
 @dataclass(frozen=True)
+class Audited:
+    """True FP32 on the first images of each condition, in a run whose reference is TF32."""
+
+    images: int
+    executions: dict[str, Execution]
+    """By member."""
+
+
+@dataclass(frozen=True)
 class NearDuplicates:
     """What a look for images that are nearly the same, such as frames of one track, found."""
 
@@ -139,19 +151,24 @@ class RunInfo:
     own_corruptions: dict[str, OwnCorruption] = field(default_factory=dict)
     """By name. `corruptions` is about ImageNet-C's alone."""
     plain_reference: bool = False
-    """The `combiners` do not apply to FP32, so that they are judged against the plain mean."""
+    """The `combiners` skip `REFERENCES`, so that they are judged against the plain mean."""
     missed_slices: tuple[str, ...] = ()
     """Those of the data that have no image in this run, such as `weather=snow`."""
     cpu_model: str | None = field(default=None, compare=False)
     """The latest sweep's, if the members ran on a CPU."""
+    audited: Audited | None = None
 
     def __post_init__(self) -> None:
         is_own = any(condition.is_own for condition in self.conditions)
         if self.plain_reference or is_own or self.task != CLASSIFICATION:
             object.__setattr__(self, "format", NEWEST_FORMAT)  # Format 1's readers drop them.
 
+    @property
+    def reference(self) -> str:
+        return TF32 if self.audited else FP32
+
     def combiners_of(self, variant: str) -> dict[str, Combiner]:
-        return {} if self.plain_reference and variant == FP32 else self.combiners
+        return {} if self.plain_reference and variant in REFERENCES else self.combiners
 
     def made(self, condition: Condition) -> Corruptions | OwnCorruption:
         """Where a corrupted condition's images came from."""

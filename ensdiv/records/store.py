@@ -21,7 +21,7 @@ from ensdiv.errors import UserError
 from ensdiv.formats.conclusions import conclusions_in
 from ensdiv.records import sealed
 from ensdiv.records.boxes import TRUTH_COLUMNS, Detections, Truth
-from ensdiv.records.info import RunInfo
+from ensdiv.records.info import FP32, RunInfo
 from ensdiv.records.scores import Scores
 from ensdiv.storage import digest, read_json, write_json
 
@@ -154,6 +154,14 @@ class Run:
     def kind(self) -> type[Scores] | type[Detections]:
         """What its records hold."""
         return Detections if self.images.truth else Scores
+
+    @property
+    def audit(self) -> "Run | None":
+        """The FP32 units beside a TF32 reference. This run's `run.json` describes them too."""
+        if not (audited := self.info.audited):
+            return None
+        info = replace(self.info, variants={FP32: audited.executions}, audited=None)
+        return Run(self.folder / "audit", info, self.images.arranged(range(audited.images)))
 
     def kept(self, shard: int) -> int:
         """How many of a shard's images, from its first, keep their logits."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ensdiv.formats.hardware import Hardware, with_cpu_model, with_power_mode
 from ensdiv.records.combiner import Combiner
-from ensdiv.records.info import FP32, Execution, Member
+from ensdiv.records.info import REFERENCES, Execution, Member
 from ensdiv.storage import FORMAT, NEWEST_FORMAT
 
 FILE = "bench.json"
@@ -109,7 +109,7 @@ class Timings:
             object.__setattr__(self, "format", NEWEST_FORMAT)
 
     def combiners_of(self, variant: str) -> dict[str, Combiner]:
-        return {} if self.plain_reference and variant == FP32 else self.combiners
+        return {} if self.plain_reference and variant in REFERENCES else self.combiners
 
     @property
     def device_and_mode(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from ensdiv.device import cpu, cuda
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.hardware import Hardware, is_module, with_power_mode
-from ensdiv.formats.manifest import Exported, Manifest, number_format, verified
+from ensdiv.formats.manifest import TF32, Exported, Manifest, number_format, verified
 from ensdiv.options.export import LARGEST_BATCH
 from ensdiv.records import Execution
 from ensdiv.runners import tensorrt
@@ -18,6 +18,11 @@ from ensdiv.runners.runner import ModelId, Runner
 
 BACKENDS = ("tensorrt", "onnxruntime", "torch")
 _SPELLINGS = {"trt": "tensorrt", "ort": "onnxruntime", "onnx": "onnxruntime", "pytorch": "torch"}
+
+TF32_FROM = 80
+
+SIMULATION = 2
+"""Raise it when `graph.simulation` computes something else, so that its units are redone."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +57,21 @@ class Backend:
             return Execution(*ran, False, graph.engine.sha256, graph.engine.tensorrt, graph.sha256)
         exported = manifest.members[member]
         artefact = exported.weights if self._runs_timm(exported, precision) else graph.sha256
-        version = import_module(self.name).__version__
-        return Execution(*ran, not self._is_native(precision), artefact, str(version), graph.sha256)
+        version, simulated = (
+            str(import_module(self.name).__version__),
+            not self._is_native(precision),
+        )
+        if simulated:
+            version += f", simulation {SIMULATION}"
+        return Execution(*ran, simulated, artefact, version, graph.sha256)
 
     def executions(
         self, manifest: Manifest, variants: Iterable[str]
     ) -> dict[str, dict[str, Execution]]:
         return {
             name: {
-                m: self.execution(manifest, m, manifest.variants[name][m]) for m in manifest.members
+                m: self.execution(manifest, m, manifest.precisions(name)[m])
+                for m in manifest.members
             }
             for name in variants
         }
@@ -106,7 +117,11 @@ class Backend:
         elif self.name == "onnxruntime":
             from ensdiv.runners import onnxruntime
 
-            made = [onnxruntime.cuda_runner(path, shape, *how) for path, shape in members]
+            tf32: Any = "native" if self._is_native(TF32) else "simulated"
+            made = [
+                onnxruntime.cuda_runner(path, shape, *how, tf32=tf32 if precision == TF32 else None)
+                for (_, precision), (path, shape) in loaded.items()
+            ]
         else:
             from ensdiv.runners import pytorch
 
@@ -140,19 +155,21 @@ class Backend:
                 model = pytorch.as_timm_module(exported, manifest.frame, precision, device)
                 model = pytorch.compiled(model) if self.compiles else model
             else:
-                model = pytorch.as_graph(
-                    verified(folder, graph), device, not self._is_native(precision)
-                )
+                simulated = None if self._is_native(precision) else precision
+                model = pytorch.as_graph(verified(folder, graph), device, simulated)
+        if precision == TF32 and self._is_native(TF32):
+            model = pytorch.in_tf32(model)
         return (model, shape) if self.gpu else pytorch.cpu_runner(model)
 
     def _is_native(self, precision: str) -> bool:
+        if precision == TF32 and self.gpu:
+            return int(self.gpu.capability.removeprefix("SM")) >= TF32_FROM
         return precision == "fp32" or (precision == "fp16" and self.gpu is not None)
 
     def _runs_timm(self, member: Exported, precision: str) -> bool:
         """timm's own module is the reference, but cannot keep the odd tensor in FP32."""
-        needs_graph = (
-            member.source.is_onnx or member.source.form or member.graphs[precision].too_large
-        )
+        too_large = precision == "fp16" and member.graphs[precision].too_large
+        needs_graph = member.source.is_onnx or member.source.form or too_large
         return self.name == "torch" and self._is_native(precision) and not needs_graph
 
 

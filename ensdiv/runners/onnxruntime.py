@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -14,31 +16,39 @@ from ensdiv.device.cpu import cores
 from ensdiv.device.cuda import DeviceArray
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Shape
-from ensdiv.formats.manifest import INPUT, OUTPUT, number_format
-from ensdiv.graph.files import drop_weights, is_large
-from ensdiv.graph.half import widen
+from ensdiv.formats.manifest import INPUT, OUTPUT, TF32, number_format
+from ensdiv.graph.files import drop_weights, is_large, save
 from ensdiv.graph.integer import use_integer_convolutions
+from ensdiv.graph.simulation import simulate
 from ensdiv.runners.runner import CudaRunner, Runner
 
 CUDA = "CUDAExecutionProvider"
 
 
-def _widened(path: Path, optimise: bool) -> Path | bytes:
-    """ONNX Runtime would compute in FP32 anyway, but between casts and with no integer kernels."""
-    if is_large(model := ir.load(path)):
-        return path
-    widen(model)
-    if optimise:
+@contextmanager
+def _simulated(path: Path, precision: str, integers: bool = False) -> Iterator[Path | bytes]:
+    """On a CPU, ONNX Runtime itself would compute FP16 in FP32, and so hide an overflow."""
+    if precision == "fp32":
+        yield path
+        return
+    simulate(model := ir.load(path), precision)
+    if integers:
         use_integer_convolutions(model)
     if is_large(model):
-        return path
-    proto = ir.to_proto(model)
-    drop_weights(model)
-    return proto.SerializeToString()
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            save(model, copy := Path(folder, path.name))
+            drop_weights(model)
+            yield copy
+    else:
+        proto = ir.to_proto(model)
+        drop_weights(model)
+        serialized = proto.SerializeToString()
+        del proto
+        yield serialized
 
 
 def cpu_session(path: Path, precision: str, optimise: bool = True) -> ort.InferenceSession:
-    """FP16 is simulated: weights are rounded to it, and the arithmetic is FP32."""
+    """Every precision but FP32 is simulated."""
     options = _options()
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -51,12 +61,12 @@ def cpu_session(path: Path, precision: str, optimise: bool = True) -> ort.Infere
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Without VNNI the fast INT8 kernels saturate. This picks exact ones on such CPUs.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    model = path if precision == "fp32" else _widened(path, optimise)
     # This fusion would fold a grouped layer's scales back into its whole-numbered weights.
     unfused = ["ConvMulFusion"] if number_format(precision) == "int8" else []
-    return ort.InferenceSession(
-        model, options, providers=["CPUExecutionProvider"], disabled_optimizers=unfused
-    )
+    with _simulated(path, precision, integers=optimise) as model:
+        return ort.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], disabled_optimizers=unfused
+        )
 
 
 def cpu_runner(path: Path, precision: str, optimise: bool = True) -> Runner:
@@ -69,7 +79,13 @@ def cpu_runner(path: Path, precision: str, optimise: bool = True) -> Runner:
 
 
 def cuda_runner(
-    path: Path, shape: Shape, batch: int, classes: int, stream: cuda.Stream, output: str = OUTPUT
+    path: Path,
+    shape: Shape,
+    batch: int,
+    classes: int,
+    stream: cuda.Stream,
+    output: str = OUTPUT,
+    tf32: Literal["native", "simulated"] | None = None,
 ) -> Runner:
     def capture(images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
         options = _options()
@@ -80,12 +96,12 @@ def cuda_runner(
         settings = {
             "user_compute_stream": str(stream.handle),
             "enable_cuda_graph": "1",
-            "use_tf32": "0",
+            "use_tf32": "1" if tf32 == "native" else "0",
         }
         ort.preload_dlls()
-        with _explained(path):
+        with _simulated(path, TF32 if tf32 == "simulated" else "fp32") as model, _explained(path):
             session = ort.InferenceSession(
-                path, options, providers=[(CUDA, settings)], enable_fallback=0
+                model, options, providers=[(CUDA, settings)], enable_fallback=0
             )
         if CUDA not in session.get_providers():  # It only logs this, and goes on with the CPU.
             raise UserError(

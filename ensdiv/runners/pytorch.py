@@ -11,12 +11,12 @@ import torch
 
 from ensdiv.device import cuda
 from ensdiv.device.cuda import DeviceArray
-from ensdiv.device.torch_flags import exact_fp32
+from ensdiv.device.torch_flags import exact_fp32, with_tf32
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame, Shape, framed
 from ensdiv.formats.manifest import Exported
-from ensdiv.graph.half import widen
 from ensdiv.graph.interpreter import Interpreter
+from ensdiv.graph.simulation import simulate
 from ensdiv.members.classifier import load
 from ensdiv.runners.runner import CudaRunner, Runner
 
@@ -78,6 +78,16 @@ def compiled(model: Model) -> Model:
     return run
 
 
+def in_tf32(model: Model) -> Model:
+    """A CUDA graph keeps the kernels of its capture, so the switch bears on no other member."""
+
+    @with_tf32()
+    def run(images: torch.Tensor) -> torch.Tensor:
+        return model(images)
+
+    return run
+
+
 @contextmanager
 def memory_errors() -> Iterator[None]:
     try:
@@ -111,8 +121,9 @@ def as_timm_module(exported: Exported, frame: Frame, precision: str, device: str
     return member.to(device)
 
 
-def as_graph(path: Path, device: str, simulate: bool) -> Model:
+def as_graph(path: Path, device: str, simulated: str | None) -> Model:
+    """`simulated` is the precision, where the device lacks it."""
     model = ir.load(path)
-    if simulate:
-        widen(model)
+    if simulated:
+        simulate(model, simulated)
     return Interpreter(model, device)

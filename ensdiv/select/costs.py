@@ -7,6 +7,7 @@ from ensdiv.analysis.join import Joined
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.errors import UserError
 from ensdiv.records.combiner import PLAIN_MEAN
+from ensdiv.records.info import TF32
 from ensdiv.records.timings import FILE, Schedule, Speed
 from ensdiv.select.candidates import Candidate, Part
 
@@ -72,7 +73,8 @@ def costs_of(joined: Joined, speeds: Speeds) -> Costs:
     timed: dict[tuple[Part, ...], Speed] = {}
     for name, variant in joined.variants.items():
         for member, ran in variant.executions.items():
-            if (member, ran.precision) not in parts and (name, member) in speeds.found:
+            is_new = (member, ran.precision) not in parts and ran.precision != TF32
+            if is_new and (name, member) in speeds.found:
                 part = parts[member, ran.precision] = Part(member, ran.precision, name)
                 timed[part,] = speeds.found[name, member]
     if not parts:
@@ -96,7 +98,9 @@ def costs_of(joined: Joined, speeds: Speeds) -> Costs:
 def _left_out(joined: Joined, parts: dict[tuple[str, str], Part]) -> Iterator[str]:
     for name, variant in joined.variants.items():
         for member, ran in variant.executions.items():
-            if (part := parts.get((member, ran.precision))) is None:
+            if ran.precision == TF32:
+                yield f"Not searched: {TF32}, which cannot be shipped."
+            elif (part := parts.get((member, ran.precision))) is None:
                 yield f"Not searched, having no timing: {member} in {ran.precision}."
             elif ran != joined.variants[part.variant].executions[member]:
                 yield f"{member} in {ran.precision} is that of {part.variant}, not of {name}."

@@ -19,11 +19,11 @@ from ensdiv.records import ensemble_name
 from ensdiv.storage import write_text
 
 MIX = "choice"
-"""The variant that the study judges against FP32."""
+"""The variant that the study judges against its reference."""
 
 HEADER = """\
 # Written by `ensdiv select`. To confirm it, give this file to `ensdiv run`, which times the
-# choice and judges it against the plain mean of the same members in FP32. That run leaves out the
+# choice and judges it against the plain mean of the same members in {base}. That run leaves out the
 # {images:,} images that the choice was fitted on. `ensdiv ship` then writes it as one graph.
 
 """
@@ -76,10 +76,11 @@ def write_study(
         else None,
         "limits": runs[0].info.limits | {"max_latency": f"{selection.budget_ms:.12g}ms"},
     }
+    base = study.get("reference", "fp32").upper()
     text = tomli_w.dumps(_given(study) | {"bench": {}})
     excluded, gaps = _excluded(joined, fitting)
     write_text(_list_beside(path), json.dumps(sorted(excluded), indent=0) + "\n")
-    write_text(path, HEADER.format(images=selection.fitting_images) + text)
+    write_text(path, HEADER.format(images=selection.fitting_images, base=base) + text)
 
     if unknown := [member for member, source in sources.items() if source is None]:
         gaps.append(

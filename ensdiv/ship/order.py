@@ -15,7 +15,7 @@ from ensdiv.options.limits import Limits
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Combiner, Run, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN, checked
-from ensdiv.records.info import FP32
+from ensdiv.records.info import FP32, REFERENCES, TF32
 from ensdiv.ship.frames import frame_of
 
 
@@ -38,7 +38,7 @@ class Order:
     @property
     def models(self) -> list[tuple[str, str]]:
         """Each member, with its precision."""
-        return [(member, self.manifest.variants[self.variant][member]) for member in self.members]
+        return [(member, self.manifest.precisions(self.variant)[member]) for member in self.members]
 
     def __str__(self) -> str:
         return f"{self.subject} in {self.variant}"
@@ -49,7 +49,13 @@ def read_order(source: Path, options: ShipOptions) -> Order:
         raise UserError(
             f"{source} does not exist. Give the --out folder of `ensdiv export`, or a study file."
         )
-    return _of_export(source, options) if source.is_dir() else _of_study(source, options)
+    order = _of_export(source, options) if source.is_dir() else _of_study(source, options)
+    if TF32 in dict(order.models).values():
+        raise UserError(
+            f"{order} cannot be shipped, as no graph can ask for {TF32}: it is a way to run the "
+            f"{FP32} graph. Ship {FP32}, or a narrower precision."
+        )
+    return order
 
 
 def _of_export(folder: Path, options: ShipOptions) -> Order:
@@ -90,7 +96,7 @@ def _of_study(path: Path, options: ShipOptions) -> Order:
             f"{export} has other members or precisions than {path}. Bring it up to date with "
             "`ensdiv run`, or give the study's --run and --engines."
         )
-    judged = [name for name in manifest.variants if name != FP32] or [FP32]
+    judged = [name for name in manifest.variants if name not in REFERENCES] or [FP32]
     if not options.variant and len(judged) > 1:
         raise UserError(f"Give the --variant to ship. {path} has {', '.join(manifest.variants)}.")
     [variant] = manifest.choose([options.variant or judged[0]])

@@ -132,7 +132,8 @@ def _rounding(order: Order, run: Run, condition: Condition, records: Records) ->
     precisions = {precision for _, precision in order.models}
     if precisions == {FP32}:
         return TIE
-    reference = run.records(FP32, condition) if any(map(is_quantized, precisions)) else None
+    quantized = any(map(is_quantized, precisions))
+    reference = run.records(run.info.reference, condition) if quantized else None
     if reference is None:
         return HALF_TIE
     # One flipped rounding flips others, until two right runs differ as much as each does from

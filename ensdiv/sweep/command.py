@@ -12,16 +12,17 @@ from ensdiv.analysis.class_names import by_label
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import Manifest, ensembles_of
+from ensdiv.formats.manifest import TF32, Manifest, ensembles_of
 from ensdiv.options.declare import changed, with_options
 from ensdiv.options.limits import Limits
 from ensdiv.options.sweep import SHARD_SIZE, JobOptions, SweepOptions
 from ensdiv.records import Combiner, Run, timings
 from ensdiv.records.combiner import checked
+from ensdiv.records.info import FP32, Audited
 from ensdiv.storage import atomic, exclusive, shared
 from ensdiv.sweep import rounds, trials, work
 from ensdiv.sweep.inputs import Inputs, carried_over, choose_inputs
-from ensdiv.sweep.setup import Setup, Sweep, announce, compiling, describe, prepare
+from ensdiv.sweep.setup import Setup, Sweep, announce, compiling, describe, prepare, variants_of
 from ensdiv.sweep.worker import Host, ThisProcess, compute
 from ensdiv.tasks import task_of
 
@@ -46,7 +47,7 @@ def sweep(
     `limits` are stored for `compare`, and are what `until_decided` decides on.
     """
     manifest, out = Manifest.open(Path(folder)), Path(out)
-    variants, groups = manifest.choose(options.variants), ensembles_of(manifest.members, ensembles)
+    variants, groups = variants_of(manifest, options), ensembles_of(manifest.members, ensembles)
     combiners, unstarted = checked(combiners, groups, manifest.task), host_for(options)
     # Absolute paths, as workers have another working folder.
     folder, data = Path(folder).resolve(), Path(data).resolve()
@@ -61,6 +62,7 @@ def sweep(
         options = replace(options, shard_size=min(options.shard_size, rows), keep_logits=0)
 
     with unstarted as host, ExitStack() as locks, ExitStack() as starting:
+        exact = host.call(prepare, folder, [FP32], options) if options.reference == TF32 else None
         setup = host.call(prepare, folder, variants, options)
         setup = compiling(setup, len(inputs.images) * len(inputs.conditions), options.compile)
         beside_others = False
@@ -72,7 +74,7 @@ def sweep(
         if options.unlabelled and options.dry_run:
             say("A dry run labels no frames, so it counts finished work as left too.")
         elif options.unlabelled:
-            fp32 = host.call(prepare, folder, ["fp32"], options)
+            fp32 = exact or host.call(prepare, folder, [FP32], options)
             inputs = _model_labelled(host, fp32, inputs, out / "labels", options)
             options = replace(options, unlabelled=False, labels=out.resolve())
 
@@ -91,6 +93,8 @@ def sweep(
             plain_reference=options.plain_reference and bool(combiners),
             data=str(data),
             limits=asdict(limits) if limits else {},
+            audited=exact
+            and Audited(min(options.audit, len(inputs.images)), exact.executions[FP32]),
         )
         described = Sweep(setup, inputs, Run(out, info, inputs.images))
         announce(described)
@@ -99,7 +103,12 @@ def sweep(
                 f"Another job is sweeping into {out} with other settings, data or hardware. Give "
                 "all jobs the same, or use another folder."
             )
-        return _finish(host, described, options, limits or Limits(), started=starting.close)
+        run = _finish(host, described, options, limits or Limits(), started=starting.close)
+        if exact:
+            _audit(host, exact, inputs, run, options)
+    if not options.dry_run:
+        say(f"The records are in {out}.")
+    return run
 
 
 def host_for(options: SweepOptions) -> AbstractContextManager[Host]:
@@ -157,8 +166,25 @@ def _finish(
             run = rounds.until_decided(run, limits, advance)
         else:
             compute(host, sweep, items)
-    say(f"The records are in {run.folder}.")
     return run
+
+
+def _audit(host: Host, exact: Setup, inputs: Inputs, run: Run, options: JobOptions) -> None:
+    """Compute what the run's audit lacks, as far as each condition went."""
+    audit = run.audit
+    assert audit is not None
+    say(f"The audit in {FP32}:")
+    sweep = Sweep(exact, inputs.arranged(range(len(audit.images))), audit)
+    items = work.lacking(sweep, options.array_job)
+    if (stopping := run.info.stopping) and stopping.stops:
+        stops = {condition: stopping.stops[str(condition)] for condition in run.info.conditions}
+        items, _ = work.split(audit, items, stops)
+    if options.dry_run:
+        say(trials.forecast(host, sweep, items))
+    elif items:
+        run.discard_conclusions()
+        work.discard_outdated(audit, items)
+        compute(host, sweep, items)
 
 
 def _model_labelled(
@@ -177,7 +203,7 @@ def _model_labelled(
     work.discard_outdated(run, items := work.lacking(labelling))
     run.save()
     compute(host, labelling, items)
-    records = run.records("fp32", CLEAN)
+    records = run.records(FP32, CLEAN)
     assert records is not None
     rows = {id: row for row, id in enumerate(run.images.ids)}
     labels = records.scores.top[-1, [rows[id] for id in inputs.images.ids]].astype("i8")

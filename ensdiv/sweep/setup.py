@@ -9,12 +9,13 @@ from ensdiv.console import say
 from ensdiv.data.photos import calibration_overlap
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import Manifest, is_quantized, versions
+from ensdiv.formats.manifest import TF32, Manifest, is_quantized, versions
 from ensdiv.metrics.duplicates import independence_doubt
 from ensdiv.options.data import DataOptions
 from ensdiv.options.frame import FitOptions, spell
 from ensdiv.options.sweep import SweepOptions
 from ensdiv.records import Execution, Member, Run, RunInfo
+from ensdiv.records.info import FP32
 from ensdiv.runners import Backend, ModelId, choose_backend
 from ensdiv.sweep.inputs import Inputs, describe_slices
 from ensdiv.tasks import Task, task_of
@@ -59,9 +60,17 @@ class Sweep:
 
     def models(self, variants: Iterable[str]) -> list[ModelId]:
         """What these variants run, each once. A variant's are in the order of the run's members."""
-        precisions, ran = self.setup.manifest.variants, self.run.info.variants
+        precisions, ran = self.setup.manifest.precisions, self.run.info.variants
         names = dict.fromkeys(variants)
-        return list(dict.fromkeys((m, precisions[name][m]) for name in names for m in ran[name]))
+        return list(dict.fromkeys((m, precisions(name)[m]) for name in names for m in ran[name]))
+
+
+def variants_of(manifest: Manifest, options: SweepOptions) -> list[str]:
+    """Those that run on every image."""
+    chosen = manifest.choose(options.variants)
+    if options.reference != TF32:
+        return chosen
+    return [TF32, *(name for name in chosen if name not in (FP32, TF32))]
 
 
 def prepare(folder: Path, variants: list[str], options: SweepOptions) -> Setup:
@@ -115,6 +124,8 @@ def describe(
     keys = {n: list(v) if isinstance(v, tuple) else v for n, v in given.items() if v is not None}
     if options.independent:
         keys["independent"] = True
+    if options.reference == TF32:
+        keys |= {"reference": TF32, "audit": options.audit}
     if manifest.calib:
         searched = {"conditions": list(manifest.recipe.conditions)}  # as JSON gives it back
         keys |= {"calib": manifest.calib, "recipe": asdict(manifest.recipe) | searched}
@@ -156,6 +167,11 @@ def announce(sweep: Sweep) -> None:
     say(f"Back end: {setup.backend}. {setup.backend.reason}")
     say(inputs.describe())
     say(f"Fit: {inputs.frame}.")
+    if info.audited:
+        say(
+            f"The reference is {TF32}. True {FP32} audits it on the first "
+            f"{info.audited.images:,} images of each condition."
+        )
     if slices := describe_slices(inputs.photos):
         say(f"Slices, with their clean images: {slices}.")
     for name, member in setup.manifest.members.items():

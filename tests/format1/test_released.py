@@ -41,6 +41,11 @@ def written(folder, pattern="*.parquet"):
     return {str(file): (file.stat().st_mtime_ns, file.read_bytes()) for file in files}
 
 
+def native(folder):
+    """The units that stay. The release simulated INT8's FP16 parts without rounding."""
+    return {file: state for file, state in written(folder).items() if "fp32" in Path(file).parts}
+
+
 def redone(before):
     now = written(".", "*.*")
     return sorted(file for file in before if now.get(file) != before[file])
@@ -108,13 +113,13 @@ def test_the_export_still_gives_the_stored_logits():
     assert_same_logits(fresh, stored, stored.info.conditions)
 
 
-def test_a_run_gains_images_and_a_condition_and_no_unit_is_redone():
-    before, conditions = written("run"), f"{CONDITIONS},fog:2"
+def test_a_run_gains_images_and_a_condition_and_only_the_old_simulation_is_redone():
+    before, kept, conditions = written("run"), native("run"), f"{CONDITIONS},fog:2"
     assert len(before) == 12  # records and logits, of two variants in three conditions
 
     sweep("export", "photos", "run", conditions=conditions, limit=15, **ON_CPU)
 
-    assert not redone(before)
+    assert redone(before) == sorted(before.keys() - kept.keys()) and len(kept) == 6
     extended = Run.open("run")
     fresh = sweep("export", "photos", "fresh", conditions=conditions, **ON_CPU)
     assert len(extended.images) == 15 and len(extended.info.conditions) == 4
@@ -126,7 +131,7 @@ def test_a_run_gains_images_and_a_condition_and_no_unit_is_redone():
 
 
 def test_a_run_gains_photos_that_were_added_to_the_data():
-    before = written("run")
+    before = native("run")
     for photo in write_photos(Path("more"), 3, seed=9).rglob("*.png"):
         photo.rename(Path("photos", photo.parent.name, f"new-{photo.name}"))
 
@@ -150,8 +155,8 @@ def test_stale_units_are_redone(changed, monkeypatch):
 
 
 def test_the_export_gains_a_precision_and_no_graph_plan_or_unit_is_redone():
-    before = written("export", "[ab].*") | written("run")
-    assert len(before) == 10 + 12
+    before = written("export", "[ab].*") | native("run")
+    assert len(before) == 10 + 6
     members = ["members/a.onnx", "members/b.onnx"]
 
     export(members, "export", precision="fp32,fp16,int8", calib="calibration", engines=False)
@@ -171,7 +176,7 @@ def test_the_corrupted_folder_is_read_as_the_images_that_the_run_saw():
 
 
 def test_only_the_corruptions_whose_pixels_changed_are_redone(capsys):
-    before, stored = written("blurred-run"), Run.open("blurred-run")
+    before, stored = native("blurred-run"), Run.open("blurred-run")
 
     run = sweep("export", "few-photos", "blurred-run", conditions=stored.info.conditions, **ON_CPU)
 

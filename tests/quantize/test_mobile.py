@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from ensdiv.formats.plan import Plan
-from ensdiv.graph.half import widen
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.macs import count_macs
 from ensdiv.graph.probe import distance, synthetic_images
+from ensdiv.graph.simulation import simulate
 from ensdiv.quantize.budget import Choice, cheapest_to_leave
 from ensdiv.quantize.observe import largest_values
 from ensdiv.quantize.rewrite import quantized, smoothed
@@ -84,7 +84,7 @@ def test_integer_convolutions_compute_what_the_graph_says(model, tmp_path, monke
     largest = largest_values(model, [torch.from_numpy(IMAGES)], "cpu")
     plan = plain_plan(model, Plan("", "int8", "", {}, {}), largest, count_macs(model))
     ir.save(int8 := quantized(model, replace(plan, balanced=True)), tmp_path / "m.onnx")
-    widen(int8)
+    simulate(int8, "int8")
     simulated = infer(cpu_runner(tmp_path / "m.onnx", "int8"), IMAGES, 10)
     said, exact = logits_of(int8), logits_of(model)
     assert distance(simulated, said, exact) < distance(said, exact, exact) / 10

@@ -5,7 +5,7 @@ from ensdiv.build import build
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
-from ensdiv.graph.probe import distance, probe_file
+from ensdiv.graph.probe import distance, probe_file, synthetic_images
 from ensdiv.runners import backend, choose_backend, infer, tensorrt
 from ensdiv.runners.backend import why_unusable
 
@@ -20,12 +20,14 @@ from ensdiv.runners.backend import why_unusable
 def test_each_back_end_reproduces_the_export(own_pair, name, device):
     if problem := why_unusable(name, cuda.find_gpu() if device == "cuda" else None):
         pytest.skip(problem)
-    manifest = build(own_pair, max_batch=4) if name == "tensorrt" else Manifest.open(own_pair)
-    for member, precision in manifest.used():
+    manifest, variants = Manifest.open(own_pair), "fp32,tf32,fp16,int8"
+    if name == "tensorrt":
+        manifest = build(own_pair, max_batch=4, variants=variants)
+    for member, precision in manifest.used(variants):
         graph = manifest.graph(member, precision)
         probe = np.load(probe_file(own_pair / graph.file))
         runner = choose_backend(name, device).open(own_pair, manifest, member, precision, 4)
-        limit = {"fp32": 1e-3, "fp16": 0.05, "int8": 0.05 + graph.error}[precision]
+        limit = {"fp32": 1e-3, "tf32": 0.05, "fp16": 0.05, "int8": 0.05 + graph.error}[precision]
         for rows in ([0, 1, 2, 3], [3, 0, 1], [2]):
             logits = infer(runner, probe["images"][rows], 1000)
             assert distance(logits, probe["logits"][rows], probe["reference"]) < limit, (
@@ -76,10 +78,12 @@ def test_pytorch_refuses_weights_that_changed_after_the_export(pair, tiny_member
         choose_backend("torch", "cpu").open(pair, manifest, "vit", "fp32", 1)
 
 
-def test_a_graph_that_only_fits_a_protobuf_in_fp16_is_run_from_its_file(pair, monkeypatch):
-    from ensdiv.runners.onnxruntime import _widened
+def test_a_graph_too_large_for_a_protobuf_is_simulated_alike(pair, monkeypatch):
+    def logits():
+        runner = choose_backend("onnxruntime", "cpu").open(pair, manifest, "resnet", "fp16", 2)
+        return infer(runner, synthetic_images(2), 1000)
 
-    path = pair / "resnet.fp16.onnx"
-    assert isinstance(_widened(path, True), bytes)
-    monkeypatch.setattr("ensdiv.graph.files._PROTOBUF_LIMIT", path.stat().st_size)
-    assert _widened(path, True) == path
+    manifest = Manifest.open(pair)
+    expected = logits()
+    monkeypatch.setattr("ensdiv.graph.files._PROTOBUF_LIMIT", 1000)
+    assert np.array_equal(logits(), expected)
