@@ -1,10 +1,16 @@
 """What the corruptions ask of a GPU, counted from their programs and their compiled code.
 
-python -m bench.corruptions.cost
+python -m bench.corruptions.cost [--release DIR]
 """
 
+import json
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import typer
@@ -13,6 +19,8 @@ from bench.record import RESULTS, record
 from ensdiv.conditions import ALL_CONDITIONS
 from ensdiv.corruptions.gpu import compile_for
 from ensdiv.corruptions.severities import program_for
+
+ROOT = Path(__file__).parents[2]
 
 TARGETS = ("SM87", "SM90", "SM110")
 """Orin, H100 and Thor."""
@@ -43,9 +51,21 @@ def compiled_code(capability: str) -> dict[str, Any]:
     }
 
 
-def main() -> None:
+def loads(checkout: Path) -> dict[str, Any]:
+    """An image's global loads on an H100, with the ensdiv of this checkout."""
+    with TemporaryDirectory() as folder:
+        Path(folder, "ensdiv").symlink_to(checkout.resolve() / "ensdiv")
+        command = [sys.executable, "-m", "bench.corruptions.loads"]
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        counts = json.loads(subprocess.check_output(command, cwd=folder, env=environment))
+    usual, most = mean(counts.values()), max(counts.values())
+    return {"mean": usual, "most_over_mean": most / usual, "by_condition": counts}
+
+
+def main(release: Path | None = None) -> None:
     compiled = {capability: compiled_code(capability) for capability in TARGETS}
-    record(RESULTS / "corruptions_cost.json", launches_and_traffic() | compiled)
+    counted = {"loads": loads(ROOT), "loads_of_release": release and loads(release)}
+    record(RESULTS / "corruptions_cost.json", launches_and_traffic() | counted | compiled)
 
 
 if __name__ == "__main__":

@@ -103,18 +103,25 @@ _TIMER = """
 import sys, time, numpy, torch
 from ensdiv.corruptions import corrupt
 images = torch.from_numpy(numpy.load(sys.argv[1]))
+clock = getattr(time, sys.argv[2])
 for line in sys.stdin:
     name, severity = line.split()
-    start = time.perf_counter()
+    start = clock()
     corrupt(images, name, int(severity), range(len(images)))
-    print((time.perf_counter() - start) / len(images), flush=True)
+    print((clock() - start) / len(images), flush=True)
 """
 
 
-def against_release(photos: np.ndarray, release: Path, repeats: int) -> dict[str, Any]:
-    """Each has a process that is held to its cores. They take turns at every condition."""
+def against_release(
+    photos: np.ndarray, release: Path, repeats: int, cpu_time: bool = False
+) -> dict[str, Any]:
+    """Each has a process that is held to its cores. They take turns at every condition.
+
+    `cpu_time` holds on a busy machine too, but cannot show what a second core gains.
+    """
     cores, here = sorted(os.sched_getaffinity(0)), Path(__file__).parents[2]
-    contenders = {"release": (release, 1), "one core": (here, 1), "two cores": (here, 2)}
+    contenders = {"release": (release, 1), "one core": (here, 1)}
+    contenders |= {} if cpu_time else {"two cores": (here, 2)}
 
     def turn(process: subprocess.Popen[str], name: str, severity: int) -> float:
         print(name, severity, file=process.stdin, flush=True)
@@ -124,7 +131,13 @@ def against_release(photos: np.ndarray, release: Path, repeats: int) -> dict[str
         np.save(file := Path(scratch, "photos.npy"), photos)
         processes = [
             subprocess.Popen(
-                [sys.executable, "-c", _TIMER, file],
+                [
+                    sys.executable,
+                    "-c",
+                    _TIMER,
+                    file,
+                    "process_time" if cpu_time else "perf_counter",
+                ],
                 cwd=folder,
                 env=os.environ | {"OMP_NUM_THREADS": str(count), "PYTHONPATH": ""},
                 preexec_fn=partial(os.sched_setaffinity, 0, cores[:count]),
@@ -140,13 +153,14 @@ def against_release(photos: np.ndarray, release: Path, repeats: int) -> dict[str
         for process in processes:
             process.communicate()
     ms = np.median(np.array(turns)[:, 1:], axis=1)  # The first turn builds the tables.
-    then, one, two = overall = ms.mean(axis=0)
-    rows = {"mean": overall} | dict(zip(CORRUPTIONS, ms.reshape(-1, 5, 3).mean(1), strict=True))
+    then, one, *two = overall = ms.mean(axis=0)
+    by_corruption = ms.reshape(len(CORRUPTIONS), len(SEVERITIES), -1).mean(1)
+    rows = {"mean": overall} | dict(zip(CORRUPTIONS, by_corruption, strict=True))
     return {
         "photos": len(photos),
         "repeats": repeats,
         "speedup_on_one_core": round(then / one, 2),
-        "two_cores_over_one": round(one / two, 2),
+        "two_cores_over_one": round(one / two[0], 2) if two else None,
         "ms_per_image": {
             name: dict(zip(contenders, row.round(3).tolist(), strict=True))
             for name, row in rows.items()
@@ -162,6 +176,7 @@ def main() -> None:
     mode.add_argument("--release", type=Path)
     mode.add_argument("--device")
     parser.add_argument("--count", type=int, help="photos: 4, 64 and 256 in the three modes")
+    parser.add_argument("--cpu-time", action="store_true", help="with --release: one core's")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--out", type=Path, help="default: the mode's file in bench/results")
     args = parser.parse_args()
@@ -170,7 +185,8 @@ def main() -> None:
     if args.peers:
         name, result = "speed", against_peers(photos, args.repeats)
     elif args.release:
-        name, result = "release", against_release(photos, args.release, args.repeats)
+        name = "cpu_time" if args.cpu_time else "release"
+        result = against_release(photos, args.release, args.repeats, args.cpu_time)
     else:
         name, result = "device", device_rates(args.device, torch.from_numpy(photos), args.repeats)
     record(args.out or RESULTS / f"corruptions_{name}.json", result)

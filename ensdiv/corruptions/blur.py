@@ -3,8 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
-from ensdiv.corruptions.filters import enlargement, gaussian, streak, streak_weights
+from ensdiv.corruptions.filters import enlargement, gaussian, streak, streak_weights, strips, tiles
 from ensdiv.corruptions.program import Buffer, Program
+
+WIDEST_DISK, ZOOMED_ROWS = 10, 4
+"""As in `kernels/blur.cu`."""
 
 
 def gaussian_blur(p: Program, sigma: float) -> Buffer:
@@ -25,17 +28,18 @@ def zoom_blur(p: Program, zooms: int, step: float) -> Buffer:
         for size in (p.height, p.width)
     )
     colors = p.launch("to_colors", p.buffer(np.float32, 4), p.photo)
-    return p.launch("zoom_blur", p.image(), colors, rows, columns, len(factors))
+    grid = tiles((p.height, p.width), ZOOMED_ROWS, 1)
+    return p.launch("zoom_blur", p.image(), colors, rows, columns, len(factors), grid=grid)
 
 
 def defocus_blur(p: Program, radius: int, softness: float) -> Buffer:
     margin = max(radius, 8)
     padded, disk = _padded(p, "pad_with_mirror", margin), _disk(radius, softness, margin)
-    return p.launch("defocus", p.image(), padded, margin, disk, len(disk), grid=p.photo.each_value)
+    return p.launch("defocus", p.image(), padded, margin, disk, len(disk), grid=strips(p.photo))
 
 
 def _disk(radius: int, softness: float, margin: int) -> np.ndarray:
-    """`Quartet`s. A disk that touches its frame is mirrored as it softens, and sums to over 1."""
+    """`DiskRow`s. A disk that touches its frame is mirrored as it softens, and sums to over 1."""
     offsets = np.arange(-margin, margin + 1)
     disk = offsets[:, None] ** 2 + offsets**2 <= radius**2
     quadrant = ndimage.gaussian_filter(
@@ -43,8 +47,10 @@ def _disk(radius: int, softness: float, margin: int) -> np.ndarray:
     )[margin:, margin:]
     quadrant[0] /= 2  # On an axis, the four pixels are two, each taken twice.
     quadrant[:, 0] /= 2
-    dy, dx = np.nonzero(quadrant > 1e-12)
-    return np.rec.fromarrays([dy, dx, quadrant[dy, dx]], "i2,i2,f4")
+    rows = np.zeros(margin + 1, [("weight", "f4", WIDEST_DISK + 1), ("taps", "i4")])
+    rows["weight"][:, : margin + 1] = quadrant
+    rows["taps"] = (quadrant > 1e-12).sum(axis=1)  # The weights fall along each row.
+    return rows[rows["taps"] > 0]
 
 
 def glass_blur(p: Program, sigma: float, reach: int, rounds: int) -> Buffer:

@@ -12,6 +12,19 @@ from ensdiv.corruptions.program import Buffer, Program
 
 Border = Literal["edge", "symmetric"]
 
+GROUP, STRIP = 8, 16
+"""The sizes of a GPU's tiles, as in `kernels/filters.cu` and `kernels/pixels.h`."""
+
+
+def strips(out: Buffer) -> tuple[int, int]:
+    """The grid with a thread for each `Strip`."""
+    return tiles(out.each_value, 1, STRIP)
+
+
+def tiles(size: tuple[int, int], rows: int, columns: int) -> tuple[int, int]:
+    """The grid with a thread for each tile of so many rows and columns."""
+    return math.ceil(size[0] / rows), math.ceil(size[1] / columns)
+
 
 def gaussian(
     p: Program,
@@ -24,13 +37,17 @@ def gaussian(
     """SciPy's Gaussian filter, which ends at `cutoff` standard deviations: to uint8 or float32."""
     rows = "filter_rows_of_levels" if source.dtype == np.uint8 else "filter_rows"
     columns = "filter_columns_to_levels" if dtype == np.uint8 else "filter_columns"
-    channels, grid = source.channels, source.each_value
+    channels, height, width = source.channels, source.height, source.width
 
-    weights, reach = _gaussian_weights(source.width, sigma, border, cutoff)
-    across, weights = p.buffer(np.float32, channels), weights.repeat(channels, axis=1)
-    p.launch(rows, across, source, weights, reach, channels, grid=grid)
-    weights, reach = _gaussian_weights(source.height, sigma, border, cutoff)
-    return p.launch(columns, p.buffer(dtype, channels), across, weights, reach, grid=grid)
+    weights, reach = _gaussian_weights(width, sigma, border, cutoff)
+    tables = _by_group(weights, reach), weights.repeat(channels, axis=1)
+    grid = tiles((height, width), GROUP // channels, GROUP)
+    across = p.buffer(np.float32, channels, (height, grid[1] * GROUP))
+    p.launch(rows, across, source, *tables, reach, channels, grid=grid)
+
+    weights, reach = _gaussian_weights(height, sigma, border, cutoff)
+    out, grid = p.buffer(dtype, channels), tiles(source.each_value, GROUP, GROUP)
+    return p.launch(columns, out, across, _by_group(weights, reach), reach, grid=grid)
 
 
 def _gaussian_weights(
@@ -44,6 +61,16 @@ def _gaussian_weights(
     for tap, weight in enumerate(bell / bell.sum()):
         weights[reach + sources[tap : tap + size] - here, here] += weight
     return weights.astype(np.float32), reach
+
+
+def _by_group(by_offset: np.ndarray, reach: int) -> np.ndarray:
+    """The same weights, as a `Filter` holds them."""
+    size = by_offset.shape[1]
+    offset, output = np.nonzero(by_offset)
+    source, first = output + offset - reach, np.maximum(output // GROUP * GROUP - reach, 0)
+    weights = np.zeros((min(2 * reach + GROUP, size), math.ceil(size / GROUP) * GROUP), np.float32)
+    weights[source - first, output] = by_offset[offset, output]
+    return weights
 
 
 def enlargement(size: int, factor: float) -> np.ndarray:
@@ -67,7 +94,7 @@ def streak(p: Program, padded: Buffer, weights: np.ndarray, degrees: int, draw: 
     """Motion blur at an angle within 45 of `degrees`, which draw number `draw` decides."""
     out, taps = p.buffer(np.uint8, padded.channels), len(weights)
     arguments = padded, draw, _rays(degrees, taps), weights, taps, padded.channels
-    return p.launch("streak", out, *arguments, grid=out.each_value)
+    return p.launch("streak", out, *arguments, grid=strips(out))
 
 
 @cache

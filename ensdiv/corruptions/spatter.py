@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensdiv.corruptions.filters import gaussian, value_range
+from ensdiv.corruptions.filters import gaussian, strips, value_range
 from ensdiv.corruptions.noise import normal_field
 from ensdiv.corruptions.program import Buffer, Program
 
@@ -36,7 +36,7 @@ def _distance_from_edges(p: Program, depth: Buffer) -> Buffer:
     for _ in range(GROWTHS):
         edges = p.launch("grow_edges", p.buffer(np.uint32, 2, words), edges)
     gaps = p.launch("edge_gaps", p.buffer(np.uint8), edges)
-    return p.launch("edge_distances", p.buffer(np.int16), gaps)
+    return p.launch("edge_distances", p.buffer(np.int16), gaps, grid=strips(gaps))
 
 
 def _equalization(p: Program, relief: Buffer) -> Buffer:

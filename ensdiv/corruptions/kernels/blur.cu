@@ -11,27 +11,33 @@ KERNEL(pad_with_mirror, Plane<Rgb> out, Plane<const Rgb> photo, int margin) {
     }
 }
 
-// One weight of a disk, for the four pixels at (±dy, ±dx).
-struct alignas(8) Quartet {
-    short dy, dx;
-    float weight;
+constexpr int WIDEST_DISK = 10;  // its radius
+
+// Row dy of a quarter of a disk. `weight[dx]` is for the four pixels at (±dy, ±dx).
+struct alignas(16) DiskRow {
+    float weight[WIDEST_DISK + 1];
+    int taps;
 };
 
-KERNEL(defocus, Plane<u8> out, Plane<const u8> padded, int margin, const Quartet* disk, int taps) {
-    EACH_RUN(y, x) {
-        const u8* center = &padded(y + margin, x + 3 * margin);
-        float sum[LANES] = {};
-        for (int k = 0; k < taps; ++k) {
-            const Quartet tap = disk[k];
-            const int down = tap.dy * padded.width(), across = 3 * tap.dx;
-            const u8 *a = center - down - across, *b = center - down + across;
-            const u8 *c = center + down - across, *d = center + down + across;
-            EACH_LANE(lane) {
-                const u16 four = a[lane] + b[lane] + c[lane] + d[lane];
-                sum[lane] = fmaf(tap.weight, float(four), sum[lane]);
+KERNEL(defocus, Plane<u8> out, Plane<const u8> padded, int margin, const DiskRow* disk, int rows) {
+    constexpr int SIDE = 3 * WIDEST_DISK, WINDOW = Strip::COLUMNS + 2 * SIDE;
+    EACH_TILE(y, x, Strip, out) {
+        const u8* start = &padded(y + margin, x + 3 * margin - SIDE);
+        float sum[Strip::COLUMNS] = {};
+        for (int dy = 0; dy < rows; ++dy) {
+            const DiskRow row = disk[dy];
+            const auto above = run_of_levels<WINDOW>(start - dy * padded.width());
+            const auto below = run_of_levels<WINDOW>(start + dy * padded.width());
+            const auto both = [&](int i) { return u16(above[SIDE + i] + below[SIDE + i]); };
+            EACH_OF(dx, WIDEST_DISK + 1) {
+                if (dx == row.taps) break;
+                EACH_OF(i, Strip::COLUMNS) {
+                    const u16 four = both(i - 3 * dx) + both(i + 3 * dx);
+                    sum[i] = fmaf(row.weight[dx], float(four), sum[i]);
+                }
             }
         }
-        store(grid, out, y, x, [&](int lane) { return truncated(sum[lane]); });
+        store_run<Strip::COLUMNS>(out, y, x, [&](int i) { return truncated(sum[i]); });
     }
 }
 
@@ -76,21 +82,33 @@ KERNEL(to_colors, Plane<Color> out, Plane<const Rgb> photo) {
     EACH(y, x) out(y, x) = as_color(photo(y, x));
 }
 
+constexpr int ZOOMED_ROWS = 4;
+
 // The mean of the photo, twice, and its other enlargements. `rows` and `columns` have `zooms`
 // entries for each row and column.
 KERNEL(zoom_blur, Plane<Rgb> out, Plane<const Color> photo, const Between* rows,
        const Between* columns, int zooms) {
-    EACH(y, x) {
-        Color sum = photo(y, x);
-        EACH_PART(c) sum[c] *= 2;
-        for (int zoom = 0; zoom < zooms; ++zoom) {
-            const Between row = rows[y * zooms + zoom], column = columns[x * zooms + zoom];
-            const Color *above = &photo(row.before, 0), *below = &photo(row.after, 0);
-            const Color a = above[column.before], b = above[column.after];
-            const Color d = below[column.before], e = below[column.after];
-            EACH_PART(c) sum[c] += row(column(a[c], b[c]), column(d[c], e[c]));
+    typedef Tile<ZOOMED_ROWS, 1> Upright;
+    EACH_TILE(top, x, Upright, out) {
+        const auto y = [=](int i) { return min(top + i, out.height - 1); };
+        Color sum[Upright::ROWS];
+        EACH_OF(i, Upright::ROWS) {
+            sum[i] = photo(y(i), x);
+            EACH_PART(c) sum[i][c] *= 2;
         }
-        EACH_PART(c) sum[c] /= zooms + 2;
-        out(y, x) = truncated(sum);
+        for (int zoom = 0; zoom < zooms; ++zoom) {
+            const Between column = columns[x * zooms + zoom];
+            EACH_OF(i, Upright::ROWS) {
+                const Between row = rows[y(i) * zooms + zoom];
+                const Color *above = &photo(row.before, 0), *below = &photo(row.after, 0);
+                const Color a = above[column.before], b = above[column.after];
+                const Color d = below[column.before], e = below[column.after];
+                EACH_PART(c) sum[i][c] += row(column(a[c], b[c]), column(d[c], e[c]));
+            }
+        }
+        EACH_OF(i, Upright::ROWS) {
+            EACH_PART(c) sum[i][c] /= zooms + 2;
+            out(y(i), x) = truncated(sum[i]);
+        }
     }
 }

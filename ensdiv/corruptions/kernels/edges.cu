@@ -104,13 +104,13 @@ DEVICE short chamfer(short dy, short dx) {
 }
 
 KERNEL(edge_distances, Plane<short> out, Plane<const u8> gaps) {
-    EACH_RUN(y, x) {
-        short nearest[LANES];
-        EACH_LANE(lane) nearest[lane] = FARTHEST * PIXEL;
-        for (int row = max(y - FARTHEST, 0); row <= min(y + FARTHEST, grid.rows - 1); ++row) {
-            const u8* gap = &gaps(row, x);
-            EACH_LANE(lane) nearest[lane] = min(nearest[lane], chamfer(abs(row - y), gap[lane]));
+    EACH_TILE(y, x, Strip, out) {
+        short nearest[Strip::COLUMNS];
+        EACH_OF(i, Strip::COLUMNS) nearest[i] = FARTHEST * PIXEL;
+        for (int row = max(y - FARTHEST, 0); row <= min(y + FARTHEST, out.height - 1); ++row) {
+            const auto gap = run_of_levels<Strip::COLUMNS>(&gaps(row, x));
+            EACH_OF(i, Strip::COLUMNS) nearest[i] = min(nearest[i], chamfer(abs(row - y), gap[i]));
         }
-        store(grid, out, y, x, [&](int lane) { return nearest[lane]; });
+        store_run<Strip::COLUMNS>(out, y, x, [&](int i) { return nearest[i]; });
     }
 }

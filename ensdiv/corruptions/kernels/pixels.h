@@ -72,3 +72,85 @@ DEVICE void store(Grid grid, Plane<T> out, int y, int x, Value value) {
     else
         for (int lane = 0; x + lane < grid.columns; ++lane) target[lane] = run[lane];
 }
+
+// A filter would load each value and weight once for every output that needs it. So a GPU's thread
+// keeps a tile of outputs in its registers, and loads up to 16 bytes at once. A CPU's vectors do
+// that already, and its tile is a run or a pixel wide. The grid counts a GPU's tiles.
+//
+//   EACH_TILE(y, x, Tile, out)      runs its body for the upper left corner of each tile of `out`.
+//   aligned_run<n>(start)           n values of a row that is cut into such runs from its start.
+//   run_of_levels<n>(start)         n levels from anywhere. It reads up to 15 bytes around them.
+//   store_run<n>(out, y, x, value)  is `store` for a row of a tile.
+
+#define EACH_OF(i, count) UNROLL for (int i = 0; i < (count); ++i)
+
+#ifdef __CUDACC__
+
+template <int rows, int columns, int rows_on_cpu = 1> struct Tile {
+    static constexpr int ROWS = rows, COLUMNS = columns;
+};
+
+#define EACH_TILE(y, x, Tile, out) \
+    EACH(down, across) if (const int y = down * Tile::ROWS, x = across * Tile::COLUMNS; true)
+
+DEVICE constexpr int alignment_for(int bytes) { return bytes % 16 ? bytes & -bytes : 16; }
+
+template <typename T, int n> struct alignas(alignment_for(n * sizeof(T))) Run {
+    T at[n];
+
+    DEVICE T operator[](int i) const { return at[i]; }
+};
+
+template <int n, typename T> DEVICE Run<T, n> aligned_run(const T* start) {
+    return *(const Run<T, n>*)start;
+}
+
+template <int n> struct Levels {
+    u64 words[(n + 7) / 8];
+
+    DEVICE u8 operator[](int i) const { return words[i / 8] >> i % 8 * 8; }
+};
+
+template <int n> DEVICE Levels<n> run_of_levels(const u8* start) {
+    const int early = u64(start) % 8;
+    const u64* words = (const u64*)(start - early);
+    Levels<n> run;
+    EACH_OF(i, (n + 7) / 8) {
+        run.words[i] = words[i] >> 8 * early | words[i + 1] << 1 << (63 - 8 * early);
+    }
+    return run;
+}
+
+template <int n, typename T, typename Value>
+DEVICE void store_run(Plane<T> out, int y, int x, Value value) {
+    Run<T, n> run;
+    EACH_OF(i, n) run.at[i] = value(i);
+    T* target = &out(y, x);
+    if (x + n <= out.width() && u64(target) % alignof(Run<T, n>) == 0)
+        *(Run<T, n>*)target = run;
+    else
+        EACH_OF(i, n) if (x + i < out.width()) target[i] = run[i];
+}
+
+#else
+
+template <int, int columns, int rows = 1> struct Tile {
+    static constexpr int ROWS = rows, COLUMNS = columns == 1 ? 1 : LANES;
+};
+
+#define EACH_TILE(y, x, Tile, out) \
+    for (int y = 0; y < out.height; y += Tile::ROWS) \
+        for (int x = 0; x < out.width(); x += Tile::COLUMNS)
+
+template <int, typename T> DEVICE const T* aligned_run(const T* start) { return start; }
+template <int> DEVICE const u8* run_of_levels(const u8* start) { return start; }
+
+template <int, typename T, typename Value>
+DEVICE void store_run(Plane<T> out, int y, int x, Value value) {
+    store(Grid{out.height, out.width()}, out, y, x, value);
+}
+
+#endif
+
+// The tile of the kernels that read runs of levels.
+typedef Tile<1, 16> Strip;
