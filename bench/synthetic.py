@@ -1,6 +1,7 @@
 """Members and photos that need no download, for benchmarks and tests."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,14 @@ def random_member(
         net = randomise(timm.create_model(model, **(options or {})))
     folder.mkdir(parents=True, exist_ok=True)
     save_file(net.state_dict(), folder / f"{name}.safetensors")
-    return Source(model, str(folder / f"{name}.safetensors"), options=options or {})
+    return as_timm_feeds(Source(model, str(folder / f"{name}.safetensors"), options=options or {}))
+
+
+def as_timm_feeds(source: Source) -> Source:
+    """With the normalisation and the size of the architecture's ImageNet weights."""
+    config = timm.models.get_pretrained_cfg(source.model)
+    size = source.size or config.input_size[1:]
+    return replace(source, mean=config.mean, std=config.std, input_size=size)
 
 
 def write_photos(folder: Path, count: int, classes: int = 10, seed: int = 0) -> Path:

@@ -35,7 +35,8 @@ def test_a_study_runs_every_step_and_then_skips_them(
             f"{k} = {list(v) if isinstance(v, tuple) else v}" for k, v in source.options.items()
         )
         text += f"[[members]]\nmodel = '{source.model}'\ncheckpoint = '{source.checkpoint}'\n"
-        text += f"options = {{{options}}}\n"
+        text += f"options = {{{options}}}\ninput_size = 224\n"
+        text += f"mean = {list(source.mean)}\nstd = {list(source.std)}\n"
     (tmp_path / "studies" / "mine.toml").write_text(text, "utf-8-sig", newline="\r\n")
     command = ["run", "studies/mine.toml", "--engines", own_pair, "--limit", 10, "--device", "cpu"]
 

@@ -18,7 +18,7 @@ import typer
 from safetensors.torch import save_file
 
 from bench.record import RESULTS, record, recorded
-from bench.synthetic import randomise, write_photos
+from bench.synthetic import as_timm_feeds, randomise, write_photos
 from ensdiv.build import build
 from ensdiv.console import quiet
 from ensdiv.errors import UserError
@@ -79,7 +79,7 @@ def attempt(family: str, folder: Path, momentum: float = DAMPED) -> dict[str, An
     options = {"calib": write_photos(folder / "photos", 4), "recipe": Recipe("plain")}
     try:
         with quiet():
-            source = Source(name, str(file), options=SHORTENED.get(name, {}))
+            source = as_timm_feeds(Source(name, str(file), options=SHORTENED.get(name, {})))
             export([source], folder, engines=False, **options)
             member = build(folder, variants="int8", max_batch=1).members["member"]
     except UserError as error:

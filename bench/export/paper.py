@@ -21,6 +21,7 @@ PHOTOS = 4
 def measure(model: str, folder: Path) -> dict[str, object]:
     member = random_member(folder, "member", model)
     command = [sys.executable, "-m", "ensdiv", "export", f"{model}={member.checkpoint}"]
+    command += ["--input-size", "224", "--mean", "0.5", "--std", "0.5"]
     command += ["--calib", str(write_photos(folder / "photos", PHOTOS)), "--recipe", "plain"]
     cost = timed([*command, "--out", folder / "out"])
     exported = Manifest.open(folder / "out").members["member"]

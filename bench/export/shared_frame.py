@@ -1,4 +1,4 @@
-"""What a member loses when it shares a larger frame, and resizes that without antialiasing.
+"""What changes for a member when it shares a larger frame, and shrinks that in its graph.
 
 python -m bench.export.shared_frame PHOTOS
 """
@@ -22,7 +22,8 @@ MEMBER, SHARED, SIDES, BATCH = "resnet18.a1_in1k", 224, (160, 112, 96), 16
 @torch.inference_mode()
 def predictions(member: Classifier, photos: list[Photo], side: int) -> np.ndarray:
     """The module that an export traces, on whole photos in a frame of this side."""
-    frames = np.stack([read_photo(photo.path, Frame((side, side), "squash")) for photo in photos])
+    member.fit_to(frame := Frame((side, side), "squash"))
+    frames = np.stack([read_photo(photo.path, frame) for photo in photos])
     return torch.cat([member(x).argmax(1) for x in torch.from_numpy(frames).split(BATCH)]).numpy()
 
 

@@ -43,6 +43,10 @@ def export(
         list[str] | None,
         _members(help="[MEMBER=]ema, plain or a key, where a checkpoint holds several."),
     ] = None,
+    output: Annotated[
+        list[str] | None,
+        _members(help="[MEMBER=]the tensor of an ONNX file to judge, or a detector's as a,b."),
+    ] = None,
     mean: Annotated[
         list[str] | None,
         _members(help="[MEMBER=]0.5,0.5,0.5: what your file takes, in its order of channels."),
@@ -92,6 +96,8 @@ def export(
     sizes = each(input_size, "--input-size", "mine=96", unnamed=names)
     checkpoints = [source.member for source in sources if source.checkpoint]
     taken = each(weights, "--weights", "mine=ema", unnamed=checkpoints or names)
+    files = [source.member for source in sources if source.is_onnx]
+    outputs = each(output, "--output", "mine=logits", unnamed=files or names)
     own = [s.member for s in sources if s.checkpoint or s.is_onnx or s.member in graphs] or names
     forms = each(detector, "--detector", "mine=yolox", unnamed=own)
     classes = each(class_names, "--class-names", "mine=classes.txt", unnamed=own)
@@ -112,6 +118,7 @@ def export(
             input_size=sizes.get(member),
             bgr=bgr and member in own,
             weights=taken.get(member),
+            options={"output": outputs[member]} if member in outputs else {},
             detector=forms.get(member),
             class_names=classes.get(member),
             pad=number(pads.get(member), "--pad", int),

@@ -1,13 +1,22 @@
 """What an export calibrates with."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from pathlib import Path
 
 import torch
 
-from ensdiv.conditions import Condition, at_each_severity, own_names_in, parse_conditions
+from ensdiv.conditions import (
+    CLEAN,
+    Condition,
+    at_each_severity,
+    own_names_in,
+    parse_conditions,
+    pixel_version,
+)
 from ensdiv.console import say
+from ensdiv.corruptions.generate import MIN_SIDE
 from ensdiv.corruptions.own import OwnFunction, ready_functions
 from ensdiv.data.columns import Columns
 from ensdiv.data.decode import AS_STORED, Decoding
@@ -18,6 +27,7 @@ from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.head import Head
 from ensdiv.formats.plan import Plan
+from ensdiv.graph.probe import COUNT, synthetic_images
 from ensdiv.options.corruptions import Given
 from ensdiv.options.export import ExportOptions
 from ensdiv.options.recipe import Recipe
@@ -49,6 +59,38 @@ class Calibration:
         return Views(
             self.photos, conditions, self.device, self.frame, self.functions, self.decoding, pad
         )
+
+    def clean(self, head: Head | None) -> Iterator[torch.Tensor]:
+        """Every photo, or made-up images if there are none."""
+        return self._batches([CLEAN], len(self.photos), head, "Looking for overflow")
+
+    def corrupted(self, head: Head | None) -> Iterator[torch.Tensor]:
+        """The same images, shared out among the search conditions."""
+        conditions = self._corruptions
+        size = max(ceil(len(self.photos) / max(len(conditions), 1)), COUNT)
+        return self._batches(conditions, size, head, "Looking for overflow under corruption")
+
+    def _batches(
+        self, conditions: Sequence[Condition], size: int, head: Head | None, doing: str
+    ) -> Iterator[torch.Tensor]:
+        views = self.views(conditions, head)
+        if self.photos:
+            return views.shown(size, doing)
+        images = synthetic_images(size=self.frame.size)
+        return (views.corrupted(images, c, list(range(COUNT))) for c in conditions)
+
+    @property
+    def _corruptions(self) -> list[Condition]:
+        """The search conditions that a sweep can make in this frame."""
+        fits = min(self.frame.size) >= MIN_SIDE
+        return [c for c in self.conditions(self.recipe) if c != CLEAN and (fits or c.is_own)]
+
+    @property
+    def ranges_digest(self) -> str:
+        """Of all that `clean` and `corrupted` give."""
+        conditions = self._corruptions
+        own = [self.functions[c.corruption].source for c in conditions if c.is_own]
+        return digest(self.digest, list(map(str, conditions)), pixel_version(conditions), own)
 
     def in_frame(self, frame: Frame) -> "Calibration":
         """The members decide the frame, and only then can the user's functions be tried."""

@@ -20,7 +20,7 @@ from ensdiv.export.graphs import REVISION, MemberExport, file_stem
 from ensdiv.export.loading import load_graph, load_member
 from ensdiv.export.variants import plan_variants
 from ensdiv.formats.card import Card
-from ensdiv.formats.frame import IMAGENET_SIZE, Frame, framed
+from ensdiv.formats.frame import IMAGENET_SIZE, Frame, framed, shrinks
 from ensdiv.formats.manifest import (
     CLASSIFICATION,
     DETECTION,
@@ -69,9 +69,7 @@ def export(
         precision = ("fp16", "int8") if calib else "fp16"
     variants = plan_variants(list(sources), precision, mixes or {})
     for name, graph in own.items():
-        if not sources[name].quantized:  # There is no float form of it to run instead.
-            variants = {v: {**chosen, name: graph.precision} for v, chosen in variants.items()}
-        elif all(chosen[name] != graph.precision for chosen in variants.values()):
+        if all(chosen[name] != graph.precision for chosen in variants.values()):
             raise UserError(
                 f"{sources[name].quantized} is {graph.precision}. Add that to --precision."
             )
@@ -96,6 +94,7 @@ def export(
                 f"{sources[name].quantized} takes {spell(graph.size or size)}, and {name} takes "
                 f"{spell(size)}. Give a quantized graph of that member, or its --input-size."
             )
+        graph.size = size
     planned = {(plan.weights, plan.precision) for plan in calibration.plans}
     if not planned <= {(weights[name], p) for name, p in to_plan}:
         raise UserError(
@@ -167,21 +166,21 @@ def _reusable(folder: Path, weights: dict[str, str], frame: Frame) -> dict[str, 
     if not change and (redone := [name for name in before if name in weights and name not in kept]):
         say(
             f"The graphs of {', '.join(redone)} are made again, as the weights or the way to read "
-            "them have changed, as when branches are now merged or a final Sigmoid is removed."
+            "them have changed, as when branches are now merged or the frame is now antialiased."
         )
     return kept
 
 
 def _own_quantized(source: Source) -> OwnOnnx | None:
-    if not (path := source.quantized or (source.is_onnx and source.model)):
+    if not (path := source.quantized):
         return None
     graph = load_graph(path, source)
-    if source.quantized and not is_quantized(graph.precision):
+    if not is_quantized(graph.precision):
         raise UserError(
             f"No layer of {path} has both its input and its weight quantized, so TensorRT would "
             "run it all in float. Put Q/DQ nodes on both."
         )
-    return graph if is_quantized(graph.precision) else None
+    return graph
 
 
 def _export_member(job: MemberExport, precisions: list[str], manifest: Manifest) -> Manifest:
@@ -267,9 +266,10 @@ def _inspect(sources: dict[str, Source], options: FitOptions) -> _Inspected:
     for name, source in sources.items():
         member = load_member(source)
         weights[name], heads[name] = member.digest(), (member.classes, member.class_names)
-        cards[name] = member.card
-        if member.size:  # A graph whose sides are dynamic takes whatever the others ask for.
-            sizes[name] = IMAGENET_SIZE if member.card.imagenet else member.size
+        cards[name] = card = member.card
+        if flags := card.missing_flags:
+            raise _needs_input(name, flags)
+        sizes[name] = IMAGENET_SIZE if card.imagenet else card.size
     (first, head), *others = heads.items()
     detect = cards[first].head is not None  # Their classes are matched by name.
     for name, other in () if detect else others:
@@ -280,9 +280,19 @@ def _inspect(sources: dict[str, Source], options: FitOptions) -> _Inspected:
                 "ensemble must share their classes: choose checkpoints tuned on one data set."
             )
     frame = choose_frame(sizes, options, detect)
-    cards = {n: card if n in sizes else replace(card, size=frame.size) for n, card in cards.items()}
-    return _Inspected(
-        frame, {n: framed(sha, frame.size) for n, sha in weights.items()}, cards, *head
+    for name, card in cards.items():
+        if shrinks(frame.size, card.size):
+            cards[name] = replace(card, shrunk_with=frame.resampling)
+        weights[name] = framed(weights[name], frame.size, cards[name].shrunk_with)
+    return _Inspected(frame, weights, cards, *head)
+
+
+def _needs_input(member: str, flags: list[str]) -> UserError:
+    usual = {"--input-size": "224", "--mean": "0.485,0.456,0.406", "--std": "0.229,0.224,0.225"}
+    return UserError(
+        f"Nothing says what input {member} was trained on, and a guess would measure another "
+        f"model. Give its {', '.join(flags)}. For a model that was fed as most ImageNet models "
+        f"are, that is: {' '.join(f'{flag} {usual[flag]}' for flag in flags)}"
     )
 
 

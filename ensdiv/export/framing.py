@@ -17,8 +17,10 @@ def choose_frame(sizes: Mapping[str, Size], options: FitOptions, detect: bool = 
         check_fit(options.fit, options.crop_pct)
         return Frame(largest, "letterbox", top_left=True).overridden(options)
     frame = Frame(largest).overridden(options)
-    if frame.method == "crop" and not frame.fit and any(h != w for h, w in sizes.values()):
-        return replace(frame, fit="squash")  # A member that is not square keeps its sides.
+    # A member that would get the whole photo alone, or that is not square, keeps its sides.
+    alone = (Frame(size).overridden(options).method for size in sizes.values())
+    if frame.method == "crop" and "squash" in alone:
+        return replace(frame, fit="squash")
     return frame
 
 

@@ -1,10 +1,10 @@
 """Export one member. Each step is done once, and only if some graph needs it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from ensdiv.conditions import CLEAN, pixel_version
+from ensdiv.conditions import pixel_version
 from ensdiv.console import say
 from ensdiv.data.decode import read_photo
 from ensdiv.device.torch_flags import exact_fp32
@@ -37,6 +37,7 @@ from ensdiv.graph.half import FP16, FP16_MAX, to_half
 from ensdiv.graph.macs import count_macs
 from ensdiv.graph.operators import Unsupported
 from ensdiv.graph.simplify import cast_first, drop_restriding
+from ensdiv.members.classifier import Classifier
 from ensdiv.members.own_onnx import OwnOnnx
 from ensdiv.members.trace import trace
 from ensdiv.options.recipe import Recipe
@@ -57,7 +58,7 @@ LOW_SHARE = 0.7
 """Of the MACs. Below it, a quantized graph comes with a warning."""
 
 FP16_HEADROOM = 2.0
-"""Corrupted images reach beyond what the clean calibration photos show."""
+"""Other images reach beyond what a few show."""
 
 
 @dataclass
@@ -89,17 +90,27 @@ class MemberExport:
             return self._adopt(self.own)
         plan = self._plan(precision) if is_quantized(precision) else None
         made_from = self._made_from(precision, plan)
+        if precision != "fp32":
+            clean_only, made_from = made_from, digest(made_from, self.calibration.ranges_digest)
+            # Earlier releases looked at clean images only. Such a graph stays if that was enough.
+            kept = self.before.graphs.get(precision) if self.before else None
+            if (
+                kept
+                and self._is_current(precision, clean_only)
+                and {*self._too_large} <= {*kept.too_large}
+            ):
+                return None
         if self._is_current(precision, made_from):
             return None
-        model = self._model
+        model, too_large = self._model, () if precision == "fp32" else self._too_large
         if plan:
-            model = quantized(model, plan, self.scales)
+            too_large = tuple(dict.fromkeys(plan.too_large + too_large))
+            model = quantized(model, replace(plan, too_large=too_large), self.scales)
             if plan.precision not in layers.mac_shares(model.graph, self._macs):
                 raise UserError(f"The plan leaves no layer of {self.source.member} in {precision}.")
         elif precision == "fp16":
             model = model.clone()
-            to_half(model, self._too_large)
-        too_large = plan.too_large if plan else self._too_large if precision == "fp16" else ()
+            to_half(model, too_large)
         graph = replace(self._save(model, precision, made_from, self._macs), too_large=too_large)
         if plan:
             _warn_of_low_share(graph, plan.precision, why_few(self._model.graph, plan, self._macs))
@@ -109,7 +120,7 @@ class MemberExport:
         if self.scales == "fp32" and own.has_fp16_scales:
             say("  Warning: --scales leaves your graph's FP16 scales as they are.")
         parts = EXPORTER, self.weights, own.digest()
-        made_from = digest(*parts, self.calibration.digest)
+        made_from = digest(*parts, self.calibration.ranges_digest)
         # Revision 0 had no FP16, so it took nothing from the photos.
         if any(self._is_current(own.precision, m) for m in (made_from, digest(*parts))):
             return None
@@ -118,7 +129,9 @@ class MemberExport:
         has_fp16 = any(value.dtype == FP16 for node in model.graph for value in node.outputs)
         if not has_fp16:  # Where it has, its author chose every type.
             try:
-                near_overflow = _near_overflow(self._peaks(model))
+                head, calibration = self.card.head, self.calibration
+                batches = chain(calibration.clean(head), calibration.corrupted(head))
+                near_overflow = _near_overflow(self._peaks(model, batches))
                 if half := halved(model, own.precision, near_overflow, self._probe, self._expected):
                     model, too_large = half, near_overflow
                 else:
@@ -221,7 +234,7 @@ class MemberExport:
         if self._is_current("fp32", self._made_from("fp32")):
             model = ir.load(self._path("fp32"))  # perhaps of an earlier revision
         else:
-            member, name, frame = load_member(self.source), self.source.member, self.frame
+            member, name, frame = self._load(), self.source.member, self.frame
             self._expected = self._run(member)
             model = (
                 member.graph(frame) if isinstance(member, OwnOnnx) else trace(member, name, frame)
@@ -244,7 +257,12 @@ class MemberExport:
 
     @cached_property
     def _expected(self) -> np.ndarray:
-        return self._run(load_member(self.source))
+        return self._run(self._load())
+
+    def _load(self) -> Classifier | OwnOnnx:
+        member = load_member(self.source)
+        member.fit_to(self.frame)
+        return member
 
     def _run(self, member: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
         with exact_fp32():
@@ -258,24 +276,17 @@ class MemberExport:
 
     @cached_property
     def _largest(self) -> dict[str, float]:
-        return self._peaks(self._model)
+        """On clean images."""
+        return self._peaks(self._model, self.calibration.clean(self.card.head))
 
-    def _peaks(self, model: ir.Model) -> dict[str, float]:
-        photos, device = self.calibration.photos, self.calibration.device
-        clean = self.calibration.views([CLEAN], self.card.head).shown(
-            len(photos), "Looking for overflow"
-        )
-        batches = clean if photos else [torch.from_numpy(self._probe)]
+    def _peaks(self, model: ir.Model, batches: Iterable[torch.Tensor]) -> dict[str, float]:
         with exact_fp32():
-            return largest_values(model, batches, device)
+            return largest_values(model, batches, self.calibration.device)
 
     @cached_property
     def _too_large(self) -> tuple[str, ...]:
-        try:
-            return _near_overflow(self._largest)
-        except Unsupported as error:
-            say(f"  Warning: FP16 overflow was not looked for. {error}")
-            return ()
+        corrupted = self._peaks(self._model, self.calibration.corrupted(self.card.head))
+        return _near_overflow({n: max(x, corrupted.get(n, 0)) for n, x in self._largest.items()})
 
 
 def _warn_of_low_share(graph: Graph, precision: str, reason: str) -> None:

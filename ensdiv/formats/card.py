@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ensdiv.formats.frame import IMAGENET_SIZE, Frame
+from ensdiv.formats.frame import IMAGENET_SIZE, Frame, shrinks
 from ensdiv.formats.head import Head
 from ensdiv.options.frame import Size, spell
 
 Channels = Literal["RGB", "BGR", "grey"]
+
+NO_NORMALISATION = "timm's mean and std (--mean, --std)"
+"""Among a card's `assumed`. Stored cards have these words, so they never change."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Card:
     size_assumed: bool = False
     head: Head | None = None
     """Of a detector."""
+    shrunk_with: str | None = None
+    """The filter that takes a larger frame to `size`. Earlier releases shrank without one."""
 
     @property
     def input(self) -> str:
@@ -40,11 +45,22 @@ class Card:
         return f"mean {mean}, std {std}"
 
     def fit(self, frame: Frame) -> str:
-        resize = f", then resized to {spell(self.size)} in its graph, without antialiasing"
-        bars = f", with bars of level {self.head.pad}" if self.head and frame.has_bars else ""
-        if self.head and self.head.stretches:
-            return f"{frame}, then the photo alone stretched to {spell(self.size)} in its graph"
-        return f"{frame}{bars}{resize * (self.size != frame.size)}"
+        stretches, steps = self.head and self.head.stretches, [str(frame)]
+        if stretches:
+            steps.append(f"then the photo alone stretched to {spell(self.size)} in its graph")
+        elif self.head and frame.has_bars:
+            steps.append(f"with bars of level {self.head.pad}")
+        if self.size != frame.size and not stretches:
+            steps.append(f"then resized to {spell(self.size)} in its graph")
+        if shrinks(frame.size, self.size):
+            steps.append("with antialiasing" if self.shrunk_with else "without antialiasing")
+        return ", ".join(steps)
+
+    @property
+    def missing_flags(self) -> list[str]:
+        """Those without which it would run on a guess, and may be another model than the user's."""
+        flags = ["--input-size"] if self.size_assumed else []
+        return [*flags, "--mean", "--std"] if NO_NORMALISATION in self.assumed else flags
 
     def assumptions(self, frame: Frame) -> Iterator[str]:
         if self.size_assumed:

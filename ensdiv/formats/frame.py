@@ -87,6 +87,11 @@ class Frame:
 IMAGENET = Frame()
 
 
-def framed(weights: str, size: Size) -> str:
+def shrinks(frame: Size, member: Size) -> bool:
+    return member[0] < frame[0] or member[1] < frame[1]
+
+
+def framed(weights: str, size: Size, shrunk_with: str | None = None) -> str:
     """A member's hash in a frame of this size, which its graphs depend on too."""
+    weights = digest(weights, shrunk_with) if shrunk_with else weights
     return weights if size == IMAGENET_SIZE else digest(weights, size)

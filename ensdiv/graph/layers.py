@@ -9,7 +9,7 @@ import onnx_ir as ir
 PRODUCTS = ("Conv", "MatMul", "Gemm")
 
 DECODING = "decoding/"
-"""Starts the names of the nodes that ensdiv adds around a detector. They stay FP32."""
+"""Starts the names of the nodes that ensdiv adds around a network. They stay FP32."""
 
 _PRECISIONS = {
     ir.DataType.FLOAT: "fp32",

@@ -22,11 +22,13 @@ class Form:
     std: tuple[float, ...] | None = None
     bgr: bool = False
     size: Size | None = None
-    """For a graph whose sides are dynamic."""
+    """Of a DETR from the hub, unless the user gives one."""
     pad: int = 114
     nms_iou: float = 0.65
     stretches: bool = False
     """DETR was trained with its bars masked out. Seeing them costs it ten points of AP."""
+    outputs: int | None = None
+    """How many `decode` reads, where that is known."""
 
 
 def yolox(outputs: list[Tensor], size: Size) -> tuple[Tensor, Tensor]:
@@ -62,8 +64,8 @@ def _corners(centre: Tensor, extent: Tensor) -> Tensor:
 
 
 FORMS = {
-    "yolox": Form(yolox, (0.0,), (1 / 255,), bgr=True, size=(640, 640)),
-    "yolov8": Form(yolov8, (0.0,), (1.0,), size=(640, 640), nms_iou=0.7),
+    "yolox": Form(yolox, (0.0,), (1 / 255,), bgr=True, outputs=1),
+    "yolov8": Form(yolov8, (0.0,), (1.0,), nms_iou=0.7, outputs=1),
     "detr": Form(
         detr,
         (0.485, 0.456, 0.406),
@@ -71,5 +73,6 @@ FORMS = {
         size=(800, 800),
         nms_iou=1,
         stretches=True,
+        outputs=2,
     ),
 }

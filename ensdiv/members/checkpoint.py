@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from ensdiv.errors import UserError
-from ensdiv.members.wrong_kind import AS_ONNX, about_keys
+from ensdiv.members.wrong_kind import AS_ONNX, AS_QUANTIZED, about_keys
 
 Tensors = dict[str, torch.Tensor]
 
@@ -28,6 +28,7 @@ DEEPEST = 4
 """Dictionaries within dictionaries. A pickle can also hold one that contains itself."""
 
 _AVERAGED = re.compile(r"(?<![A-Za-z])(ema|swa|averaged)(?![a-z])|EMA|Ema")
+_FOR_TRAINING = re.compile("loss|criterion|metric", re.IGNORECASE)
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
 _HARMLESS: list[Any] = [
     argparse.Namespace,
@@ -45,8 +46,8 @@ class Weights:
     prefix: str
     tensors: Tensors
     """Without the prefix."""
-    others: tuple[str, ...]
-    """The dictionary's keys that lack the prefix."""
+    others: Tensors
+    """Those of the dictionary that lack the prefix."""
 
     @property
     def key(self) -> str:
@@ -61,13 +62,15 @@ class Weights:
         return where + f", under the prefix {self.prefix!r}" * bool(self.prefix)
 
 
-def find_weights(file: str, net: nn.Module, model: str, wanted: str | None) -> tuple[Tensors, str]:
+def find_weights(
+    file: str, saved: object, net: nn.Module, model: str, wanted: str | None
+) -> tuple[Tensors, str]:
     """The tensors that have the names of `net`'s, and in words which they are.
 
-    `wanted` is `ema`, `plain`, or a `Weights.key`.
+    `saved` is what `file` holds. `wanted` is `ema`, `plain`, or a `Weights.key`.
     """
     needed = _counted(net.state_dict())
-    found = [w for part in _dictionaries(_read(file)) for w in _by_prefix(*part, needed)]
+    found = [w for part in _dictionaries(saved) for w in _by_prefix(*part, needed)]
     if not found:
         raise UserError(f"{file} holds no tensors by name. Save the model's state_dict() in it.")
     fitting = [weights for weights in found if _counted(weights.tensors) == needed]
@@ -77,6 +80,12 @@ def find_weights(file: str, net: nn.Module, model: str, wanted: str | None) -> t
     taken = _choose(file, fitting, wanted)
     said = f"{'the EMA weights in ' * taken.is_ema}{Path(file).name}{taken}"
     if unused := [k for k in taken.others if not any(k.startswith(w.prefix) for w in fitting)]:
+        layers = [k for k in unused if taken.others[k].ndim and not _FOR_TRAINING.search(k)]
+        if layers and wanted != taken.key:
+            raise UserError(
+                f"{file} holds more than {model}: {_some(layers)} would not be judged. To judge "
+                f"that part alone, give --weights {taken.key}. For the whole model: {AS_ONNX}"
+            )
         said += f", leaving out {_some(unused)}"
     if other := next((w for w in fitting if w.is_ema != taken.is_ema), None):
         said += (
@@ -85,8 +94,11 @@ def find_weights(file: str, net: nn.Module, model: str, wanted: str | None) -> t
     return taken.tensors, said
 
 
-def require_shapes(file: str, model: str, tensors: Tensors, net: nn.Module) -> None:
+def require_fit(file: str, model: str, tensors: Tensors, net: nn.Module) -> None:
     own = net.state_dict()
+    floats = (key for key in own if key in tensors and own[key].is_floating_point())
+    if narrow := [key for key in floats if tensors[key].element_size() == 1]:
+        raise UserError(f"{file} is already quantized, as in {_some(narrow)}. {AS_QUANTIZED}")
     odd = [key for key in own if key in tensors and tensors[key].shape != own[key].shape]
     if not odd:
         return
@@ -109,7 +121,7 @@ def _size_advice(positions: int, net: Any) -> str:
     return f"It was trained on {patches} patches. Give that size as --input-size{guess}."
 
 
-def _read(file: str) -> object:
+def read_checkpoint(file: str) -> object:
     if file.lower().endswith(".safetensors"):
         return load_file(file)
     if zipfile.is_zipfile(file):
@@ -153,7 +165,8 @@ def _by_prefix(path: tuple[str, ...], tensors: Tensors, needed: set[str]) -> Ite
     )
     for prefix in ("", *(p for p, count in prefixes.items() if 2 * count >= len(needed))):
         inside = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-        yield Weights(path, prefix, inside, tuple(k for k in tensors if not k.startswith(prefix)))
+        others = {k: v for k, v in tensors.items() if not k.startswith(prefix)}
+        yield Weights(path, prefix, inside, others)
 
 
 def _counted(keys: Collection[str]) -> set[str]:

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,14 @@ from timm.data import ImageNetInfo, resolve_model_data_config
 from torch import nn
 
 from ensdiv.errors import UserError, unknown
-from ensdiv.formats.card import Card, Channels
+from ensdiv.formats.card import NO_NORMALISATION, Card, Channels
+from ensdiv.formats.frame import Frame, shrinks
 from ensdiv.formats.manifest import Source
-from ensdiv.members.checkpoint import Tensors, find_weights, require_shapes
-from ensdiv.members.head import ONE_SCORE
+from ensdiv.members.checkpoint import Tensors, find_weights, read_checkpoint, require_fit
+from ensdiv.members.head import MULTI_LABEL, ONE_SCORE
 from ensdiv.members.merging import count_layers, had_branches, merged, require_same
+from ensdiv.members.shrinking import Shrink
+from ensdiv.members.training_config import as_trained
 from ensdiv.members.transformers_vit import load_vit
 from ensdiv.members.wrong_kind import ONE_ROW, refuse_engine, refuse_torchvision
 from ensdiv.options.frame import Size, parse_size, spell
@@ -59,6 +63,7 @@ class Classifier(nn.Module):
         self.register_buffer("scale", 1 / (255 * torch.tensor(card.std)))
         self.register_buffer("luma", torch.tensor(LUMA), persistent=False)
         self.register_buffer("backwards", torch.tensor([2, 1, 0]), persistent=False)
+        self.shrink: Shrink | None = None
         self._one_score = net.num_classes == 1
         self.classes: int = 2 if self._one_score else net.num_classes  # type: ignore[assignment]
         self._unmerged: str | None = None
@@ -69,6 +74,10 @@ class Classifier(nn.Module):
         )
         self.eval().requires_grad_(False)
 
+    def fit_to(self, frame: Frame) -> None:
+        smaller = shrinks(frame.size, self.size)
+        self.shrink = Shrink(frame.size, self.size, frame.resampling) if smaller else None
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         # TensorRT takes uint8 only into a cast, so the cast comes before the transpose.
         x = images.float()
@@ -76,6 +85,8 @@ class Classifier(nn.Module):
             x = ((x * self.luma).sum(3, keepdim=True) + 0.5).floor()
         elif self.card.channels == "BGR":
             x = x.index_select(3, self.backwards)
+        if self.shrink:
+            x = self.shrink(x)
         x = ((x - self.mean) * self.scale).permute(0, 3, 1, 2)
         if x.shape[2:] != self.size:
             x = nn.functional.interpolate(x, self.size, mode=self.interpolation)
@@ -145,7 +156,11 @@ def check_source(source: Source) -> None:
             "--detector, or leave them out."
         )
     if source.is_onnx:
+        if stray := sorted(source.options.keys() - {"output"}):
+            raise UserError(f"{source.model} is an ONNX file, so leave out its option {stray[0]}.")
         return
+    if "output" in source.options:
+        raise UserError(f"--output chooses within an ONNX file, and {source.member} is none.")
     if Path(source.model).is_file():
         raise UserError(
             f"{source.model} does not say which architecture it is. Put timm's name for it first, "
@@ -211,16 +226,21 @@ def _load(source: Source) -> Classifier:
     # timm would replace a pretrained head of another size with a random one, without a word.
     if "num_classes" in source.options:
         raise UserError(f"Set num_classes beside the model of {source.member}, not in its options.")
-    architecture = source.model.partition(".")[0], source.options
-    if source.checkpoint:
-        net, taken, is_merged = _from_checkpoint(source, source.checkpoint)
-        member = Classifier(net, None, architecture, _card(net, source, taken))
+    if file := source.checkpoint:
+        saved = None if file.lower().endswith(_JAX) else read_checkpoint(file)
+        check_source(source := as_trained(source, Path(file), saved))
+        net, taken, is_merged = _from_checkpoint(source, file, saved)
+        # A position embedding fits one size only, and so states it.
+        stated = () if getattr(net, "pos_embed", None) is None else ("input_size",)
+        member = Classifier(net, None, _architecture(source), _card(net, source, taken, stated))
         member.is_merged = is_merged
         return member
     local = source.is_local
     if source.is_timms:
         net = _create(source, pretrained=True)
-        return Classifier(net, None, architecture, _card(net, source, f"timm's {source.model}"))
+        return Classifier(
+            net, None, _architecture(source), _card(net, source, f"timm's {source.model}")
+        )
 
     repository = source.model.removeprefix("hf-hub:").removeprefix("hf_hub:")
 
@@ -233,10 +253,13 @@ def _load(source: Source) -> Classifier:
             f"{'local-dir' if local else 'hf-hub'}:{repository}", pretrained=True
         )
         names, arguments = config.get("label_names"), config.get("model_args", {})
-        card = _card(net, source, source.model, names, arguments.get("img_size"))
+        stated = config.get("pretrained_cfg", config)
+        card = _card(net, source, source.model, stated, names, arguments.get("img_size"))
         return Classifier(net, names, (config["architecture"], arguments), card)
     if any("Segmentation" in name for name in config.get("architectures") or ()):
         raise UserError(f"{source.model} is a segmenter. {ONE_ROW}")
+    if config.get("problem_type") == "multi_label_classification":
+        raise UserError(f"The config of {source.model} says that it is multi-label. {MULTI_LABEL}")
     if config.get("model_type") != "vit":
         raise UserError(
             f"{source.model} is a transformers model of type {config.get('model_type')!r}, and "
@@ -245,7 +268,12 @@ def _load(source: Source) -> Classifier:
         )
     unseen = [config.get(key) for key in ("num_attention_heads", "hidden_act", "layer_norm_eps")]
     net, names = load_vit(config, fetch)
-    return Classifier(net, names, unseen, _card(net, source, source.model, names))
+    card = _card(net, source, source.model, net.pretrained_cfg, names)  # type: ignore[arg-type]
+    return Classifier(net, names, unseen, card)
+
+
+def _architecture(source: Source) -> object:
+    return source.model.partition(".")[0], source.options
 
 
 def _create(source: Source, **arguments: Any) -> Any:
@@ -255,7 +283,7 @@ def _create(source: Source, **arguments: Any) -> Any:
     return timm.create_model(source.model, **arguments | source.options)
 
 
-def _from_checkpoint(source: Source, file: str) -> tuple[nn.Module, str, bool]:
+def _from_checkpoint(source: Source, file: str, saved: object) -> tuple[nn.Module, str, bool]:
     """The file says how many classes and channels the network has, and whether it is merged."""
     if file.lower().endswith(_JAX):
         net = _create(source, num_classes=_jax_classes(file))
@@ -265,7 +293,7 @@ def _from_checkpoint(source: Source, file: str) -> tuple[nn.Module, str, bool]:
     config = timm.models.get_pretrained_cfg(source.model)
     classes = source.num_classes or (2 if config and not config.num_classes else None)
     net = _create(source, num_classes=classes)
-    net, tensors, taken, is_merged = _in_either_form(source, file, net)
+    net, tensors, taken, is_merged = _in_either_form(source, file, saved, net)
     own, seen = net.state_dict(), {}
     for argument, role, axis in ("num_classes", "classifier", 0), ("in_chans", "first_conv", 1):
         layers = net.pretrained_cfg.get(role) or ""
@@ -279,19 +307,22 @@ def _from_checkpoint(source: Source, file: str) -> tuple[nn.Module, str, bool]:
     if seen:
         net = _create(source, **{"num_classes": classes} | seen)
         net = merged(net) if is_merged else net
-    require_shapes(file, source.model, tensors, net)
+    require_fit(file, source.model, tensors, net)
     net.load_state_dict(tensors)
     return net, taken, is_merged
 
 
-def _in_either_form(source: Source, file: str, net: nn.Module) -> tuple[Any, Tensors, str, bool]:
+def _in_either_form(
+    source: Source, file: str, saved: object, net: nn.Module
+) -> tuple[Any, Tensors, str, bool]:
     """The network that the file's keys fit, its weights, which they are, and if it is merged."""
+    find = partial(find_weights, file, saved, model=source.model, wanted=source.weights)
     try:
-        return net, *find_weights(file, net, source.model, source.weights), False
+        return net, *find(net), False
     except UserError:
         if deployed := merged(net):
             with suppress(UserError):
-                return deployed, *find_weights(file, deployed, source.model, source.weights), True
+                return deployed, *find(deployed), True
         raise
 
 
@@ -308,10 +339,11 @@ def _card(
     net: Any,
     source: Source,
     weights: str,
+    stated: Collection[str] = ("mean", "std", "input_size"),
     names: Sequence[str] | None = None,
     built_for: Size | int | None = None,
 ) -> Card:
-    """What the user gave, and for the rest what timm has on record for the architecture."""
+    """What the user gave, and then the network's config, where all but `stated` is a guess."""
     config = resolve_model_data_config(net)
     first = next((m for m in net.modules() if isinstance(m, nn.Conv2d)), None)
     count = source.options.get("in_chans") or (1 if first and first.in_channels == 1 else 3)
@@ -322,8 +354,8 @@ def _card(
             f"{source.member} takes one channel, and timm's normalisation is for three. Give your "
             "own, as in --mean 0.5 --std 0.25."
         )
-    if source.checkpoint and not source.mean:
-        assumed.append("timm's mean and std (--mean, --std)")
+    if not (source.mean or ("mean" in stated and "std" in stated)):
+        assumed.append(NO_NORMALISATION)
     if source.checkpoint and channels == "RGB":
         assumed.append("red first (--bgr)")
     if net.num_classes == 1:
@@ -334,8 +366,7 @@ def _card(
     imagenet = not source.size and (
         source.is_timms or bool(wnids and tuple(names or wnids) == wnids)
     )
-    # A position embedding fits one size only, and so confirms it.
-    guessed = bool(source.checkpoint) and not given and getattr(net, "pos_embed", None) is None
+    guessed = not given and "input_size" not in stated
     return Card(
         size, channels, (*mean[:count],), (*std[:count],), weights, (*assumed,), imagenet, guessed
     )

@@ -15,17 +15,17 @@ from torch import Tensor, nn
 from ensdiv.data.objects import read_names
 from ensdiv.errors import UserError
 from ensdiv.formats.card import Card
-from ensdiv.formats.frame import Frame
+from ensdiv.formats.frame import Frame, shrinks
 from ensdiv.formats.head import Head, canvas
 from ensdiv.formats.manifest import Source
 from ensdiv.graph.half import constant, operation
 from ensdiv.graph.layers import DECODING
 from ensdiv.graph.probe import synthetic_images
 from ensdiv.members.box_heads import Decode, Form
-from ensdiv.members.own_onnx import FP32, OwnOnnx, load_onnx, plain_session, tidy
+from ensdiv.members.own_onnx import FP32, OwnOnnx, plain_session, tidy
 from ensdiv.members.stretching import Stretch
 from ensdiv.members.trace import traced
-from ensdiv.members.transformers_detr import detr_graph, find_detr
+from ensdiv.members.transformers_detr import as_preprocessed, detr_graph, find_detr
 from ensdiv.options.frame import Size, spell
 from ensdiv.storage import digest, file_digest
 
@@ -42,6 +42,16 @@ class Decoder(nn.Module):
         parts = zip(raw.split([prod(shape) for shape in self.shapes], 1), self.shapes, strict=True)
         return self.decode([part.unflatten(1, shape) for part, shape in parts], self.size)
 
+    def unread(self, raw: Tensor) -> list[int]:
+        """The outputs that can be anything, without a change in any box or score."""
+        expected, found = self(raw.clone()), []
+        for i in range(len(self.shapes)):
+            parts = raw.clone().split([prod(shape) for shape in self.shapes], 1)
+            parts[i].uniform_(generator=torch.Generator().manual_seed(0))
+            if torch.equal(self(torch.cat(parts, 1)), expected):
+                found.append(i)
+        return found
+
     def forward(self, raw: Tensor) -> Tensor:
         boxes, scores = self.candidates(raw)
         shares = boxes / torch.tensor([self.size[1], self.size[0]] * 2, dtype=torch.float32)
@@ -54,6 +64,8 @@ class Detector(OwnOnnx):
     def __init__(self, path: str, source: Source, form: Form, code: str) -> None:
         self._form, self._code = form, code
         self._decoder: Decoder | None = None
+        if Path(source.model).is_dir():
+            source = as_preprocessed(source)
         source = replace(
             source,
             mean=source.mean or form.mean,
@@ -69,18 +81,23 @@ class Detector(OwnOnnx):
 
     def _open(self) -> tuple[ir.Model, list[Path]]:
         if self._path.lower().endswith(".onnx"):
-            model, side_files = load_onnx(self._path)
-            return model, [Path(self._path), *side_files]
+            return super()._open()
         files, size = find_detr(self._path), self._source.size or self._form.size
         return tidy(detr_graph(*files, size, digest(*map(file_digest, files))).clone()), [*files]
 
     def _take_the_head(self) -> None:
-        self.size = size = self.size or self._form.size
-        if size is None:
+        if (size := self.size) is None:
             raise UserError(f"The sides of {self._path} are dynamic. Give its --input-size.")
+        outputs = [str(value.name) for value in self._model.graph.outputs]
         shapes = self._join_the_outputs(size)
         raw, decoder = self._free_the_batch(), Decoder(self._form.decode, shapes, size)
+        if (count := self._form.outputs) and len(outputs) > count:
+            raise self._not_judged(outputs, outputs[count:])
         candidates, self.classes = self._tried(decoder, raw)
+        if unread := [outputs[i] for i in decoder.unread(raw)]:
+            if not self._source.options.get("output"):
+                raise self._not_judged(outputs, unread)
+            self._left_out += unread
         self._decoder, self.width = decoder, candidates * (4 + self.classes)
         self.class_names, self._coco_assumed = self._names()
         form = str(self._source.form).rpartition(":")[2]
@@ -92,6 +109,14 @@ class Detector(OwnOnnx):
             self._pad,
             self._nms_iou,
             self._stretches,
+        )
+
+    def _not_judged(self, outputs: list[str], unread: list[str]) -> UserError:
+        read = ",".join(name for name in outputs if name not in unread)
+        return UserError(
+            f"{self._path} also gives {', '.join(unread)}, which --detector {self._source.form} "
+            "does not read, so that would not be judged. To judge the boxes alone, choose their "
+            f"outputs, as in --output {read}."
         )
 
     def _join_the_outputs(self, size: Size) -> list[tuple[int, ...]]:
@@ -174,7 +199,7 @@ class Detector(OwnOnnx):
             "the bars' level (--pad)": self._source.pad is None and not self._form.mean,
         }
         mean, std = (None, None) if self._raw else (self._mean, self._std)
-        name = f"{Path(self._path).name}, with a head of the form {self.head.form}"
+        name = f"{self._name}, with a head of the form {self.head.form}"
         assert self.size
         return Card(
             self.size,
@@ -192,7 +217,7 @@ class Detector(OwnOnnx):
     def __call__(self, images: Tensor) -> Tensor:
         if not self._decoder:
             return super().__call__(images)
-        stretch = Stretch(self.head, self._decoder.size)
+        stretch = Stretch(self.head, self._stretched((images.shape[1], images.shape[2])))
         images, factors = stretch(images.float()) if self._stretches else (images, 1)
         return self._decoder(super().__call__(images)) * factors
 
@@ -202,26 +227,30 @@ class Detector(OwnOnnx):
             nn.functional.pad(images, (0, 0, 0, right, 0, below), value=self._pad)
         )
 
-    def _prepare(self, graph: ir.Graph, x: ir.Value, floats: bool, resized: bool) -> ir.Value:
-        assert x.shape is not None and self.size
-        frame = int(x.shape[1]), int(x.shape[2])  # type: ignore[arg-type]
-        below, right = self._bars(frame)
+    def _prepare(self, graph: ir.Graph, x: ir.Value, floats: bool, before: Size) -> ir.Value:
+        below, right = self._bars(before)
         if self._stretches or below or right:
             graph.append(operation("Cast", [x], x := ir.val("prepare_floats"), to=int(FP32)))
         if self._stretches:
-            stretch = traced(Stretch(self.head, self.size), torch.zeros(2, *frame, 3), self._path)
+            size = self._stretched(before)
+            stretch = traced(Stretch(self.head, size), torch.zeros(2, *before, 3), self._path)
             x, factors = _appended(graph, stretch.graph, x, f"{DECODING}stretch/")
             graph.append(operation("Mul", [graph.outputs[0], factors], ir.val(f"{DECODING}row")))
-            graph.outputs[0], resized = graph[-1].outputs[0], False
+            graph.outputs[0], before = graph[-1].outputs[0], size
         elif below or right:
             sides = constant(graph, "prepare_bars", np.array([0, 0, 0, 0, 0, below, right, 0]))
             level = constant(graph, "prepare_level", np.array(self._pad, "f4"))
             graph.append(operation("Pad", [x, sides, level], x := ir.val("prepare_canvas")))
-        return super()._prepare(graph, x, floats, resized)
+        return super()._prepare(graph, x, floats, (before[0] + below, before[1] + right))
+
+    def _stretched(self, frame: Size) -> Size:
+        """A stretch has no antialiasing, so it only enlarges. Any shrinking comes after it."""
+        assert self.size
+        return canvas(frame, self.size) if shrinks(frame, self.size) else self.size
 
     def _bars(self, frame: Size) -> Size:
         """What a frame of another shape gets below it and on its right."""
-        height, width = canvas(frame, self.size or frame)
+        height, width = frame if self._stretches else canvas(frame, self.size or frame)
         return height - frame[0], width - frame[1]
 
     def _body(self, floats: bool) -> ir.Model:

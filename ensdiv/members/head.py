@@ -8,15 +8,16 @@ from ensdiv.graph.half import constant, operation
 from ensdiv.graph.layers import operand
 
 _SQUASHING = ("Softmax", "Sigmoid")
-_SHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast")
+_SHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast", "Transpose")
 _PICKING = ("Gather", "Slice", "Split")
 _RESCALING = ("Clip", "QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div")
 
 ONE_SCORE = "that its one output is the score of the second class (--class-map)"
+MULTI_LABEL = "ensdiv judges one choice among the classes, and not a yes or no for each."
 
 
-def drop_squashing(graph: ir.Graph, path: str) -> str | None:
-    """Remove a final Softmax or Sigmoid, and say which it was. Neither changes any rank."""
+def drop_squashing(graph: ir.Graph, path: str) -> tuple[str, str] | None:
+    """Remove a final Softmax or Sigmoid. Returns which it was, and the name of what it read."""
     node, after = graph.outputs[0].producer(), []
     while node and node.op_type in (*_SHAPING, *_PICKING, *_RESCALING):
         computed = [value for value in node.inputs if value and value.const_value is None]
@@ -24,6 +25,11 @@ def drop_squashing(graph: ir.Graph, path: str) -> str | None:
             return None
         after.append(node.op_type)
         node = (computed[0] if node.op_type in _RESCALING else operand(node, 0)).producer()
+    if node and node.op_type == "Concat" and (heads := _squashed_parts(node)):
+        raise UserError(
+            f"{path} joins the probabilities of several heads. {MULTI_LABEL} Choose the scores of "
+            f"one head with --output: {', '.join(heads)}."
+        )
     if not node or node.op_type not in _SQUASHING:
         return None
     harmless = (*_SHAPING, *_PICKING) if node.op_type == "Sigmoid" else _SHAPING
@@ -33,7 +39,17 @@ def drop_squashing(graph: ir.Graph, path: str) -> str | None:
             "without those, so that it gives logits."
         )
     node.outputs[0].replace_all_uses_with(operand(node, 0), replace_graph_outputs=True)
-    return node.op_type
+    return node.op_type, str(operand(node, 0).name)
+
+
+def _squashed_parts(concat: ir.Node) -> list[str]:
+    names = []
+    for node in (value.producer() for value in concat.inputs if value):
+        while node and node.op_type in (*_SHAPING, *_PICKING):
+            node = operand(node, 0).producer()
+        if node and node.op_type in _SQUASHING:
+            names.append(str(operand(node, 0).name))
+    return names
 
 
 def as_rows(graph: ir.Graph, scores: int) -> None:

@@ -1,5 +1,7 @@
 """A user's own ONNX classifier, made to take the shared uint8 batch."""
 
+import ast
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from onnx_ir.passes import common as passes
 
 from ensdiv.errors import UserError
 from ensdiv.formats.card import Card
-from ensdiv.formats.frame import IMAGENET_SIZE, Frame
+from ensdiv.formats.frame import IMAGENET_SIZE, Frame, shrinks
 from ensdiv.formats.manifest import INPUT, OUTPUT, Source
 from ensdiv.graph import layers
 from ensdiv.graph.files import is_large
@@ -22,28 +24,36 @@ from ensdiv.graph.probe import synthetic_images
 from ensdiv.graph.rebatch import rebatch
 from ensdiv.graph.simplify import cast_first
 from ensdiv.members.classifier import LUMA, channels_of, default_names
-from ensdiv.members.head import ONE_SCORE, as_rows, drop_squashing
+from ensdiv.members.head import MULTI_LABEL, ONE_SCORE, as_rows, drop_squashing
+from ensdiv.members.shrinking import SHRINKING, Shrink, taps
 from ensdiv.members.trace import OPSET
-from ensdiv.members.wrong_kind import ONE_ROW
+from ensdiv.members.wrong_kind import AS_QUANTIZED, ONE_ROW
 from ensdiv.options.frame import Size, parse_size, spell
 from ensdiv.storage import digest, file_digest
 
 FP32, UINT8 = ir.DataType.FLOAT, ir.DataType.UINT8
 
+_QUANTIZING = re.compile("[Qq]uant|^QLinear|Integer|NBits|Bnb4|^QGemm|^QAttention")
+_NARROW_TYPES = ("INT8", "INT4", "E4M3FN", "E5M2")
+
+OLDEST_OPSET = 7
+"""That ONNX Runtime runs."""
+
 
 class OwnOnnx:
     """It takes images as float32 or uint8, channels first or last, and gives logits."""
 
-    _stretches = False
+    _stretches, _resampling = False, "bilinear"
 
     def __init__(self, path: str, source: Source) -> None:
         self._path, self._source = path, source
+        self._left_out: list[str] = []
         model, self._files = self._open()
         self._had_sigmoid = self._one_score = False
         self._model, graph, images = model, model.graph, model.graph.inputs[0]
-        self._channels_first, channels, self.size = _layout(path, graph, source)
+        self._channels_first, channels, self.size = _layout(path, model, source)
         """`size` is None where the file's sides are dynamic, and the user gave none."""
-        fixed = _layout(path, graph, Source(path))[2]
+        fixed = _layout(path, model, Source(path))[2]
         self._sized_by_user = self.size != fixed
         self._channels, self._raw = channels_of(source, channels), images.dtype == UINT8
         if not self._raw and (images.dtype != FP32 or not source.mean):
@@ -67,17 +77,29 @@ class OwnOnnx:
 
     def _open(self) -> tuple[ir.Model, list[Path]]:
         """The model, and the files that it is made of."""
-        model, side_files = load_onnx(path := self._path)
-        if (count := len(model.graph.outputs)) > 1:
-            raise UserError(f"{path} has {count} outputs, as a detector has. {ONE_ROW}")
-        return model, [Path(path), *side_files]
+        path = self._path
+        model, side_files = _load(path, as_reference=path == self._source.model)
+        if chosen := self._source.options.get("output"):
+            self._left_out = _choose_outputs(model.graph, path, chosen)
+        return tidy(model), [Path(path), *side_files]
 
     def _take_the_head(self) -> None:
-        path = self._path
-        self._had_sigmoid = drop_squashing(self._model.graph, path) == "Sigmoid"
+        path, outputs = self._path, [str(value.name) for value in self._model.graph.outputs]
+        if len(outputs) > 1:
+            raise UserError(
+                f"{path} has {len(outputs)} outputs: {', '.join(outputs)}. Only one can be judged, "
+                f"so choose it, as in --output {outputs[0]}. {ONE_ROW}"
+            )
+        squashing, logits = drop_squashing(self._model.graph, path) or (None, None)
+        self._had_sigmoid = squashing == "Sigmoid"
         self._one_score = self._shape_the_head() == 1
+        if self._had_sigmoid and not self._one_score:
+            raise UserError(
+                f"{path} ends in a Sigmoid, as a multi-label model does. {MULTI_LABEL} If each "
+                f"image has exactly one class, judge the scores before it with --output {logits}."
+            )
         output = self._free_the_batch()
-        if not self._had_sigmoid and not self._one_score and _add_up_to_one(output):
+        if not self._one_score and _add_up_to_one(output):
             raise UserError(f"{path} gives probabilities. Export it without its softmax.")
         self.classes: int = output.shape[1]
         self.width = self.classes
@@ -90,8 +112,16 @@ class OwnOnnx:
         mean, std = (None, None) if self._raw else (self._mean, self._std)
         assumed = ("red first (--bgr)",) * (self._channels == "RGB")
         assumed += (ONE_SCORE,) * self._one_score
-        name = Path(self._path).name + ", without its final Sigmoid" * self._had_sigmoid
+        name = self._name + (", without its final Sigmoid" if self._had_sigmoid else "")
         return Card(size, self._channels, mean, std, name, assumed, imagenet, not self.size)
+
+    @property
+    def _name(self) -> str:
+        left_out = f", leaving out {', '.join(self._left_out)}" if self._left_out else ""
+        return f"{Path(self._path).name}{left_out}"
+
+    def fit_to(self, frame: Frame) -> None:
+        self._resampling = frame.resampling
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """The user's graph as it came, an image at a time: what the export is checked against."""
@@ -103,16 +133,19 @@ class OwnOnnx:
 
     def _prepared(self, images: torch.Tensor) -> np.ndarray:
         """In PyTorch, what `_prepare` does in the graph."""
-        x, resized = images, self.size not in (None, images.shape[1:3])
+        x, before = images, (images.shape[1], images.shape[2])
+        size = self.size or before
         if self._channels == "grey":
             x = ((x * torch.tensor(LUMA)).sum(3, keepdim=True) + 0.5).floor()
         elif self._channels == "BGR":
             x = x.flip(3)
+        if shrinks(before, size):
+            x = Shrink(before, size, self._resampling)(x.float())
         if not self._raw:
             x = (x / 255 - torch.tensor(self._mean)) / torch.tensor(self._std)
         x = x.permute(0, 3, 1, 2)
-        if resized:
-            x = torch.nn.functional.interpolate(x.float(), self.size, mode="bilinear")
+        if x.shape[2:] != size:
+            x = torch.nn.functional.interpolate(x.float(), size, mode="bilinear")
         return (x if self._channels_first else x.permute(0, 2, 3, 1)).contiguous().numpy()
 
     def _taking(self, model: ir.Model, floats: bool) -> ir.Model:
@@ -173,6 +206,8 @@ class OwnOnnx:
         files = list(map(file_digest, self._files))
         more = ["BGR"] * (self._channels == "BGR") + [self.size] * self._sized_by_user
         more += ["logits"] * (self._had_sigmoid or self._one_score)
+        if chosen := self._source.options.get("output"):
+            more.append(chosen)
         return digest(files, None if self._raw else (self._source.mean, self._source.std), *more)
 
     def _body(self, floats: bool) -> ir.Model:
@@ -181,11 +216,11 @@ class OwnOnnx:
     def _copy(self, floats: bool, upgrade: bool) -> ir.Model:
         proto = ir.to_proto(self._taking(self._model, floats))
         if upgrade and self._model.opset_imports[""] < OPSET:
-            proto = onnx.version_converter.convert_version(proto, OPSET)
-            proto.ir_version = max(proto.ir_version, 9)
+            proto = _upgraded(proto, self._path)
         return ir.from_proto(proto)
 
     def graph(self, frame: Frame) -> ir.Model:
+        self.fit_to(frame)
         resized = self.size not in (None, frame.size)
         floats = not self._raw or resized or self._channels == "grey" or self._stretches
         model = tidy(self._body(floats))
@@ -195,7 +230,7 @@ class OwnOnnx:
                 value.name = f"own_{value.name}"
         old, images = graph.inputs[0], ir.val(INPUT, UINT8, ["batch", *frame.shape])
         users = list(old.uses())
-        prepared = self._prepare(graph, images, floats, resized)
+        prepared = self._prepare(graph, images, floats, frame.size)
         for node, index in users:
             node.replace_input_with(index, prepared)
         graph.inputs[0] = images
@@ -206,32 +241,47 @@ class OwnOnnx:
         cast_first(model := tidy(model))
         return model
 
-    def _prepare(self, graph: ir.Graph, x: ir.Value, floats: bool, resized: bool) -> ir.Value:
-        def then(op: str, *constants: np.ndarray, **attributes: object) -> None:
+    def _prepare(self, graph: ir.Graph, x: ir.Value, floats: bool, before: Size) -> ir.Value:
+        size = self.size or before
+        enlarged = size != before and not shrinks(before, size)
+
+        def then(
+            op: str, *constants: np.ndarray, prefix: str = "prepare_", **attributes: object
+        ) -> None:
             nonlocal x
-            name = f"prepare_{op}_{len(graph)}"
+            name = f"{prefix}{op}_{len(graph)}"
             inputs = [constant(graph, f"{name}_{i}", c) for i, c in enumerate(constants)]
             graph.append(operation(op, [x, *inputs], ir.val(name), **attributes))
             x = graph[-1].outputs[0]
+
+        def sum_over(axis: int, prefix: str = "prepare_", **attributes: object) -> None:
+            if graph.opset_imports[""] < 13:
+                then("ReduceSum", prefix=prefix, axes=[axis], **attributes)
+            else:
+                then("ReduceSum", np.array([axis]), prefix=prefix, **attributes)
 
         if floats:
             then("Cast", to=int(FP32))
         if self._channels == "grey":
             then("Mul", np.array(LUMA, "f4"))
-            if graph.opset_imports[""] < 13:
-                then("ReduceSum", axes=[3])
-            else:
-                then("ReduceSum", np.array([3]))
+            sum_over(3)
             then("Add", np.array(0.5, "f4"))
             then("Floor")
         elif self._channels == "BGR":
             then("Gather", np.array([2, 1, 0]), axis=3)
+        if shrinks(before, size):
+            for axis in (1, 2):
+                places, weights = taps(axis, before, size, self._resampling)
+                then("Gather", places, prefix=SHRINKING, axis=axis)
+                then("Mul", weights, prefix=SHRINKING)
+                sum_over(axis + 1, SHRINKING, keepdims=0)
+            then("Clip", np.array(0, "f4"), np.array(255, "f4"), prefix=SHRINKING)
         if not self._raw:
             then("Sub", 255 * np.array(self._mean, "f4"))
             then("Div", 255 * np.array(self._std, "f4"))
-        if self._channels_first or resized:
+        if self._channels_first or enlarged:
             then("Transpose", perm=[0, 3, 1, 2])
-        if resized:
+        if enlarged:
             sizes = self._sizes(graph, x)
             graph.append(ir.node("Resize", [x, None, None, sizes], {"mode": "linear"}))
             x = graph[-1].outputs[0]
@@ -250,8 +300,9 @@ class OwnOnnx:
         return graph[-1].outputs[0]
 
 
-def _layout(path: str, graph: ir.Graph, source: Source) -> tuple[bool, int, Size | None]:
+def _layout(path: str, model: ir.Model, source: Source) -> tuple[bool, int, Size | None]:
     """Whether the channels come first, their number, and the size if anything states it."""
+    graph = model.graph
     dims = list(graph.inputs[0].shape or ())[1:]
     channels = next((n for n in (3, 1) if len(dims) == 3 and n in (dims[0], dims[2])), None)
     if len(graph.inputs) > 1 or channels is None:
@@ -267,13 +318,14 @@ def _layout(path: str, graph: ir.Graph, source: Source) -> tuple[bool, int, Size
             f"{path} takes {'x'.join(str(n or 'any') for n in fixed)}, height first, and not "
             f"{spell(source.size)}. Give --input-size by name, for the other members only."
         )
-    if source.size or not any(fixed):
+    if source.size:
         return first, channels, source.size
-    return (
-        first,
-        channels,
-        parse_size([n or IMAGENET_SIZE[0] for n in fixed], f"The input of {path}"),
-    )
+    if all(fixed):
+        return first, channels, parse_size([n or 0 for n in fixed], f"The input of {path}")
+    with suppress(KeyError, ValueError, SyntaxError, TypeError):
+        stated = ast.literal_eval(model.metadata_props["imgsz"])  # as Ultralytics writes it
+        return first, channels, parse_size(stated, f"The imgsz of {path}")
+    return first, channels, None
 
 
 def plain_session(model: ir.Model) -> ort.InferenceSession:
@@ -303,7 +355,7 @@ def _agrees(model: ir.Model, x: np.ndarray, alone: torch.Tensor) -> bool:
     return together.shape == alone.shape and not ((together - alone).abs() > room).any()
 
 
-def load_onnx(path: str) -> tuple[ir.Model, list[Path]]:
+def _load(path: str, as_reference: bool) -> tuple[ir.Model, list[Path]]:
     """With all its weights in memory, and the further files that they came from."""
     try:
         model = ir.load(path, format="protobuf")
@@ -311,12 +363,17 @@ def load_onnx(path: str) -> tuple[ir.Model, list[Path]]:
         raise UserError(f"{path} is not an ONNX model ({error}). Export it again.") from error
     if not (model.graph.inputs and model.graph.outputs):
         raise UserError(f"{path} is not an ONNX model: it is empty. Export it again.")
+    if as_reference and (sign := _sign_of_quantization(model.graph)):
+        raise UserError(f"{path} is already quantized: it has {sign}. {AS_QUANTIZED}")
     if node := next((n for n in model.graph if n.op_type in INTEGER_OPERATORS), None):
         raise UserError(
             f"{path}: the node {node.name} is a {node.op_type}, which TensorRT rejects. Quantize "
             "statically, to QuantizeLinear and DequantizeLinear nodes (the QDQ format)."
         )
     side_files = _read_side_files(model, path)
+    if model.opset_imports.get("", OPSET) < OLDEST_OPSET:
+        model = ir.from_proto(_upgraded(ir.to_proto(model), path))
+    model.ir_version = max(model.ir_version, 4)  # Before that, each weight had to be an input too.
     passes.RemoveInitializersFromInputsPass()(model)
     # A fixed batch size is often only declared. Whether it is more than that shows when it runs.
     if (shape := model.graph.inputs[0].shape) is not None:
@@ -324,7 +381,43 @@ def load_onnx(path: str) -> tuple[ir.Model, list[Path]]:
     for node in model.graph:
         for value in node.outputs:
             value.shape = None
-    return tidy(model), side_files
+    return model, side_files
+
+
+def _upgraded(proto: onnx.ModelProto, path: str) -> onnx.ModelProto:
+    try:
+        proto = onnx.version_converter.convert_version(proto, OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        raise UserError(
+            f"{path} cannot be brought to opset {OPSET}: {error}\nExport it with a newer opset."
+        ) from error
+    proto.ir_version = max(proto.ir_version, 9)
+    return proto
+
+
+def _sign_of_quantization(graph: ir.Graph) -> str | None:
+    for node in graph.all_nodes():
+        if _QUANTIZING.search(node.op_type):
+            return f"a {node.op_type} node"
+    for name, value in graph.initializers.items():
+        weight = value.const_value
+        is_matrix = weight is not None and sum(side > 1 for side in weight.shape.numpy()) > 1
+        if is_matrix and value.dtype and value.dtype.name.endswith(_NARROW_TYPES):
+            return f"the {value.dtype.name.lower()} weight {name}"
+    return None
+
+
+def _choose_outputs(graph: ir.Graph, path: str, chosen: str) -> list[str]:
+    """Make the tensors that `a,b` names the outputs. Returns the names of those left out."""
+    tensors = {value.name: value for node in graph for value in node.outputs}
+    names, before = (
+        [name.strip() for name in chosen.split(",")],
+        [str(v.name) for v in graph.outputs],
+    )
+    if stray := [name for name in names if name not in tensors]:
+        raise UserError(f"{path} has no tensor {stray[0]}. Its outputs are: {', '.join(before)}.")
+    graph.outputs[:] = [tensors[name] for name in dict.fromkeys(names)]
+    return [name for name in before if name not in names]
 
 
 def _read_side_files(model: ir.Model, path: str) -> list[Path]:

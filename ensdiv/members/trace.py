@@ -14,6 +14,7 @@ from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.manifest import INPUT, OUTPUT
 from ensdiv.graph.layers import PRODUCTS
 from ensdiv.members.classifier import Classifier
+from ensdiv.members.shrinking import SHRINKING
 
 OPSET = 20
 """The first with Gelu. Opset 23 brings an Attention node that TensorRT cannot build in FP32."""
@@ -75,8 +76,10 @@ def _name_layers(graph: ir.Graph) -> None:
     """Name products after their modules, as in `layer1.0.conv1`, and drop the tracer's notes."""
     seen: Counter[str] = Counter()
     for node in graph:
-        if node.op_type in PRODUCTS:
-            scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        if "shrink" in scopes:
+            node.name = f"{SHRINKING}{node.name}"
+        elif node.op_type in PRODUCTS:
             weight = (node.inputs[1] and node.inputs[1].name) or ""
             if weight.endswith(".weight"):
                 name = weight.removesuffix(".weight")

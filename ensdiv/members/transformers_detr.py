@@ -1,6 +1,7 @@
 """Read a DETR that the `transformers` library saved, without that library (Carion et al., 2020)."""
 
 import json
+from dataclasses import replace
 from functools import lru_cache
 from math import pi
 from pathlib import Path
@@ -14,6 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ensdiv.errors import UserError
+from ensdiv.formats.manifest import Source
 from ensdiv.members.trace import traced
 from ensdiv.options.frame import Size
 
@@ -126,6 +128,23 @@ def find_detr(model: str) -> tuple[Path, Path]:
     ]:
         raise UserError(f"{model} is not a plain DETR: its {odd[0]}. Export it as ONNX.")
     return config, weights
+
+
+def as_preprocessed(source: Source) -> Source:
+    """A folder's `source`, with what the user left out taken from its preprocessor's config."""
+    file = Path(source.model, "preprocessor_config.json")
+    try:
+        config = json.loads(file.read_bytes()) if file.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{file} is not JSON ({error}). Repair it, or move it away.") from error
+    size = config.get("size")
+    if isinstance(size, dict):
+        sides = size.get("height"), size.get("width")
+        size = sides if all(sides) else size.get("shortest_edge")
+    if not (size := source.size or size):
+        raise UserError(f"Nothing says at what size {source.model} was trained. Give --input-size.")
+    mean, std = (tuple(config.get(key) or ()) or None for key in ("image_mean", "image_std"))
+    return replace(source, input_size=size, mean=source.mean or mean, std=source.std or std)
 
 
 def load_detr(config: Path, weights: Path) -> Detr:

@@ -57,7 +57,10 @@ def load_vit(
         weight_init="skip",
     )
     net.load_state_dict(weights)
-    preprocessing = _preprocessing(json.loads(fetch("preprocessor_config.json").read_bytes()))
+    try:
+        preprocessing = _preprocessing(json.loads(fetch("preprocessor_config.json").read_bytes()))
+    except (EntryNotFoundError, FileNotFoundError):
+        preprocessing = {"interpolation": "bilinear"}  # The user states the rest.
     net.pretrained_cfg = {**preprocessing, "input_size": (3, size, size)}  # type: ignore[assignment]
 
     names = [config.get("id2label", {}).get(str(i), "LABEL_") for i in range(net.num_classes)]

@@ -11,6 +11,11 @@ ONE_ROW = (
     "A member gives one row of class scores for each image: give a classifier, or a detector as an "
     "ONNX file with its --detector."
 )
+AS_QUANTIZED = (
+    "Its loss shows only against the FP32 model. Give that as the member, and the quantized one as "
+    "an ONNX file with Q/DQ nodes, as in mine.onnx --quantized mine=mine-int8.onnx --precision "
+    "int8. For any other format, save the logits of both and use `ensdiv import`."
+)
 
 
 def refuse_engine(file: str) -> None:
@@ -41,6 +46,8 @@ def about_keys(keys: Sequence[str]) -> str:
     def has(pattern: str) -> bool:
         return any(re.search(rf"(^|\.)({pattern})\.", key) for key in keys)
 
+    if any(re.search(r"zero_point$|_packed_params|fake_quant|_quantizer\.", key) for key in keys):
+        return f"Those are the keys of a model that is already quantized. {AS_QUANTIZED}"
     if has(r"decode_head|segmentation_head|aux_classifier|classifier\.0\.convs"):
         return f"Those are a segmenter's keys. {ONE_ROW}"
     if has("roi_heads|rpn|bbox_head|regression_head"):

@@ -5,14 +5,17 @@ gradient along a random direction with the softmax's own covariance. So one back
 the errors of all tensors at once, and needs no labels.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 
 import onnx_ir as ir
+import onnxruntime as ort
 import torch
 from torch import Tensor
 
-from ensdiv.graph.interpreter import Interpreter
+from ensdiv.graph.interpreter import Interpreter, Tap
+from ensdiv.graph.operators import Unsupported
 from ensdiv.quantize.distance import Distance, directions, kl
 
 BINS, BINS_PER_OCTAVE, LOWEST_OCTAVE = 256, 8, -15
@@ -29,11 +32,32 @@ def largest_values(model: ir.Model, batches: Iterable[Tensor], device: str) -> d
 
     values = (v for node in model.graph for v in node.outputs if v.dtype == ir.DataType.FLOAT)
     taps = {str(value.name): partial(note, str(value.name)) for value in values}
-    run = Interpreter(model, device)
+    run = _tapped(model, taps, device)
     with torch.no_grad():
         for images in batches:
-            run(images, taps)
+            run(images)
     return {name: float(peak) for name, peak in largest.items()}
+
+
+def _tapped(model: ir.Model, taps: Mapping[str, Tap], device: str) -> Callable[[Tensor], object]:
+    """In PyTorch, or else in ONNX Runtime, which holds all of an image's tensors at once."""
+    with suppress(Unsupported):
+        run, frame = Interpreter(model, device), list(model.graph.inputs[0].shape or ())[1:]
+        run(torch.zeros(1, *frame, dtype=torch.uint8))  # type: ignore[call-overload]
+        return partial(run, taps=taps)
+    copy = model.clone()
+    values = ir.convenience.create_value_mapping(copy.graph)
+    copy.graph.outputs[:] = [values[name] for name in taps]
+    serialized = ir.to_proto(copy).SerializeToString()
+    session = ort.InferenceSession(serialized, providers=["CPUExecutionProvider"])
+
+    def one_at_a_time(images: Tensor) -> None:
+        for image in images.numpy(force=True):
+            tensors = session.run(None, {copy.graph.inputs[0].name: image[None]})
+            for tap, tensor in zip(taps.values(), tensors, strict=True):
+                tap(torch.from_numpy(tensor))
+
+    return one_at_a_time
 
 
 def outputs_of(model: ir.Model, batches: Iterable[Tensor], device: str) -> Iterator[list[Tensor]]:

@@ -61,10 +61,12 @@ class Views:
 
     def _load(self, photos: Sequence[Photo], condition: Condition) -> torch.Tensor:
         pixels = np.stack([read_photo(photo.file, self.frame, self.decoding) for photo in photos])
+        return self.corrupted(pixels, condition, [photo.key for photo in photos])
+
+    def corrupted(self, pixels: np.ndarray, condition: Condition, keys: list[int]) -> torch.Tensor:
         images = torch.from_numpy(pixels).to(self.device)
         if condition == CLEAN:
             return images
-        keys = [photo.key for photo in photos]
         if condition.is_own:
             function, frames = self.functions[condition.corruption], images.numpy(force=True)
             return torch.from_numpy(function(frames, condition.severity, keys)).to(self.device)

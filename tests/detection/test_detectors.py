@@ -22,10 +22,11 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.decode import read_photo
 from ensdiv.errors import UserError
 from ensdiv.export import export
+from ensdiv.export.loading import load_member
 from ensdiv.formats.head import Head
 from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.graph.layers import is_decoding
-from ensdiv.members.transformers_detr import find_detr, load_detr
+from ensdiv.members.transformers_detr import as_preprocessed, find_detr, load_detr
 from ensdiv.metrics.overlap import corners
 from ensdiv.options.timing import Settings
 from ensdiv.quantize.distance import box_distance
@@ -180,14 +181,73 @@ def test_bench_times_suppression_and_fusion_too(detectors, tmp_path, monkeypatch
         ("yolov8", {"detector": "yolo8"}, "Did you mean 'yolov8'"),
         ("yolov8", {"pad": 300}, "--pad from 0 to 255"),
         ("own", {"detector": None, "pad": None, "class_names": None}, "with its --detector"),
+        ("own", {"detector": "yolov8"}, r"also gives \w+, which --detector yolov8 does not read"),
         ("own", {"detector": None}, "are for detectors"),
-        ("own", {"class_names": __file__}, "classes, and .* has 3"),
+        ("own", {"class_names": "two.txt"}, "classes, and .* has 3"),
         ("own", {"mean": None, "std": None}, "normalisation given"),
     ],
 )
-def test_a_detector_that_is_misdescribed_is_refused(toys, tmp_path, member, changes, said):
+def test_a_detector_that_is_misdescribed_is_refused(
+    toys, tmp_path, monkeypatch, member, changes, said
+):
+    monkeypatch.chdir(tmp_path)
+    Path("two.txt").write_text("red\ngreen\n")
     with pytest.raises(UserError, match=said):
         export([replace(toys[member], **changes)], tmp_path, engines=False)
+
+
+def test_an_output_that_a_form_leaves_unread_is_refused_unless_others_are_chosen(toys, tmp_path):
+    model = ir.load(toys["own"].model)
+    ir.external_data.load_to_model(model)
+    names = ",".join(value.name for value in model.graph.outputs)
+    model.graph.append(ir.node("Neg", model.graph.outputs[:1], outputs=[ir.val("lanes")]))
+    model.graph.outputs.append(model.graph[-1].outputs[0])
+    model.graph.outputs[-1].type = model.graph.outputs[0].type
+    ir.save(model, tmp_path / "own.onnx")
+    (tmp_path / "first_two.py").write_text("def decode(outputs, size):\n    return outputs[:2]\n")
+    changes = {"model": f"{tmp_path}/own.onnx", "detector": f"{tmp_path}/first_two.py:decode"}
+    with pytest.raises(UserError, match=f"also gives lanes, .* --output {names}"):
+        load_member(replace(toys["own"], **changes))
+    chosen = load_member(replace(toys["own"], options={"output": names}, **changes))
+    assert "leaving out lanes" in chosen.card.weights
+
+
+def test_dynamic_sides_take_the_size_in_the_metadata_and_no_guess(toys, tmp_path):
+    model, source = (
+        ir.load(toys["yolov8"].model),
+        replace(toys["yolov8"], model=f"{tmp_path}/m.onnx"),
+    )
+    ir.external_data.load_to_model(model)
+    model.graph.inputs[0].shape = ir.Shape([1, 3, "height", "width"])
+    ir.save(model, source.model)
+    with pytest.raises(UserError, match="Give its --input-size"):
+        load_member(source)
+    model.metadata_props["imgsz"] = "[96, 96]"
+    ir.save(model, source.model)
+    assert load_member(source).size == (96, 96)
+
+
+@pytest.mark.parametrize("name", ["own", "detr"])
+def test_a_smaller_detector_gets_antialiased_pixels(toys, name, monkeypatch):
+    member, seen = load_member(toys[name]), []
+    height, width = member.size
+    frame = np.random.default_rng(0).integers(0, 256, (3 * height, 3 * width, 3), np.uint8)
+    prepared = member._prepared
+    monkeypatch.setattr(member, "_prepared", lambda x: seen.append(prepared(x)) or seen[-1])
+
+    member(torch.from_numpy(frame[None]))
+
+    alone = np.array(Image.fromarray(frame).resize((width, height), Image.BILINEAR))
+    assert np.abs(seen[0] - prepared(torch.from_numpy(alone[None]))).max() < 1.5 / 255
+
+
+def test_a_folder_of_a_detr_states_its_input(tmp_path):
+    with pytest.raises(UserError, match="Give --input-size"):
+        as_preprocessed(Source(str(tmp_path)))
+    config = {"size": {"shortest_edge": 480}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
+    source = as_preprocessed(Source(str(tmp_path)))
+    assert (source.size, source.mean, source.std) == ((480, 480), (0.5,) * 3, (0.2,) * 3)
 
 
 def test_what_cannot_be_judged_is_refused(toys, sweep_scenes, scenes, tmp_path):

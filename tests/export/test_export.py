@@ -14,14 +14,17 @@ from safetensors.torch import load_file
 
 from bench.synthetic import TINY, random_member
 from ensdiv.build import build
+from ensdiv.corruptions import corrupt
 from ensdiv.errors import UserError
 from ensdiv.export import export, graphs
 from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.probe import distance, synthetic_images
 from ensdiv.members.classifier import load
+from ensdiv.options.recipe import Recipe
 
 IMAGES = synthetic_images(5, seed=7)
+FED = {"input_size": 160, "mean": (0.5,), "std": (0.5,)}
 
 
 def onnx_logits(path):
@@ -224,7 +227,11 @@ def test_mistakes_are_refused_before_anything_is_written(tiny_members, tmp_path)
         ([f"resnet18={tmp_path}/trap.pth"], {}, "Cannot load"),
         ([replace(resnet, checkpoint=str(tmp_path / "partial.pth"))], {}, "fc.weight"),
         ([Source("test_resnet", f"{tmp_path}/seven.pth", 5)], {}, "has 7 classes, not 5"),
-        ([resnet, Source("test_resnet", f"{tmp_path}/seven.pth", 7)], {}, "share their classes"),
+        (
+            [resnet, Source("test_resnet", f"{tmp_path}/seven.pth", 7, **FED)],
+            {},
+            "share their classes",
+        ),
     ]:
         with pytest.raises(UserError, match=message):
             export(members, out, **options)
@@ -236,7 +243,7 @@ def test_an_untrained_head_is_refused(tmp_path):
     net.fc.weight.data.zero_()
     torch.save(net.state_dict(), tmp_path / "zeros.pth")
     with pytest.raises(UserError, match="the same for every image"):
-        export([f"test_resnet={tmp_path}/zeros.pth"], tmp_path / "out")
+        export([Source("test_resnet", f"{tmp_path}/zeros.pth", **FED)], tmp_path / "out")
 
 
 def test_distance_sees_a_shuffled_batch_under_a_large_common_offset():
@@ -264,6 +271,43 @@ def test_tensors_that_would_overflow_fp16_stay_fp32(
     in_real_fp16 = Interpreter(ir.load(tmp_path / graph.file))(torch.from_numpy(IMAGES)).numpy()
     expected = onnx_logits(tmp_path / "loud.fp32.onnx")
     assert distance(in_real_fp16, expected, expected) < 0.05
+
+
+def write_loud_under_noise(path, pooling="GlobalAveragePool"):
+    """Its first layer amplifies the finest detail, of which clean images have little."""
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        g (float[N, 3, 224, 224] x) => (float[N, 3] y) {{
+            detail = Conv<strides = [8, 8]>(x, w0)  a = Relu(detail)  b = Conv(a, w1)
+            c = Conv(b, w2)  d = Conv(c, w3)  e = {pooling}(d)  y = Flatten(e) }}""")
+    random, board = np.random.default_rng(0), np.outer([1, -3, 3, -1], [1, -3, 3, -1])
+    weights = [2500 * random.normal(size=(16, 3, 1, 1)) * board]
+    weights += [random.normal(0, s, (n, 16, 1, 1)) for s, n in ((1e-3, 16), (0.1, 16), (0.1, 3))]
+    for i, weight in enumerate(weights):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight.astype("f4"), f"w{i}"))
+    onnx.save(model, path)
+    return Source(str(path), mean=(0,), std=(1,))
+
+
+@pytest.mark.parametrize("photos", [False, True])
+def test_what_overflows_only_under_noise_stays_fp32(tmp_path, calibration_folder, photos):
+    source = write_loud_under_noise(tmp_path / "m.onnx")
+    noisy = torch.from_numpy(corrupt(IMAGES, "gaussian_noise", 5, range(len(IMAGES))))
+
+    def exported(conditions):
+        recipe, calib = Recipe("plain", conditions), calibration_folder if photos else None
+        made = export([source], tmp_path / "out", calib=calib, recipe=recipe, engines=False)
+        return made.members["m"].graphs, Interpreter(ir.load(tmp_path / "out/m.fp16.onnx"))(noisy)
+
+    assert not exported(("clean",))[1].isfinite().all()
+    made, logits = exported(Recipe().conditions)
+    assert logits.isfinite().all()
+    assert "detail" in made["int8" if photos else "fp16"].too_large
+
+
+def test_overflow_is_looked_for_where_pytorch_cannot_run_the_graph(tmp_path):
+    source = write_loud_under_noise(tmp_path / "m.onnx", "GlobalLpPool")
+    graph = export([source], tmp_path / "out", engines=False).graph("m", "fp16")
+    assert "detail" in graph.too_large
 
 
 def test_the_architecture_is_part_of_a_members_hash(tiny_members):

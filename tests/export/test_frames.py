@@ -197,6 +197,9 @@ def test_members_share_the_largest_frame_and_the_report_says_what_each_takes():
     sizes = {"large": (48, 64, 3), "small": (3, 32, 32), "any": ("h", "w", 3)}
     members = [write_cnn(f"{name}.onnx", shape, "uint8") for name, shape in sizes.items()]
 
+    with pytest.raises(UserError, match=r"what input any was trained on.* its --input-size"):
+        export(members, "export")
+    members[2] = Source(members[2], input_size="48x64")
     manifest = export(members, "export", engines=False)
 
     assert manifest.frame == Frame((48, 64)) and manifest.members["any"].card.size == (48, 64)
@@ -205,8 +208,8 @@ def test_members_share_the_largest_frame_and_the_report_says_what_each_takes():
     assert_as_own_loop(run, own, as_it_is("large.onnx"), member=1)
     compare("run")
     page = Path("run/report.html").read_text()
-    assert "squash to 48x64 bilinear, then resized to 32x32 in its graph, without anti" in page
-    assert "at what size any was trained" in page and "the fit (--fit" in page
+    assert "squash to 48x64 bilinear, then resized to 32x32 in its graph, with anti" in page
+    assert "the fit (--fit" in page
     bench("export", "photos", device="cpu", settings=Settings("1ms", samples=2))
 
 

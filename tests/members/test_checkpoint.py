@@ -1,17 +1,21 @@
 """Checkpoints as training code saves them."""
 
+import json
 from argparse import Namespace
 
 import numpy as np
 import pytest
 import timm
 import torch
+import yaml
 from safetensors.torch import save_file
 
 from bench.synthetic import randomise
 from ensdiv.cli.members import by_member, named
 from ensdiv.errors import UserError
+from ensdiv.export import export
 from ensdiv.formats.manifest import Source
+from ensdiv.graph.probe import synthetic_images
 from ensdiv.members.classifier import load
 
 
@@ -36,10 +40,14 @@ def loaded(tmp_path):
     return loaded
 
 
+FED = {"mean": [0.5] * 3, "std": [0.25] * 3, "input_size": [3, 64, 32]}
+ARGS = {"model": "test_resnet", "gp": "max", "model_kwargs": {"act_layer": "gelu"}, **FED}
+BUILT = {"global_pool": "max", "act_layer": "gelu"}
 LIGHTNING = {"state_dict": under("model.") | {"loss.weight": torch.ones(5)}, "epoch": 3}
 TIMMS = {"state_dict": PLAIN, "state_dict_ema": EMA, "args": Namespace(lr=0.1)}
 BESIDE = {"state_dict": under("net.") | under("ema.module.", EMA)}
 TWO = {"student": PLAIN, "teacher": EMA}
+LANES = under("backbone.") | {"lanes.weight": torch.ones(4, 4)}
 
 
 @pytest.mark.parametrize(
@@ -55,6 +63,7 @@ TWO = {"student": PLAIN, "teacher": EMA}
         (BESIDE, None, PLAIN, "'net.'; --weights ema takes state_dict.ema.module"),
         (BESIDE, "EMA", EMA, "the EMA weights"),
         (TWO, "teacher", EMA, "['teacher']"),
+        (LANES, "backbone", PLAIN, "leaving out lanes.weight"),
         ({"last": PLAIN, "best": PLAIN}, None, PLAIN, "['last']"),
     ],
 )
@@ -82,6 +91,10 @@ def test_a_mismatch_shows_the_keys_or_the_shapes(loaded):
         ({"features.0.0.weight": torch.ones(1)}, {}, "torchvision's version"),
         (TWO, {}, "several networks that fit. Give --weights one of: student, teacher"),
         (LIGHTNING, {"weights": "ema"}, "has no ema weights"),
+        (LANES, {}, "lanes.weight would not be judged. .* --weights backbone"),
+        (PLAIN | {"fc.weight": PLAIN["fc.weight"].char()}, {}, "already quantized"),
+        (PLAIN | {"fc.zero_point": torch.ones(1)}, {}, "already quantized"),
+        ({"model": PLAIN, "args": ARGS | {"model": "resnet18"}}, {}, "trained as resnet18"),
         ({"epoch": 3}, {}, "holds no tensors"),
         (torch.nn.Linear(2, 2), {}, r"Python object \(torch.nn.modules.linear.Linear\)"),
         (trained(0, in_chans=1), {"mean": (0, 0, 1), "std": (1,)}, "takes one channel"),
@@ -93,6 +106,49 @@ def test_a_mismatch_shows_the_keys_or_the_shapes(loaded):
         with pytest.raises(UserError, match=message) as refusal:
             loaded(saved, **source)
         assert "--num-classes" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("where", ["the checkpoint", "args.yaml", "config.json"])
+def test_the_network_is_built_and_fed_as_its_training_says(loaded, tmp_path, where):
+    saved = {"state_dict": PLAIN}
+    if where == "args.yaml":
+        (tmp_path / where).write_text(yaml.safe_dump(ARGS))
+    elif where == "config.json":
+        config = {"architecture": "test_resnet", "model_args": BUILT, "pretrained_cfg": FED}
+        (tmp_path / where).write_text(json.dumps(config))
+    else:
+        saved["args"] = Namespace(**ARGS)
+    net = timm.create_model("test_resnet", num_classes=5, **BUILT).eval()
+    net.load_state_dict(PLAIN)
+    images = torch.from_numpy(synthetic_images(2, size=(64, 32)))
+
+    member = loaded(saved)
+
+    torch.testing.assert_close(member(images), net((images.permute(0, 3, 1, 2) / 255 - 0.5) / 0.25))
+    assert not member.card.missing_flags
+    assert loaded(saved, input_size=48, mean=(0,), std=(1,)).card.input == "48x48 RGB"
+
+
+def test_what_timms_arguments_leave_unset_is_that_of_the_model_they_name(loaded):
+    unset = dict.fromkeys(["mean", "std", "input_size", "gp"]) | {"model": "test_resnet.r160_in1k"}
+    card = loaded({"state_dict": PLAIN, "args": Namespace(**unset, img_size=96)}).card
+    assert (card.size, card.mean, card.missing_flags) == ((96, 96), (0.5, 0.5, 0.5), [])
+
+
+def test_an_export_never_guesses_the_input(tmp_path):
+    file = str(tmp_path / "model.safetensors")
+    save_file(PLAIN, file)
+    (tmp_path / "args.yaml").write_text(yaml.safe_dump(ARGS | {"model": "resnet18"}))
+    config = {"architecture": "test_resnet", "num_classes": 5, "pretrained_cfg": {}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    for source, flags in [
+        (Source("test_resnet", file), "--input-size, --mean, --std"),
+        (Source("test_resnet", file, input_size=32), "--mean, --std"),
+        (Source("test_resnet", file, mean=(0.5,), std=(0.5,)), "--input-size"),
+        (Source(str(tmp_path)), "--input-size, --mean, --std"),
+    ]:
+        with pytest.raises(UserError, match=rf"Give its {flags}\."):
+            export([source], tmp_path / "out")
 
 
 def test_an_engine_is_told_what_it_is():

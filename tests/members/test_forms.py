@@ -11,7 +11,7 @@ import onnxruntime as ort
 import pytest
 import timm
 import torch
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from timm.utils import reparameterize_model
 
 from bench.synthetic import randomise
@@ -83,7 +83,6 @@ def test_one_sigmoid_is_two_classes(ending):
     [
         ("y = Identity(z)", lambda logits: logits),
         ("y = Softmax<axis = 1>(z)", lambda logits: softmax(logits, 1)),
-        ("s = Flatten(z)  y = Sigmoid(s)", lambda logits: 1 / (1 + np.exp(-logits))),
     ],
 )
 def test_many_classes_are_exported_as_logits(ending, undo):
@@ -93,15 +92,58 @@ def test_many_classes_are_exported_as_logits(ending, undo):
 
 
 @pytest.mark.parametrize(
+    ("ending", "said"),
+    [
+        ("s = Flatten(z)  y = Sigmoid(s)", "as a multi-label model does.* --output s"),
+        ("s = Flatten(z)  p = Sigmoid(s)  y = Concat<axis = 1>(p, p)", "with --output: s"),
+    ],
+)
+def test_a_multi_label_model_is_refused_unless_its_scores_are_chosen(ending, said, typed):
+    own = write(ending, 5)
+    with pytest.raises(UserError, match=said):
+        exported()
+    typed("export m.onnx --output s --mean 0.5 --std 0.5 --precision fp32 --out out")
+    np.testing.assert_allclose(expit(run("out/m.fp32.onnx", IMAGES)), own[:, :5], atol=1e-4)
+
+
+def test_a_second_output_is_refused_by_name_unless_one_is_chosen():
+    own = write("y = Flatten(z)  lanes = Flatten(e)", 5)
+    model = onnx.load("m.onnx")
+    model.graph.output.insert(0, onnx.helper.make_tensor_value_info("lanes", 1, None))
+    onnx.save(model, "m.onnx")
+
+    def choosing(output):
+        source = Source("m.onnx", options={"output": output}, **SCALED)
+        return export([source], "out", precision="fp32", engines=False)
+
+    with pytest.raises(UserError, match="2 outputs: lanes, y"):
+        exported()
+    with pytest.raises(UserError, match=r"no tensor signs\. Its outputs are: lanes, y"):
+        choosing("signs")
+    assert choosing("lanes").classes == 32
+    assert choosing("y").members["m"].card.weights == "m.onnx, leaving out lanes"
+    np.testing.assert_allclose(run("out/m.fp32.onnx", IMAGES), own, atol=1e-4)
+
+
+@pytest.mark.parametrize("opset", [6, 7])
+def test_ir_version_3_with_its_weights_among_its_inputs(opset):
+    own = write("y = Flatten(z)", 5, "d = Conv(b, w1)")
+    model = onnx.load("m.onnx")
+    del model.graph.node[0]
+    model.ir_version, model.opset_import[0].version = 3, opset
+    model.graph.input.extend(
+        onnx.helper.make_tensor_value_info(w.name, 1, w.dims) for w in model.graph.initializer
+    )
+    onnx.save(model, "m.onnx")
+    exported(precision="fp16")
+    np.testing.assert_allclose(run("out/m.fp32.onnx", IMAGES), own, atol=1e-4)
+
+
+@pytest.mark.parametrize(
     ("ending", "classes"),
     [
         ("s = Softmax<axis = 1>(z)  y = Gather<axis = 1>(s, rows)", 2),
         ("s = Sigmoid(z)  one = Constant<value = float {1}>()  y = Sub(one, s)", 1),
-        (
-            "s = Sigmoid(z)  step = Constant<value = float {0.004}>()  "
-            "q = QuantizeLinear(s, step)  y = DequantizeLinear(q, step)",
-            1,
-        ),
     ],
 )
 def test_a_probability_that_cannot_be_undone_is_refused(ending, classes):

@@ -26,9 +26,8 @@ NORMALISATION = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25)}
 
 def prepared(size):
     x = (IMAGES / 255 - NORMALISATION["mean"]) / NORMALISATION["std"]
-    return nn.functional.interpolate(
-        torch.tensor(x).float().permute(0, 3, 1, 2), size, mode="bilinear"
-    )
+    x = torch.tensor(x).float().permute(0, 3, 1, 2)
+    return nn.functional.interpolate(x, size, mode="bilinear", antialias=True)
 
 
 def write_onnx(path, size=224, softmax=False):
@@ -99,21 +98,33 @@ def test_a_quantized_file_is_measured_against_its_float_model(tmp_path, photo_fo
     assert 1e-3 < distance(int8, fp32, fp32) < 0.5 and not run.info.notes
 
 
-def test_a_quantized_file_alone_runs_in_every_variant_and_its_faults_are_named(
-    tmp_path, photo_folder, capsys
-):
-    write_onnx(tmp_path / "mine.onnx")
-    source = Source(quantize(tmp_path / "mine.onnx"), **NORMALISATION)
+def test_the_faults_of_a_quantized_file_are_named(tmp_path, photo_folder, capsys):
+    write_onnx(path := tmp_path / "mine.onnx")
+    source = Source(str(path), quantized=quantize(path), **NORMALISATION)
 
-    manifest = export([source], tmp_path / "out", engines=False)
+    export([source], tmp_path / "out", precision="int8", engines=False)
 
-    assert manifest.variants == {"fp32": {"quantized": "int8"}, "fp16": {"quantized": "int8"}}
     said = capsys.readouterr().out
     assert "zero point other than 0" in said and "int32 biases" in said and "QuantizeLinear" in said
     run = sweep(tmp_path / "out", photo_folder, tmp_path / "run", conditions="clean", device="cpu")
-    notes = " ".join(run.info.notes)
-    assert "its own loss is not measured" in notes and "zero point other than 0" in notes
-    assert np.array_equal(*(run.logits(v, CLEAN).values for v in ("fp32", "fp16")))
+    assert "zero point other than 0" in " ".join(run.info.notes)
+
+
+@pytest.mark.parametrize("kind", ["QDQ", "QOperator", "dynamic", "cast weights"])
+def test_a_quantized_file_is_no_reference(tmp_path, kind):
+    write_onnx(path := tmp_path / "mine.onnx")
+    if kind == "dynamic":
+        q.quantize_dynamic(path, path)
+    elif kind == "cast weights":
+        model = onnx.load(path)
+        steps = onnx.numpy_helper.from_array(np.ones((16, 3, 5, 5), "i1"), "steps")
+        model.graph.initializer[0].CopyFrom(steps)
+        model.graph.node.insert(0, onnx.helper.make_node("Cast", ["steps"], ["p0"], to=1))
+        onnx.save(model, path)
+    else:
+        path = quantize(path, quant_format=q.QuantFormat[kind])
+    with pytest.raises(UserError, match=r"already quantized.* --quantized mine="):
+        export([Source(str(path), **NORMALISATION)], tmp_path / "out")
 
 
 def test_mistakes(tmp_path):
@@ -124,7 +135,7 @@ def test_mistakes(tmp_path):
         (Source(f"{tmp_path}/mine.onnx"), "normalisation given"),
         (Source(f"{tmp_path}/mine.onnx", mean=(124, 116, 104), std=(58, 57, 57)), "from 0 to 1"),
         (Source(f"{tmp_path}/text.onnx"), "not an ONNX model"),
-        (Source(integer, **NORMALISATION), "is a QLinearConv"),
+        (Source(f"{tmp_path}/mine.onnx", quantized=integer, **NORMALISATION), "is a QLinearConv"),
         (
             Source(f"{tmp_path}/mine.onnx", quantized=f"{tmp_path}/mine.onnx", **NORMALISATION),
             "No layer",
@@ -233,8 +244,9 @@ def test_what_would_overflow_in_a_quantized_file_stays_fp32(partly_quantized, tm
 
 def test_a_quantized_file_that_fp16_would_change_stays_fp32_and_says_so(partly_quantized, tmp_path):
     # The head's weights are then below FP16's smallest number.
-    alone = rescaled(partly_quantized, p4=1e-8, p5=0)
-    graph = int8_of(replace(alone, model=alone.quantized, quantized=None, name="mine"), tmp_path)
+    source = rescaled(partly_quantized, p4=1e-8, p5=0)
+    rescaled(replace(source, quantized=source.model), p4=1e-8, p5=0)
+    graph = int8_of(source, tmp_path / "out")
     assert set(graph.mac_shares) == {"fp32", "int8"}
     assert "stay FP32, as FP16 changes its logits" in graph.problems[0]
 
@@ -249,8 +261,9 @@ def test_a_quantized_file_that_cannot_be_checked_stays_fp32_and_says_so(partly_q
 
 
 def test_a_quantized_file_with_fp16_of_its_own_keeps_its_types(families, tmp_path, capsys):
-    source = Source(str(families / "resnet.int8.onnx"), name="mine")
-    graph = export([source], tmp_path, scales="fp32", engines=False).graph("mine", "int8")
+    fp32, int8 = (str(families / f"resnet.{precision}.onnx") for precision in ("fp32", "int8"))
+    source, how = Source(fp32, quantized=int8, name="mine"), {"precision": "int8", "scales": "fp32"}
+    graph = export([source], tmp_path, engines=False, **how).graph("mine", "int8")
     assert "leaves your graph's FP16 scales" in capsys.readouterr().out
     assert graph.mac_shares == Manifest.open(families).graph("resnet", "int8").mac_shares
     nodes = (n for n in ir.load(tmp_path / graph.file).graph if n.op_type == "QuantizeLinear")

@@ -98,7 +98,13 @@ def test_other_architectures_and_missing_heads_are_refused(weights, tmp_path):
     write_configs(tmp_path, model_type="swin")
     with pytest.raises(UserError, match="'swin'"):
         load(Source(str(tmp_path)))
+    write_configs(tmp_path, problem_type="multi_label_classification")
+    with pytest.raises(UserError, match="multi-label"):
+        load(Source(str(tmp_path)))
     write_configs(tmp_path)
+    save_file(weights, tmp_path / "model.safetensors")
+    (tmp_path / "preprocessor_config.json").unlink()
+    assert load(Source(str(tmp_path))).card.missing_flags == ["--mean", "--std"]
     save_file(
         {k: v for k, v in weights.items() if "classifier" not in k}, tmp_path / "model.safetensors"
     )
