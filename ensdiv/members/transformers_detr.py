@@ -137,7 +137,7 @@ def as_preprocessed(source: Source) -> Source:
         config = json.loads(file.read_bytes()) if file.is_file() else {}
     except ValueError as error:
         raise UserError(f"{file} is not JSON ({error}). Repair it, or move it away.") from error
-    size = config.get("size")
+    size: Any = config.get("size")
     if isinstance(size, dict):
         sides = size.get("height"), size.get("width")
         size = sides if all(sides) else size.get("shortest_edge")

@@ -42,8 +42,9 @@ def largest_values(model: ir.Model, batches: Iterable[Tensor], device: str) -> d
 def _tapped(model: ir.Model, taps: Mapping[str, Tap], device: str) -> Callable[[Tensor], object]:
     """In PyTorch, or else in ONNX Runtime, which holds all of an image's tensors at once."""
     with suppress(Unsupported):
-        run, frame = Interpreter(model, device), list(model.graph.inputs[0].shape or ())[1:]
-        run(torch.zeros(1, *frame, dtype=torch.uint8))  # type: ignore[call-overload]
+        frame: list = list(model.graph.inputs[0].shape or ())[1:]
+        run = Interpreter(model, device)
+        run(torch.zeros(1, *frame, dtype=torch.uint8))
         return partial(run, taps=taps)
     copy = model.clone()
     values = ir.convenience.create_value_mapping(copy.graph)
