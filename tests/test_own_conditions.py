@@ -26,7 +26,13 @@ from ensdiv.records import Run
 from ensdiv.select import select
 from ensdiv.study import read_study, run
 from ensdiv.sweep import sweep
-from tests.compare.synthetic import make_images, make_logits, timing, write_run, write_timings
+from tests.compare.synthetic import (
+    imagenet_images,
+    make_logits,
+    timing,
+    write_run,
+    write_timings,
+)
 from tests.format1.make import write_photos
 from tests.importing.test_import import IMAGES, save
 
@@ -167,7 +173,7 @@ def test_an_imported_condition_that_breaks_is_not_passed(tmp_path):
 
 
 def test_select_counts_over_255_conditions_and_mce_leaves_them_out(tmp_path):
-    images, members = make_images(40), {"a": "CNN"}
+    images, members = imagenet_images(39), {"a": "CNN"}
     right = np.eye(20, dtype="f4")[None, images.labels]
     own = dict.fromkeys(at_each_severity(f"own{i}" for i in range(37)), right)
     standard = dict.fromkeys(ALL_CONDITIONS[1:76], right) | {ALL_CONDITIONS[1]: -right}

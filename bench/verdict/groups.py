@@ -23,7 +23,8 @@ from ensdiv.metrics.recall import Classes
 from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Scores
 from ensdiv.verdict import Case, Limits
-from ensdiv.verdict.classes import ByClass, Guards
+from ensdiv.verdict.classes import ByClass
+from ensdiv.verdict.guards import Guards
 
 Lengths = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 """Each photo's number of frames, from whether the variant lost it."""
@@ -102,7 +103,9 @@ def guard_rate(trials: int, gained: float, classes: int = 1000, images: int = 50
             ("int8", "m", scope): sample.recalls(*pair)
             for scope, pair in zip(case.scopes, pairs, strict=True)
         }
-        fails += any(Guards({}, ByClass(recalls), [case], 10, 1).failed(case))
+        fails += any(
+            c.verdict == "fail" for c in Guards({}, ByClass(recalls), [case], 10, 1).raised(case)
+        )
     return fails / trials
 
 

@@ -1,7 +1,8 @@
 """Names for a run's classes, from its ids and from timm's list of ImageNet's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib.util import find_spec
+from math import inf
 from pathlib import Path
 
 from ensdiv.data.text import plain_name
@@ -20,18 +21,35 @@ def class_names(images: Images) -> dict[int, str]:
 
 
 def by_label(limits: Mapping[str, float] | None, images: Images) -> dict[int, float]:
-    """Find each class by its folder, by its word or else by its index."""
-    if not limits:
-        return {}
+    """Named limits. Of two on one class, the tighter holds."""
+    limits, found = limits or {}, dict[int, float]()
+    for given, label in _find(limits, images):
+        if label not in _present(images):
+            raise UserError(f"The class {given} has a limit, and no images. Sweep some of it.")
+        found[label] = min(limits[given], found.get(label, inf))
+    return found
+
+
+def labels_of(classes: Collection[str] | None, images: Images) -> frozenset[int]:
+    return frozenset(label for _, label in _find(classes or (), images))
+
+
+def _present(images: Images) -> set[int]:
+    return set((images.truth.counted[0]["label"] if images.truth else images.labels).tolist())
+
+
+def _find(classes: Collection[str], images: Images) -> Iterator[tuple[str, int]]:
+    """Each class with its label: by its folder, by its word or else by its index."""
+    if not classes:
+        return
+    present = _present(images)
     if images.truth:  # An index could be taken for COCO's id, which is another number.
-        present, spellings = set(images.truth.counted[0]["label"].tolist()), [class_names(images)]
+        spellings = [class_names(images)]
         hint = f"Give a class by its name, such as {images.truth.names[min(present)]}."
     else:
-        present = set(images.labels.tolist())
         spellings = [_folders(images), class_names(images), {i: str(i) for i in present}]
         hint = f"Give a class that has images: its folder, or its index, such as {min(present)}."
-    found: dict[int, float] = {}
-    for given, points in limits.items():
+    for given in classes:
         wanted = plain_name(given)
         matches = (
             [i for i, name in names.items() if plain_name(name) == wanted] for names in spellings
@@ -44,10 +62,7 @@ def by_label(limits: Mapping[str, float] | None, images: Images) -> dict[int, fl
         if others:
             fix = "Rename one in the labels." if images.truth else "Give its index."
             raise UserError(f"Classes {label} and {others[0]} are both {given}. {fix}")
-        if label not in present:
-            raise UserError(f"The class {given} has a limit, and no images. Sweep some of it.")
-        found[label] = min(points, found.get(label, points))
-    return found
+        yield given, label
 
 
 def _folders(images: Images) -> dict[int, str]:

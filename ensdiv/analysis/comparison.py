@@ -8,7 +8,7 @@ import numpy as np
 
 from ensdiv.analysis import coverage, doubts, mixed_pairs
 from ensdiv.analysis.audit import audit
-from ensdiv.analysis.class_names import by_label, class_names
+from ensdiv.analysis.class_names import by_label, class_names, labels_of
 from ensdiv.analysis.compatible import describe_all
 from ensdiv.analysis.doubts import Doubt
 from ensdiv.analysis.join import FP32, Joined
@@ -74,7 +74,8 @@ def judged(
     joined: Joined, tables: Tables, limits: Limits, found: Sequence[Doubt], timed: Speeds
 ) -> tuple[ByClass, list[Case], tuple[Judgement, ...]]:
     names, named = class_names(joined.images), by_label(limits.classes, joined.images)
-    by_class = ByClass(tables.recalls, names, named, joined.task.UNIT)
+    excluded = labels_of(limits.exclude_classes, joined.images)
+    by_class = ByClass(tables.recalls, names, named, joined.task.UNIT, excluded)
     cases = list(coverage.cases(joined, tables.means, found))
     how = limits, joined.looks, timed.found, joined.task, by_class
     return by_class, cases, judge(tables.table, cases, *how)
@@ -90,10 +91,12 @@ def evaluate(
 ) -> Comparison:
     joined.task.check_limits(limits)
     named = by_label(limits.classes, joined.images)  # A typo should not take minutes to show.
+    excluded = labels_of(limits.exclude_classes, joined.images)
     selection, set_aside = stored_selection(joined, timed.named)
     tables = tabulate(joined, keep=mixed_pairs.METRICS, threshold=limits.score_threshold)
     at_chance = doubts.at_chance(joined)
-    table, names = tables.table, ByClass(tables.recalls, class_names(joined.images), named)
+    table = tables.table
+    names = ByClass(tables.recalls, class_names(joined.images), named, excluded=excluded)
     found = [Doubt(text, doubts.NEAR_CHANCE) for text in at_chance]
     found = found or list(doubts.doubts(joined, tables.evidence, table, names))
     found += doubts.dependence(joined, independent)

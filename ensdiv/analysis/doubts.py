@@ -4,9 +4,11 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from shlex import quote
 
 import numpy as np
 
+from ensdiv.analysis.class_doubts import WrongOrder, never_right, reference_names, wrong_orders
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.variant import scores_of
 from ensdiv.conditions import CLEAN, Condition, spell
@@ -17,11 +19,8 @@ from ensdiv.records import NearDuplicates, Records
 from ensdiv.records.info import UNKNOWN
 from ensdiv.verdict.classes import ByClass
 
-LEAST_OF_A_CLASS = 10
-"""The groups that it takes to call a class never right."""
-
-MANY_DEAD_CLASSES, DEAD_SHARE = 5, 0.25
-"""So many such classes rule out a pass, if they are also this share of all."""
+MOST_NAMED = 10
+"""Classes in one sentence."""
 
 NEAR_CHANCE = "Figures are near chance: check the order of the labels."
 
@@ -70,9 +69,13 @@ class Evidence:
 
 def at_chance(joined: Joined) -> tuple[str, ...]:
     """Two variants that both guess differ in nothing, which must not count as a pass."""
-    sources = (source for name in _references(joined) for source in joined.variants[name].sources)
+    sources = (
+        source for name in reference_names(joined) for source in joined.variants[name].sources
+    )
     found = (joined.task.doubt(s.run, s.stored_as, joined.conditions) for s in sources)
-    return tuple(filter(None, found))
+    if causes := tuple(filter(None, found)):
+        return *causes, *(_with_fix(joined, order) for order in wrong_orders(joined))
+    return ()
 
 
 def doubts(joined: Joined, evidence: Evidence, table: Table, by_class: ByClass) -> Iterator[Doubt]:
@@ -80,8 +83,7 @@ def doubts(joined: Joined, evidence: Evidence, table: Table, by_class: ByClass) 
     yield from _unquantized(joined, evidence)
     yield from _copied_conditions(joined, evidence)
     yield from _guessing(joined, evidence, table)
-    yield from _dead_classes(joined, by_class)
-    yield from _never_found(joined, by_class)
+    yield from _classes(joined, by_class)
 
 
 def dependence(joined: Joined, stated: bool = False) -> Iterator[Doubt]:
@@ -121,10 +123,6 @@ def _near_duplicates(joined: Joined) -> NearDuplicates | None:
         return None
     ids = [joined.images.ids[row] for row in np.flatnonzero(images)]
     return near_duplicates(logits, joined.images.labels[images], joined.groups.codes[images], ids)
-
-
-def _references(joined: Joined) -> list[str]:
-    return list(dict.fromkeys(joined.references.values() or joined.variants.keys() & {FP32}))
 
 
 def _unquantized(joined: Joined, evidence: Evidence) -> Iterator[Doubt]:
@@ -183,7 +181,7 @@ def _copied_conditions(joined: Joined, evidence: Evidence) -> Iterator[Doubt]:
 
 def _guessing(joined: Joined, evidence: Evidence, table: Table) -> Iterator[Doubt]:
     """A member may well be blind in a harsh condition, but not if its quantized form can see."""
-    for reference in _references(joined):
+    for reference in reference_names(joined):
         blind = {c: m for c in joined.conditions if (m := evidence.guessing.get((reference, c)))}
         if blind:
             members = " and ".join(dict.fromkeys(m for found in blind.values() for m in found))
@@ -209,35 +207,47 @@ def _guessing(joined: Joined, evidence: Evidence, table: Table) -> Iterator[Doub
                     break
 
 
-def _dead_classes(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
-    for name in () if joined.model_labelled else _references(joined):
-        where = str(CLEAN) if CLEAN in joined.conditions else MEAN_ALL
-        for member in joined.variants[name].roster.members:
-            if (recall := by_class.recalls.get((name, member, where))) is None:
-                continue
-            telling = recall.classes.groups >= LEAST_OF_A_CLASS
-            if not len(dead := recall.classes.labels[telling & (recall.value == 0)]):
-                continue
-            flag = "--class-names" if joined.images.truth else "--class-map"
-            many = len(dead) >= max(MANY_DEAD_CLASSES, DEAD_SHARE * telling.sum())
+def _classes(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
+    orders = list(wrong_orders(joined, by_class.excluded))
+    for order in orders:
+        yield Doubt(_with_fix(joined, order), "Another order of the classes fits clearly better.")
+    misplaced = {label for order in orders for label in order.moved}
+    for name in () if joined.model_labelled else reference_names(joined):
+        dead = _never_right(joined, name, by_class)
+        if labels := sorted(dead.keys() - misplaced - by_class.excluded):
+            names = [by_class.name(label) for label in labels]
+            rest = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
             yield Doubt(
-                f"{member} in {name} is never right on {len(dead):,} of the "
-                f"{len(recall.value):,} classes, such as {by_class.name(dead[0])}, so no loss can "
-                "show there. Check that the labels are in the order of its outputs, or give "
-                f"{flag}.",
-                f"Many classes are never right in {name}." if many else None,
+                f"{dead[labels[0]]} in {name} is never right on {names[0]}, so no loss can show "
+                "there. "
+                + (
+                    f"The same holds for {', '.join(names[1:MOST_NAMED])}{rest}. "
+                    if names[1:]
+                    else ""
+                )
+                + "Check the labels and their order, or add images. If the model need not "
+                f"recognise a class, say so: --exclude-class {quote(_typed(by_class, labels[0]))}.",
+                f"A class is never right in {name}.",
             )
 
 
-def _never_found(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
-    """A limit on a class that detectors miss in the reference too could not fail."""
-    for name in _references(joined) if joined.images.truth else ():
-        for member in joined.variants[name].roster.members:
-            recall = by_class.recalls.get((name, member, MEAN_ALL))
-            never = recall.classes.labels[recall.value == 0] if recall else ()
-            for label in by_class.limits.keys() & set(never):
-                yield Doubt(
-                    f"{member} in {name} finds no {by_class.name(label)} at all, so the limit on "
-                    "that class shows nothing. Check its class ids, or add photos of it.",
-                    f"A class with a limit is never found in {name}.",
-                )
+def _never_right(joined: Joined, name: str, by_class: ByClass) -> dict[int, str]:
+    """By label, a subject that is never right on it. Luck excuses no class that has a limit."""
+    where = str(CLEAN) if CLEAN in joined.conditions else MEAN_ALL
+    dead: dict[int, str] = {}
+    for subject in joined.variants[name].roster.subjects:
+        if recall := by_class.recalls.get((name, subject, where)):
+            limited = by_class.limits.keys() & recall.classes.labels[recall.value == 0].tolist()
+            dead |= dict.fromkeys([*never_right(recall).tolist(), *limited], subject)
+    return dead
+
+
+def _typed(by_class: ByClass, label: int) -> str:
+    """A class as a flag takes it: by its index, unless it has a name that no other has."""
+    names = list(by_class.names.values())
+    return by_class.names[label] if names.count(by_class.names.get(label, "")) == 1 else str(label)
+
+
+def _with_fix(joined: Joined, order: WrongOrder) -> str:
+    flag = "--class-names" if joined.images.truth else "--class-map"
+    return f"{order} Give it as {flag}, or correct the labels."

@@ -103,7 +103,7 @@ def damage(lost: LostAnswers, judgement: Judgement, by_class: ByClass) -> Damage
     changes = {
         check.rule.condition: check.paired.difference().estimate
         for check in judgement.checks
-        if check.rule.metric == case.accuracy
+        if check.rule.metric == case.accuracy and not check.rule.is_guard
     }
     worst = min(case.conditions, key=lambda condition: changes[str(condition)])
     classes = _worst_classes(

@@ -23,6 +23,7 @@ from ensdiv.metrics.drift import mean_kl
 from ensdiv.metrics.estimate import z95
 from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.measure import Figures, Roster
+from ensdiv.metrics.objects import size_names
 from ensdiv.metrics.recall import Classes
 from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Records, Run, ensemble_name
@@ -72,6 +73,16 @@ def tabulate(
     return tables
 
 
+def has_mce(joined: Joined) -> bool:
+    """mCE divides by AlexNet's errors on ImageNet's validation images, in all their classes."""
+    images = joined.images
+    return (
+        not joined.model_labelled
+        and all("ilsvrc2012_val_" in id.lower() for id in images.ids)
+        and len(np.unique(images.labels)) > min(len(images), 1000) / 2  # as in any random sample
+    )
+
+
 @dataclass(frozen=True)
 class _Loaded:
     condition: Condition
@@ -88,6 +99,29 @@ class _Measured:
 
 
 _NOTHING = _Measured({}, {})
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """A set of images, with each way to divide its answers."""
+
+    groups: Groups
+    classes: Classes
+    sizes: tuple[Classes, ...]
+    slices: tuple[Classes, ...]
+    """One for each column."""
+
+    @classmethod
+    def of(cls, joined: Joined, images: np.ndarray) -> "_Sample":
+        groups, truth = joined.groups.among(images), joined.images.truth
+        labels, holder = joined.task.units(joined.images, images)
+        divide = partial(Classes, groups=groups.among(holder), photos=len(groups.codes))
+        columns: dict[str, np.ndarray] = defaultdict(lambda: np.empty(len(images), object))
+        for part, within in joined.slices.items():
+            columns[part.partition("=")[0]][within] = part
+        sizes = (divide(size_names(truth[images])),) if truth else ()
+        slices = tuple(divide(names[images][holder].astype(str)) for names in columns.values())
+        return cls(groups, divide(labels), sizes, slices)
 
 
 @dataclass
@@ -140,7 +174,7 @@ class _Reading:
         self._threshold, self._thresholds = threshold, dict[object, dict[str, float]]()
         self._answered: dict[tuple[str, Condition, bytes], Any] = {}
         self._photos = np.zeros(len(joined.images), "u4")
-        self._samples: dict[bytes, tuple[Groups, Classes]] = {}
+        self._samples: dict[bytes, _Sample] = {}
 
     def load(self, condition: Condition) -> _Loaded:
         records = {
@@ -183,10 +217,10 @@ class _Reading:
     def finish(self, keep: Collection[str]) -> None:
         self._measured.clear()
         means = {side: self._totals.pop(side).means() for side in list(self._totals)}
+        has_main_mean = self.joined.images.truth is not None or has_mce(self.joined)
         for name, images in self._shared.items():
             own, reference, *_ = *(means[side] for side in self._sides(name)), {}
-            # AlexNet's errors are against true labels.
-            for mean in (m for m in own if m != MEAN_MAIN or not self.joined.model_labelled):
+            for mean in (m for m in own if m != MEAN_MAIN or has_main_mean):
                 self._write(name, mean, images, own[mean], reference.get(mean, _NOTHING))
             kept = {key: e for key, e in own[MEAN_ALL].figures.items() if key[1] in keep}
             self._tables.means[name] = self._tables.means.get(name, {}) | kept
@@ -200,23 +234,28 @@ class _Reading:
     def _write(
         self, name: str, condition: str, images: np.ndarray, own: _Measured, reference: _Measured
     ) -> None:
-        z, (groups, classes) = z95(self.joined.looks), self._sample(images)
+        z, sample = z95(self.joined.looks), self._sample(images)
         done = () if self._first else self._rosters[name].members
         figures = {key: e for key, e in own.figures.items() if key[0] not in done}
         kl = {key: figures.pop(key) for key in list(figures) if key[1] == "kl"}
-        self._tables.table.update(rows(name, condition, figures, reference.figures, z, groups))
+        self._tables.table.update(
+            rows(name, condition, figures, reference.figures, z, sample.groups)
+        )
         if kl:
-            kept = self._sample(images & self._with_logits(name))[0]
+            kept = self._sample(images & self._with_logits(name)).groups
             self._tables.table.update(rows(name, condition, kl, {}, z, kept))
+        # On clean images, each slice has rows and limits of its own.
+        is_clean = condition == str(CLEAN) or condition in self.joined.slices
+        parts = sample.sizes if is_clean else sample.sizes + sample.slices
         for subject in own.hits.keys() - set(done):
-            recall = classes.recalls(own.hits[subject], reference.hits.get(subject))
-            self._tables.recalls[name, subject, condition] = recall
+            hits = own.hits[subject], reference.hits.get(subject)
+            self._tables.recalls[name, subject, condition] = replace(
+                sample.classes.recalls(*hits), parts=tuple(part.recalls(*hits) for part in parts)
+            )
 
-    def _sample(self, images: np.ndarray) -> tuple[Groups, Classes]:
+    def _sample(self, images: np.ndarray) -> _Sample:
         if (key := images.tobytes()) not in self._samples:
-            groups = self.joined.groups.among(images)
-            labels, holder = self.joined.task.units(self.joined.images, images)
-            self._samples[key] = groups, Classes(labels, groups.among(holder), len(groups.codes))
+            self._samples[key] = _Sample.of(self.joined, images)
         return self._samples[key]
 
     def _with_logits(self, name: str) -> np.ndarray:

@@ -78,7 +78,7 @@ def measure(
             for metric, estimate in _potential(correct[rows], best, gain):
                 figures[subject, metric] = estimate
             figures[subject, "diversity_ce"] = cross_entropy(scores.log_p[rows])
-            for metric, estimate in _disagreement(scores.top[rows], ~correct[row]):
+            for metric, estimate in _disagreement(_warns(roster, scores, subject), ~correct[row]):
                 figures[subject, metric] = estimate
     return figures
 
@@ -89,7 +89,9 @@ def measure_judged(roster: Roster, scores: Scores) -> Figures:
     figures = {(s, "top1"): Estimate.mean(correct[row]) for row, s in enumerate(roster.subjects)}
     for row, (ensemble, rows) in enumerate(roster.groups.items(), len(roster.members)):
         figures[ensemble, "diversity_ce"] = cross_entropy(scores.log_p[rows])
-        figures[ensemble, "same_wrong"] = Estimate.mean(agree(scores.top[rows]) & ~correct[row])
+        figures[ensemble, "same_wrong"] = Estimate.mean(
+            ~_warns(roster, scores, ensemble) & ~correct[row]
+        )
         for metric, estimate in _overlap_of_errors(correct[rows]):
             figures[ensemble, f"{metric}_top1"] = estimate
     return figures
@@ -128,9 +130,21 @@ def agree(top: np.ndarray) -> np.ndarray:
     return np.logical_and.reduce(top[1:] == top[0])
 
 
-def _disagreement(top: np.ndarray, wrong: np.ndarray) -> Iterator[tuple[str, Estimate]]:
+def _warns(roster: Roster, scores: Scores, ensemble: str) -> np.ndarray:
+    """bool[image]: where the members that ran name different classes."""
+    split, combiner = ~agree(scores.top[roster.groups[ensemble]]), roster.combiners.get(ensemble)
+    if not combiner or combiner.first is None:
+        return split
+    first, whole = roster.members.index(combiner.first), roster.subjects.index(ensemble)
+    # A member's own record is without its temperature. The ensemble's is with it, wherever the
+    # first answered alone. So with one, a few frames on which all ran may count as unwarned.
+    sureness = scores.p_top[first if combiner.temperatures.get(combiner.first, 1) == 1 else whole]
+    alone = (sureness >= np.float32(combiner.threshold)) & (scores.top[whole] == scores.top[first])
+    return split & ~alone
+
+
+def _disagreement(split: np.ndarray, wrong: np.ndarray) -> Iterator[tuple[str, Estimate]]:
     """How often the members name different classes, and how well that warns of an error."""
-    split = ~agree(top)
     disagreement, caught = Estimate.mean(split), Estimate.mean(split & wrong)
     yield "disagreement", disagreement
     yield "same_wrong", Estimate.mean(~split & wrong)

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from ensdiv.metrics.estimate import Estimate, average
-from ensdiv.metrics.overlap import covered
-from ensdiv.records.boxes import Boxes, Truth
+from ensdiv.metrics.overlap import SAME_OBJECT, corners, covered, iou, pairs
+from ensdiv.records.boxes import BOX, Boxes, Truth, flat
 
 SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
 """The area in pixels from which an object is of each of COCO's sizes."""
@@ -57,6 +57,24 @@ def break_even(boxes: np.ndarray, objects: int) -> float:
     return (last + float(boxes["score"].max(initial=0, where=boxes["score"] < last))) / 2
 
 
+def size_names(truth: Truth) -> np.ndarray:
+    """str[object]"""
+    return np.array(list(SIZES))[_size_index(truth)]
+
+
+def taken_for(cells: np.ndarray, truth: Truth) -> np.ndarray:
+    """int[object]: the class of the surest box that lies on it, or -1. From [image] cells."""
+    (boxes, image), (objects, holder) = flat(cells, BOX), truth.counted
+    sure = boxes["score"] >= break_even(boxes, len(objects))
+    boxes, image = boxes[sure], image[sure]
+    thing, box = pairs(holder, image)
+    near = iou(corners(objects["box"][thing]).T, corners(boxes["box"][box]).T) >= SAME_OBJECT
+    found, first = np.unique(thing[near], return_index=True)  # Cells start with the surest.
+    answers = np.full(len(objects), -1)
+    answers[found] = boxes["label"][box[near][first]]
+    return answers
+
+
 def recalls(found: np.ndarray, truth: Truth) -> Iterator[tuple[str, Estimate]]:
     image = truth.counted[1]
     yield "recall", share(found, image, len(truth))
@@ -104,8 +122,12 @@ def _kappa(a: np.ndarray, b: np.ndarray, strata: Sequence[np.ndarray]) -> Estima
 
 
 def _sizes(truth: Truth) -> dict[str, np.ndarray]:
-    size = np.searchsorted(list(SIZES.values()), truth.counted[0]["area"], "right") - 1
+    size = _size_index(truth)
     return {name: size == i for i, name in enumerate(SIZES)}
+
+
+def _size_index(truth: Truth) -> np.ndarray:
+    return np.searchsorted(list(SIZES.values()), truth.counted[0]["area"], "right") - 1
 
 
 def _bunch(image: np.ndarray) -> float:

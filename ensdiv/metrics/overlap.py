@@ -34,12 +34,16 @@ def ranks(keys: np.ndarray) -> np.ndarray:
     return np.arange(len(keys)) - np.searchsorted(keys, keys)
 
 
-def covered(ours: Boxes, theirs: Boxes) -> np.ndarray:
-    """bool[our box]: whether one of theirs, of its image and class, is of the same thing."""
-    own, other = keys(ours.image, ours.label), keys(theirs.image, theirs.label)
-    order = np.argsort(other)
+def pairs(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places in each of every two keys that are equal, in ascending order."""
+    order = np.argsort(other, kind="stable")
     first, last = (np.searchsorted(other, own, side, order) for side in ("left", "right"))
     our = np.repeat(np.arange(len(own)), last - first)
-    their = order[np.arange(len(our)) + (last - np.cumsum(last - first))[our]]
+    return our, order[np.arange(len(our)) + (last - np.cumsum(last - first))[our]]
+
+
+def covered(ours: Boxes, theirs: Boxes) -> np.ndarray:
+    """bool[our box]: whether one of theirs, of its image and class, is of the same thing."""
+    our, their = pairs(keys(ours.image, ours.label), keys(theirs.image, theirs.label))
     near = iou(corners(ours.box[our]).T, corners(theirs.box[their]).T) >= SAME_OBJECT
-    return np.bincount(our[near], minlength=len(own)) > 0
+    return np.bincount(our[near], minlength=len(ours.image)) > 0

@@ -1,17 +1,22 @@
 """Each class's recall and its change: the intervals of `estimate`, for all classes at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import betainc
 
 from ensdiv.metrics.estimate import PSEUDO_IMAGES, Paired, Spread
 from ensdiv.metrics.groups import Groups
 
 
 class Classes:
-    """The classes among some images. A cell is the images that a class and a group share."""
+    """The classes among some images. A cell is the images that a class and a group share.
+
+    Any division of the images will do for `labels`, such as the names of their slices.
+    """
 
     def __init__(self, labels: np.ndarray, groups: Groups, photos: int | None = None) -> None:
         """Objects may stand in for images, each in its image's group, from so many `photos`."""
@@ -28,6 +33,8 @@ class Classes:
         largest = np.maximum.reduceat(self._cell_sizes, np.cumsum(self.groups) - self.groups)
         self.worst = 2.0 * PSEUDO_IMAGES * largest**2
         """By class: as `Spread.worst`."""
+        self.draws = self.images**2 / np.bincount(self._class_of_cell, self._cell_sizes**2)
+        """By class: how many independent images its groups are worth (Kish's effective size)."""
 
     def recalls(self, hits: np.ndarray, reference: np.ndarray | None = None) -> "Recall":
         """From [image] arrays of one subject: 1 if right, or the share of conditions that are."""
@@ -38,7 +45,9 @@ class Classes:
         change = self._by_class @ changes / self.images
         influence = self._by_cell @ changes - self._cell_sizes * change[self._class_of_cell]
         observed = self._cells_by_class @ influence**2 / self.images
-        return Recall(self, *(x.astype("f4") for x in (value, change, observed)))
+        churn = self._by_class @ np.abs(changes) / self.images
+        value, change, observed, churn = (x.astype("f4") for x in (value, change, observed, churn))
+        return Recall(self, value, change, observed, churn)
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,10 @@ class Recall:
     change: np.ndarray | None = None
     observed: np.ndarray | None = None
     """As `Spread.observed`, of the change."""
+    churn: np.ndarray | None = None
+    """The share of the answers that went from right to wrong, or back."""
+    parts: tuple["Recall", ...] = ()
+    """The same answers, divided by each column of slices and by the objects' size."""
 
     def change_at(self, z: float) -> np.ndarray:
         """The change, plus `z` standard errors."""
@@ -57,7 +70,21 @@ class Recall:
         images = self.classes.images
         return self.change + z * np.sqrt(self.observed / images + self.classes.worst / images**2)
 
-    def paired(self, label: int, z: float) -> Paired:
+    def luck(self, among: np.ndarray, own_churn: np.ndarray | float) -> np.ndarray:
+        """The chance of so large a loss, for the classes `among` all, and 1 for the others.
+
+        It supposes that a class's answers change as often as those of the other classes, or as its
+        `own_churn` if that is more, and that every change is a loss. Only about half are.
+        """
+        assert self.change is not None and self.churn is not None
+        draws, chance = self.classes.draws, np.ones(len(among))
+        changed = self.churn * draws
+        others = (changed.sum() - changed + 1) / (draws.sum() - draws + 2)  # Laplace's rule
+        rate, lost = np.clip(own_churn, others, 1)[among], -self.change[among] * draws[among]
+        chance[among] = betainc(lost, draws[among] - lost + 1, rate)  # a binomial's tail
+        return chance
+
+    def paired(self, label: int | str, z: float) -> Paired:
         """Undefined for a class that has no image here."""
         classes, unused = self.classes, Spread(nan, nan)
         if label not in classes.labels or self.change is None or self.observed is None:
@@ -67,6 +94,13 @@ class Recall:
         images, groups = int(classes.images[i]), int(classes.groups[i])
         reference = round(value - float(self.change[i]), 7) + 0.0  # float32's own digits
         return Paired(round(value, 7), reference, images, unused, unused, spread, 0, z, groups)
+
+
+def harmless_churn(recalls: Sequence[Recall]) -> np.ndarray:
+    """float[label]: twice a class's mean share of gained answers, which no loss can inflate."""
+    labels = np.concatenate([recall.classes.labels for recall in recalls])
+    twice_gained = np.concatenate([np.add(r.churn, r.change) for r in recalls])  # type: ignore[arg-type]
+    return np.bincount(labels, twice_gained) / np.bincount(labels).clip(min=1)
 
 
 def _adder(codes: np.ndarray) -> csr_array:

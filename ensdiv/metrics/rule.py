@@ -32,6 +32,8 @@ class Rule:
     is_guard: bool = False
     unit: str = "image"
     """What its figure counts. The recall of a detector's class counts objects."""
+    part: str | None = None
+    """Of a guard on one slice within the condition, or on the objects of one size."""
 
     @property
     def is_mean(self) -> bool:

@@ -49,6 +49,14 @@ def _by_class(given: Any, flag: str) -> dict[str, float]:
     return limits
 
 
+def _class_list(given: Any, flag: str) -> list[str] | None:
+    """From one class, or from a list. A list is also what a run's JSON gives back."""
+    classes = given if isinstance(given, list | tuple | set) else [given]
+    if not all(type(name) in (str, int) and str(name).strip() for name in classes):
+        raise UserError(f"{flag} needs the name of a class, as in {flag} stop.")
+    return sorted({str(name).strip() for name in classes}) or None
+
+
 @dataclass(frozen=True)
 class Limits(Options):
     """For each ensemble, on top-1 or AP. A point is 0.01 of it; a percent is of the reference.
@@ -69,7 +77,7 @@ class Limits(Options):
     max_latency: str | None = option(
         None, "End-to-end p99 at batch 1, as in 12ms.", shown="none", panel="Limits"
     )
-    guard_points: float = _limit(10.0, "Fail if a class or a member clearly loses more than this.")
+    guard_points: float = _limit(10.0, "What a class, slice, size of object or member may lose.")
     classes: dict[str, float] | None = option(
         None,
         "CLASS=POINTS: a drop in recall that must be ruled out. Repeat for more.",
@@ -88,6 +96,14 @@ class Limits(Options):
     false_alarm_percent: float = _limit(10.0, "Rise in detectors' false alarms.", 1000, _PERCENT)
     score_threshold: float | None = _limit(
         None, "The score from which a box counts, in place of one that is fixed on fp32.", 1, ""
+    )
+    exclude_classes: list[str] | None = option(
+        None,
+        "A class that the reference need not get right. Repeat for more.",
+        _class_list,
+        flag="--exclude-class",
+        repeated=True,
+        panel="Limits",
     )
 
     @property

@@ -5,7 +5,7 @@ from math import ceil, inf
 from shlex import quote
 
 from ensdiv.analysis.comparison import Comparison
-from ensdiv.report.wording import class_loss, count, listed, measure
+from ensdiv.report.wording import class_loss, count, listed, measure, share
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.blame import blame
 
@@ -17,6 +17,9 @@ OBSTACLES = {
     "too few samples": "Give `ensdiv bench` --samples 1000, which a p99 takes.",
 }
 """What to do about each `LatencyCheck.obstacle`."""
+
+MOST_ASKED = 5
+"""Classes or parts of which one sentence asks for more."""
 
 
 def next_steps(comparison: Comparison) -> Iterator[str]:
@@ -98,10 +101,26 @@ def _diversity_advice(comparison: Comparison) -> str:
     )
 
 
+def _probable_losses(undecided: list[Check]) -> Iterator[str]:
+    """For each class or part, the fewest more of it that would decide one of its guards."""
+    needs: dict[str, float] = {}
+    for check in undecided:
+        if check.rule.is_guard and (what := share(check.rule)):
+            needs[what] = min(needs.get(what, inf), check.more_of_its_own or inf)
+    if asked := [f"about {n:,} more {w}" if n < inf else f"more {w}" for w, n in needs.items()]:
+        rest = f" verdict.json has {len(asked) - MOST_ASKED} more." if asked[MOST_ASKED:] else ""
+        yield (
+            f"Add {listed(asked[:MOST_ASKED])}, from new groups if they have any: the loss there "
+            f"is probably real, and not yet proven.{rest}"
+        )
+
+
 def _more_evidence(comparison: Comparison, checks: list[Check]) -> Iterator[str]:
     undecided = [
         check for check in checks if check.verdict == "inconclusive" and not check.lacks_condition
     ]
+    yield from _probable_losses(undecided)
+    undecided = [check for check in undecided if not (check.rule.is_guard and share(check.rule))]
     needs = sorted(check.more_images or inf for check in undecided if not check.undefined)
     if finite := [int(need) for need in needs if need < inf]:
         half, most = finite[(len(finite) - 1) // 2], finite[-1]

@@ -8,6 +8,7 @@ from math import isfinite
 from pathlib import Path
 
 from ensdiv import __version__
+from ensdiv.analysis.class_doubts import wrong_orders
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import run_digests
 from ensdiv.conditions import CLEAN
@@ -48,7 +49,7 @@ def write_metrics(comparison: Comparison, path: Path) -> None:
 
 
 def write_classes(comparison: Comparison, path: Path) -> None:
-    """Past `MOST_CLASS_ROWS`, a corruption is there only where a check on a class failed."""
+    """Past `MOST_CLASS_ROWS`, a corruption is there only where a class did not pass."""
     by_class, text, z = comparison.by_class, cache(_as_text), z95(comparison.joined.looks)
     recalls = by_class.recalls
     if sum(len(recall.value) for recall in recalls.values()) > MOST_CLASS_ROWS:
@@ -56,7 +57,7 @@ def write_classes(comparison: Comparison, path: Path) -> None:
             (j.case.variant, check.rule.member or j.case.subject, check.rule.condition)
             for j in comparison.judgements
             for check in j.checks
-            if check.verdict == "fail" and check.rule.label is not None
+            if check.verdict != "pass" and check.rule.label is not None
         }
         always = (str(CLEAN), MEAN_ALL, *comparison.joined.slices)
         recalls = {key: r for key, r in recalls.items() if key[2] in always or key in failed}
@@ -77,7 +78,7 @@ def write_classes(comparison: Comparison, path: Path) -> None:
 
 def write_verdict(comparison: Comparison, path: Path) -> None:
     """Changes and their limits are fractions. An undefined or unbounded number is null."""
-    joined = comparison.joined
+    joined, excluded = comparison.joined, comparison.by_class.excluded
     document = {
         "verdict": comparison.verdict,
         "summary": headline.summary(comparison),
@@ -93,6 +94,11 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "conditions": [str(condition) for condition in joined.conditions],
         "slices": list(joined.slices),
         "missing": comparison.missing,
+        "excluded_classes": comparison.limits.exclude_classes or [],
+        "class_orders": [
+            {"member": order.member, "variant": order.variant, "classes": order.classes}
+            for order in (wrong_orders(joined, excluded) if comparison.doubts else ())
+        ],
         "notes": comparison.notes,
         "next_steps": list(advice.next_steps(comparison)),
         "limits": asdict(comparison.limits),
@@ -155,10 +161,12 @@ def _check(check: Check) -> dict[str, object]:
         "limit_low": _finite(rule.low),
         "limit_high": _finite(rule.high),
         "more_images": check.more_images,
+        "more_of_its_own": check.more_of_its_own,
         "guard": rule.is_guard,
         "member": rule.member,
         "class": rule.label,
         "class_name": rule.class_name,
+        "part": rule.part,
     }
 
 

@@ -70,6 +70,14 @@ def why(comparison: Comparison) -> str:
     if comparison.missing:
         return "Nothing failed, but what is listed as missing rules out a pass."
     undecided = [check for check in checks if check.verdict == "inconclusive"]
+    guards = [
+        (j.case, c) for j in judgements for c in j.checks if c.rule.is_guard and c.verdict != "pass"
+    ]
+    if guards:
+        case, guard = max(guards, key=lambda pair: pair[1].evidence)
+        return (
+            f"A loss is probably real, but unproven: in {case.variant}, {wording.finding(guard)}."
+        )
     cause = f"in {case.variant}, {reason(worst)}"
     if all(isinstance(check, Check) and check.more_images for check in undecided):
         cause = "there are too few images to tell whether each change is inside its limit"
@@ -115,6 +123,8 @@ def tally(comparison: Comparison) -> Iterator[str]:
         limit = comparison.limits.max_latency
         yield f"Over the latency limit of {limit}: {count(slow, _noun(failed[0]))}."
     yield from dict.fromkeys(filter(None, (doubt.headline for doubt in comparison.doubts)))
+    if excluded := comparison.limits.exclude_classes:
+        yield f"Excluded on your word, so the verdict does not vouch for: {listed(excluded)}."
     if comparison.joined.model_labelled:
         yield wording.MODEL_LABELLED
 
@@ -126,7 +136,8 @@ def summary(comparison: Comparison) -> str:
 def too_few(comparison: Comparison) -> str | None:
     """Why nothing could have passed, where even unchanged answers would leave a check undecided."""
     checks = (check for j in comparison.judgements for check in j.checks)
-    drops = [c for c in checks if c.rule.metric == "top1" and not c.rule.relative]
+    limited = (check for check in checks if not check.rule.is_guard)
+    drops = [c for c in limited if c.rule.metric == "top1" and not c.rule.relative]
     if not drops or any(judgement.verdict == "pass" for judgement in comparison.judgements):
         return None
     check = min(drops, key=lambda check: -check.rule.low * check.paired.images)

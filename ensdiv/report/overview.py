@@ -232,7 +232,7 @@ def main_checks(judgement: Judgement) -> Grid:
     for check in judgement.checks:
         rule = check.rule
         one_of_many = rule.on_one_corruption or rule.is_guard
-        kind = (rule.metric, rule.member, not rule.is_guard and rule.label)
+        kind = (rule.metric, rule.member, rule.part, not rule.is_guard and rule.label)
         kinds.setdefault(kind if one_of_many else wording.name(rule), check)
     checks: list[Check | LatencyCheck] = [*kinds.values(), *filter(None, [judgement.latency])]
     rows = ([Cell(_result(check), check.verdict), *_cells(check)] for check in checks)

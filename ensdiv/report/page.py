@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ensdiv import __version__
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import Selection
+from ensdiv.analysis.tabulate import has_mce
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.metrics.averages import MEAN_MAIN
 from ensdiv.metrics.measure import KS
@@ -118,6 +119,8 @@ def _not_measured(comparison: Comparison) -> Iterator[str]:
     metric, figure = ("mpc", "mPC and rPC") if joined.images.truth else ("mce", "mCE")
     if joined.model_labelled:
         yield "Accuracy and mCE: the images have no labels of their own."
+    elif not (joined.images.truth or has_mce(joined)):
+        yield "mCE: its scale is AlexNet's error on ImageNet's validation images, and not on these."
     elif lacking := [name for name, m in means if not comparison.row(name, m, MEAN_MAIN, metric)]:
         yield f"{figure} for {', '.join(lacking)}: {needs}."
     if not comparison.speeds.found:

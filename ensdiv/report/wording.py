@@ -6,6 +6,7 @@ from math import isinf, isnan
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
 from ensdiv.metrics.estimate import Interval
+from ensdiv.metrics.objects import SIZES
 from ensdiv.metrics.rule import MEMBER_TOP1, RECALL, Rule
 from ensdiv.verdict import Case, Check, Judgement
 from ensdiv.verdict.blame import blame
@@ -24,6 +25,7 @@ METRICS = {
     "confidence": "confidence",
     MEMBER_TOP1: "top-1",
     RECALL: "recall",
+    **{f"{RECALL}_{size}": f"recall of {size} objects" for size in SIZES},
     "ap": "AP",
     "member_ap": "AP",
     "member_recall": "recall",
@@ -88,9 +90,21 @@ def against(comparison: Comparison, variant: str) -> str:
 
 def name(rule: Rule) -> str:
     """Such as `top-1 in contrast:4`."""
-    what = METRICS[rule.metric] + (f" of {rule.class_name}" if rule.class_name else "")
-    whose = f" {'in' if rule.class_name else 'of'} member {rule.member}" if rule.member else ""
-    return f"{what}{whose} {place(rule.condition)}"
+    whose = f" {'in' if share(rule) else 'of'} member {rule.member}" if rule.member else ""
+    return f"{_figure(rule)}{whose} {place(rule.condition)}"
+
+
+def share(rule: Rule) -> str | None:
+    """The images or objects that a rule is about, unless it is about all of them."""
+    if rule.part in SIZES:
+        return f"{rule.part} objects"
+    which = rule.class_name or rule.part
+    return f"{rule.unit}s of {which}" if which else None
+
+
+def _figure(rule: Rule) -> str:
+    which = None if rule.part in SIZES else rule.class_name or rule.part
+    return METRICS[rule.metric] + (f" of {which}" if which else "")
 
 
 def level(value: float, metric: str = "top1") -> str:
@@ -140,6 +154,8 @@ def outlook(check: Check) -> str:
         return "undefined"
     if check.lacks_condition:
         return "lacks a condition"
+    if check.rule.is_guard and check.more_of_its_own and share(check.rule):
+        return f"needs about {check.more_of_its_own:,} more {share(check.rule)}"
     more = check.more_images
     return f"needs about {count(more, 'more image')}" if more else "too near its limit to decide"
 
@@ -173,9 +189,9 @@ def worst_class(comparison: Comparison) -> str | None:
     if check.change.low < -1 and check.change.high > 0:  # Its few images rule nothing out.
         return None
     said = class_loss(check, case)
-    if check.verdict == "fail" or check.change.estimate >= check.rule.low:
+    if check.verdict != "pass" or check.change.estimate >= check.rule.low:
         return said
-    return f"{said} That is too little evidence to fail. A --class-limit would have to be proven."
+    return f"{said} Luck can explain that. A --class-limit would have to be proven."
 
 
 def class_loss(check: Check, case: Case) -> str:
@@ -201,8 +217,8 @@ def culprit(comparison: Comparison, judgement: Judgement) -> str | None:
     who = f"{found.member} in {judgement.case.variant}"
     if found.metric == "flip_rate":
         return f"{who} moved most: {found.change.estimate:.1%} of its answers changed."
-    of_class, paired = judgement.checks[0].rule.class_name, found.paired
-    what = METRICS[found.metric] + f" of {of_class}" * bool(found.metric == RECALL and of_class)
+    rule, paired = judgement.checks[0].rule, found.paired
+    what = _figure(rule) if found.metric == rule.metric else METRICS[found.metric]
     also = f" {listed(found.others)} clearly lost too." if found.others else ""
     return (
         f"{who} has the surest loss: its {what} {place(found.condition)} fell from "

@@ -26,7 +26,7 @@ class Blame:
 
 
 def blame(table: Table, judgement: Judgement, by_class: ByClass) -> Blame | None:
-    """The member whose loss is surest in any condition, in the worst check's class if it has one.
+    """The member whose loss is surest in any condition, in the worst check's class or part.
 
     Away from the worst check's condition and the means, a loss must be sure after allowing for the
     places looked in. A failure with no such loss goes to the member whose answers changed most.
@@ -37,7 +37,11 @@ def blame(table: Table, judgement: Judgement, by_class: ByClass) -> Blame | None
     rule, z = check.rule, check.paired.z
 
     def suspect(member: str, metric: str, condition: str) -> Blame | None:
-        if metric != RECALL or rule.label is None:
+        if rule.part and metric == rule.metric:
+            parts = by_class.recalls[case.variant, member, condition].parts
+            own = (part for part in parts if rule.part in part.classes.labels)
+            paired = next((part.paired(rule.part, z) for part in own), None)
+        elif metric != RECALL or rule.label is None:
             row = table.get(Key(case.variant, member, condition, metric))
             paired = row.paired if row else None
         else:
@@ -45,8 +49,9 @@ def blame(table: Table, judgement: Judgement, by_class: ByClass) -> Blame | None
             paired = recall.paired(rule.label, z) if rule.label in recall.classes.labels else None
         return Blame(member, metric, condition, paired) if paired else None
 
-    metric = RECALL if rule.metric == RECALL else case.accuracy
-    means = [c.rule.condition for c in judgement.checks if c.rule.is_mean and metric != RECALL]
+    metric = rule.metric if rule.metric == RECALL or rule.part else case.accuracy
+    means = [c.rule.condition for c in judgement.checks if c.rule.is_mean]
+    means = [] if metric == RECALL or rule.part else means
     expected = dict.fromkeys([rule.condition, *means])
     places = dict.fromkeys([*case.scopes, *expected])
     normal = NormalDist()
@@ -60,7 +65,7 @@ def blame(table: Table, judgement: Judgement, by_class: ByClass) -> Blame | None
     if losses := [b for b in changes if b.member in losers and b.change.high < 0]:
         worst = min(losses, key=lambda b: b.change.high)
         heavy = (b.member for b in losses if b.change.estimate <= worst.change.estimate / 2)
-        guarded = (c.rule.member for c in judgement.checks if c.rule.is_guard and c.rule.member)
+        guarded = (c.rule.member for c in judgement.checks if c.verdict == "fail" and c.rule.member)
         others = dict.fromkeys((*heavy, *guarded))
         return replace(worst, others=tuple(m for m in others if m != worst.member))
     flips = filter(None, (suspect(member, "flip_rate", MEAN_ALL) for member in case.members))

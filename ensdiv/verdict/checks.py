@@ -21,6 +21,8 @@ class Check:
     more_images: int | None
     """How many more would decide an inconclusive check, if the figures stayed as they are."""
     lacks_condition: bool = False
+    more_of_its_own: int | None = None
+    """As `more_images`, counting only the images or objects of its class or part."""
 
     @property
     def undefined(self) -> bool:
@@ -56,11 +58,13 @@ def check(rule: Rule, paired: Paired, z_fail: float, rarity: float = 1) -> Check
     `rarity` is how many images must be swept for each one that the rule is about.
     """
     verdict = rule.decide(paired, z_fail)
-    more = _more_images(rule, paired, z_fail, rarity) if verdict == "inconclusive" else None
-    return Check(rule, paired, rule.change(paired), verdict, more)
+    made = Check(rule, paired, rule.change(paired), verdict, None)
+    if verdict == "inconclusive" and (more := _more_images(rule, paired, z_fail)):
+        return replace(made, more_images=_rough(more * rarity), more_of_its_own=_rough(more))
+    return made
 
 
-def _more_images(rule: Rule, paired: Paired, z_fail: float, rarity: float) -> int | None:
+def _more_images(rule: Rule, paired: Paired, z_fail: float) -> int | None:
     def decides(more: int) -> bool:
         return rule.decide(replace(paired, images=paired.images + more), z_fail) != "inconclusive"
 
@@ -70,6 +74,10 @@ def _more_images(rule: Rule, paired: Paired, z_fail: float, rarity: float) -> in
     while enough - too_few > max(1, enough // 50):
         middle = ceil(((too_few + 1) * (enough - 1)) ** 0.5)
         too_few, enough = (too_few, middle) if decides(middle) else (middle, enough)
-    enough = ceil(enough * rarity)
-    step = 10 ** max(len(str(enough)) - 2, 0)  # two digits are all that such a guess has
-    return ceil(enough / step) * step
+    return enough
+
+
+def _rough(count: float) -> int:
+    """Rounded up to two digits, which are all that such a guess has."""
+    step = 10 ** max(len(str(ceil(count))) - 2, 0)
+    return ceil(count / step) * step

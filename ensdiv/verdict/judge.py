@@ -15,7 +15,8 @@ from ensdiv.records.timings import Speed
 from ensdiv.tasks import Task, classification
 from ensdiv.verdict.case import Case
 from ensdiv.verdict.checks import DIVERSITY_METRICS, Check, Verdict, check
-from ensdiv.verdict.classes import ByClass, Guards
+from ensdiv.verdict.classes import ByClass
+from ensdiv.verdict.guards import Guards
 from ensdiv.verdict.latency import LatencyCheck
 
 FALSE_FAIL_RATE = 0.025
@@ -94,7 +95,7 @@ def judge(
         return None if limit is None else LatencyCheck(limit, speed)
 
     def judged(case: Case, plan: list[Rule]) -> Judgement:
-        checks = sorted((*(make(case, rule) for rule in plan), *guards.failed(case)), key=urgency)
+        checks = sorted((*(make(case, rule) for rule in plan), *guards.raised(case)), key=urgency)
         worst = (guards.worst_class(case, s) for s in dict.fromkeys((case.subject, *case.members)))
         return Judgement(case, tuple(checks), timed(case), tuple(filter(None, worst)))
 

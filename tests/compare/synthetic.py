@@ -19,6 +19,12 @@ def make_images(count):
     return Images([f"class{label}/{i}" for i, label in enumerate(labels)], labels)
 
 
+def imagenet_images(count):
+    """With the names of ImageNet's validation files."""
+    images = make_images(count)
+    return Images([id.replace("/", "/ILSVRC2012_val_") for id in images.ids], images.labels)
+
+
 def make_logits(images, members=3, conditions=CONDITIONS, seed=0):
     """{condition: float32[member, image, class]}, with errors that members and conditions share."""
     rng = np.random.default_rng(seed)

@@ -12,7 +12,15 @@ from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, parse_conditions
 from ensdiv.metrics.averages import ALEXNET_ERROR
 from ensdiv.records import Combiner
-from tests.compare.synthetic import CLASSES, MEMBERS, make_images, make_logits, perturb, write_run
+from tests.compare.synthetic import (
+    CLASSES,
+    MEMBERS,
+    imagenet_images,
+    make_images,
+    make_logits,
+    perturb,
+    write_run,
+)
 
 IMAGES = make_images(700)
 ENSEMBLES = (("vit", "cnn1"), ("cnn1", "cnn2", "vit"))
@@ -127,7 +135,7 @@ def test_means_weigh_their_conditions_equally(study, metric):
 
 
 def test_mce_needs_the_whole_main_grid_and_ignores_the_extras(tmp_path):
-    images = make_images(40)
+    images = imagenet_images(20)
     logits = make_logits(images, 1, parse_conditions([*MAIN_CORRUPTIONS, "spatter"]))
     run = write_run(tmp_path, images, {"fp32": logits}, {"m": "CNN"}, keep_logits=0)
     errors = {c: np.mean(x[0].argmax(1) != images.labels) for c, x in logits.items()}
@@ -137,6 +145,12 @@ def test_mce_needs_the_whole_main_grid_and_ignores_the_extras(tmp_path):
     ]
     assert compare(run).row("fp32", "m", "mean_main", "mce").value == pytest.approx(np.mean(ratios))
     assert not compare(run, conditions=list(logits)[1:]).row("fp32", "m", "mean_main", "mce")
+
+    own = write_run(
+        tmp_path / "own", make_images(20), {"fp32": logits}, {"m": "CNN"}, keep_logits=0
+    )
+    assert not compare(own).row("fp32", "m", "mean_main", "mce")
+    assert "mCE: its scale is AlexNet" in (own / "report.html").read_text("utf-8")
 
 
 def test_kl_is_exact_where_probabilities_underflow(tmp_path):

@@ -393,7 +393,7 @@ def test_what_could_not_fail_is_said(tmp_path):
     comparison = compare(
         imported(tmp_path, document, files, slices="road"), limits={"classes": {"car": 2}}
     )
-    assert "finds no car at all" in comparison.missing[0]
+    assert "what counts as unseen is car" in comparison.missing[0]
     assert "hold no object: road=empty" in " ".join(comparison.notes)
     assert not any(check.undefined for check in comparison.judgements[0].checks)
 

@@ -69,6 +69,7 @@ def test_the_command_line_gates_on_the_verdict(tmp_path):
     assert ensemble["ensemble"] == "google/vit-base+mine+resnet50.a1_in1k"
 
     others = ("max_latency", "classes", "recall_points", "false_alarm_percent", "score_threshold")
+    others += ("exclude_classes",)
     names = [field.name for field in fields(Limits) if field.name not in others]
     loose = {name: 1 if "kappa" in name else 88 + i for i, name in enumerate(names)}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in loose.items()]

@@ -62,7 +62,7 @@ def test_the_page(here, judged, typed, capsys):
     typed(shlex.join(comparing), status=3)
     entries = json.loads(Path("runs/both/verdict.json").read_text())["ensembles"]
     (entry,) = (e for e in entries if (e["ensemble"], e["variant"]) == ("a+b", "int8@engine"))
-    assert entry["checks"] and not entry["missing"]
+    assert entry["checks"] and all("is never right on" in gap for gap in entry["missing"])
     imported = Run.open("runs/engine")
     for condition in run.info.conditions:
         ours, theirs = (

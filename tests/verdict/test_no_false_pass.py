@@ -175,8 +175,12 @@ def test_tracks_count_once(imported):
     frames, labels = {c: x[:, track] + jitter for c, x in objects.items()}, LABELS[60:110][track]
 
     ungrouped = compare(imported(frames, rounded(frames), labels), limits=LOOSE)
-    assert ungrouped.verdict == "inconclusive" and "near-duplicate" in ungrouped.missing[0]
-    assert compare(ungrouped.out, limits=LOOSE, independent=True).verdict == "pass"
+    assert ungrouped.verdict == "inconclusive" and "near-duplicate" in ungrouped.missing[-1]
+    stated = compare(ungrouped.out, limits=LOOSE, independent=True)
+    assert (
+        stated.missing == ungrouped.missing[:-1]
+        and stated.judgements[0].checks[0].verdict == "pass"
+    )
 
     grouped = compare(imported(frames, rounded(frames), labels, "b", groups=track), limits=LOOSE)
     row = grouped.row("int8", "a+b", "clean", "top1")
@@ -225,7 +229,11 @@ def half_misnamed(logits):
         (SMALL | {"fog-3": SMALL["clean"]}, None, "in fog:3 are those of clean"),
         ({"fog-3": np.roll(SMALL["fog-3"], 1, 2)}, None, "--class-map"),
         (SMALL | {"fog-3": shuffled(SMALL["fog-3"])}, None, "In every corrupted condition"),
-        ({c: half_misnamed(x) for c, x in SMALL.items()}, None, "never right on 2. of the 43"),
+        (
+            {c: half_misnamed(x) for c, x in SMALL.items()},
+            None,
+            "That order is sign21, sign0, sign1, ",
+        ),
         (
             SMALL | {"snow-1": shuffled(SMALL["clean"])},
             rounded(SMALL | {"snow-1": 0.9 * SMALL["clean"]}),

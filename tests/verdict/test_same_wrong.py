@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from ensdiv.analysis.join import join
 from ensdiv.analysis.tabulate import tabulate
 from ensdiv.compare import compare
 from ensdiv.conditions import parse_conditions
+from ensdiv.records import Combiner
 from tests.compare.synthetic import faithful, make_images, make_logits, write_run
 
 CLEAN, FOG = CONDITIONS = parse_conditions("clean,fog:3")
@@ -43,3 +45,25 @@ def test_a_sweep_that_stops_early_goes_by_the_same_figure(run):
     judged, whole = (tabulate(join([run[0]]), only).table for only in (True, False))
     key = "int8", "a+b", "fog:3", "same_wrong"
     assert judged[key] == whole[key]
+
+
+@pytest.mark.parametrize("temperature", [1, 2])
+def test_a_cascade_gets_no_warning_from_a_member_that_did_not_run(tmp_path, temperature):
+    logits = make_logits(IMAGES, 2, [CLEAN])
+    combiners = {"a+b": Combiner({"a": temperature}, first="a", threshold=0.6)}
+    run = write_run(
+        tmp_path, IMAGES, {"fp32": logits}, {"a": "CNN", "b": "ViT"}, combiners=combiners
+    )
+    a, b = softmax(logits[CLEAN] / [[[temperature]], [[1]]], axis=2)
+    both_ran, differ = a.max(1) < 0.6, a.argmax(1) != b.argmax(1)
+    wrong = np.where(both_ran, (a + b).argmax(1), a.argmax(1)) != IMAGES.labels
+    warned, comparison = both_ran & differ, compare(run)
+    expected = {
+        "disagreement": warned.mean(),
+        "same_wrong": np.mean(wrong & ~warned),
+        "warning_recall": warned[wrong].mean(),
+    }
+    assert warned.sum() < differ.sum()
+    assert {m: comparison.row("fp32", "a+b", "clean", m).value for m in expected} == pytest.approx(
+        expected
+    )

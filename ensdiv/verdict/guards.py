@@ -1,0 +1,158 @@
+"""Checks on every class, slice, size of object and member, whose loss a total can hide.
+
+There are too many, on too few images each, to ask each for proof. So a guard passes unless there
+is evidence against it, and only then appears among the checks. It fails if its loss is proven to
+be beyond the limit. It is inconclusive if the loss seen is beyond the limit, and is not luck.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import inf
+
+import numpy as np
+from scipy.special import ndtri
+
+from ensdiv.metrics.averages import MEAN_ALL
+from ensdiv.metrics.estimate import Paired, z95
+from ensdiv.metrics.recall import Recall, harmless_churn
+from ensdiv.metrics.rule import Rule
+from ensdiv.metrics.table import Key, Table
+from ensdiv.verdict.case import Case
+from ensdiv.verdict.checks import Check, check
+from ensdiv.verdict.classes import ByClass
+
+FALSE_FAIL_RATE, FALSE_DOUBT_RATE = 0.002, 0.1
+"""Of all the guards of one comparison together."""
+
+FAMILIES = ("members", "parts", "class means", "classes")
+"""Each has an equal share of those rates, as the last would drown the others by its number."""
+
+UNLIKELY = 0.01
+"""The luck under which a 95% interval that is wholly beyond the limit counts, in any study."""
+
+MOST_LISTED = 20
+"""Guards on classes and parts that one subject lists. A broken member fails thousands."""
+
+ROUNDING = 1e-6
+"""Of float32 recalls. One image lost in ten is at a limit of 10 points, and not beyond it."""
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """One subject's classes, or its parts of one kind, in one condition."""
+
+    family: str
+    condition: str
+    recall: Recall
+    own_churn: np.ndarray | float = 0.0
+    """How often each class's answers change in all conditions. Some classes are more fickle."""
+
+
+class Guards:
+    """Those of one comparison."""
+
+    def __init__(
+        self, table: Table, by_class: ByClass, cases: Sequence[Case], points: float, looks: int
+    ) -> None:
+        self._table, self._by_class, self._points = table, by_class, points
+        self._z = z95(looks)
+        subjects = {(c.variant, s): c for c in cases for s in (c.subject, *c.members) if c.scopes}
+        self._watched = {key: list(self._watch(case, key[1])) for key, case in subjects.items()}
+        counts = Counter[str]()
+        for (variant, subject), case in subjects.items():
+            if subject != case.subject:
+                counts["members"] += len(case.scopes) * len(case.guarded)
+            for watched in self._watched[variant, subject]:
+                counts[watched.family] += len(watched.recall.value)
+        self._share = {f: 1 / (len(FAMILIES) * looks * max(counts[f], 1)) for f in FAMILIES}
+        self._raised = {key: self._of_recalls(watched) for key, watched in self._watched.items()}
+
+    def raised(self, case: Case) -> Iterator[Check]:
+        """Those that do not pass."""
+        yield from self._raised.get((case.variant, case.subject), ())
+        for member in case.members if len(case.members) > 1 else ():
+            whole = list(self._of_member(case, member))
+            yield from whole
+            explained = {check.rule.condition for check in whole if check.verdict == "fail"}
+            for found in self._raised.get((case.variant, member), ()):
+                if found.rule.condition not in explained:
+                    yield _of(member, found)
+
+    def worst_class(self, case: Case, subject: str) -> Check | None:
+        """The one whose loss is surest, if any class lost at all."""
+        ranked = []
+        for watched in self._watched[case.variant, subject] if case.scopes else ():
+            recall = watched.recall
+            upper = np.where(recall.change_at(0) < 0, recall.change_at(self._z), inf)
+            if watched.family != "parts" and upper.min() < inf:
+                ranked.append((upper.min(), watched, int(upper.argmin())))
+        if not ranked:
+            return None
+        found = self._of_recall(*min(ranked, key=lambda entry: entry[0])[1:])
+        return found if subject == case.subject else _of(subject, found)
+
+    def _watch(self, case: Case, subject: str) -> Iterator[_Watched]:
+        recalls = dict(self._by_class.changes(case, subject))
+        single = [recall for scope, recall in recalls.items() if scope != MEAN_ALL]
+        churn = harmless_churn(single) if single else np.zeros(0)
+        for scope, recall in recalls.items():
+            family = "class means" if scope == MEAN_ALL else "classes"
+            yield _Watched(family, scope, recall, churn[recall.classes.labels])
+            yield from (_Watched("parts", scope, part) for part in recall.parts)
+
+    def _of_recalls(self, all_watched: Sequence[_Watched]) -> list[Check]:
+        found = []
+        for watched in all_watched:
+            if len(places := np.flatnonzero(self._is_probable(watched))):
+                upper = watched.recall.change_at(self._z_fail(watched.family))
+                found += [(upper[i], watched, int(i)) for i in places]
+        found.sort(key=lambda entry: entry[0])
+        return [self._of_recall(*entry[1:]) for entry in found[:MOST_LISTED]]
+
+    def _is_probable(self, watched: _Watched) -> np.ndarray:
+        """bool[class]: whether it probably lost more than the limit, or surely did."""
+        recall, limit = watched.recall, -self._points / 100 - ROUNDING
+        luck = recall.luck(recall.change_at(0) < limit, watched.own_churn)
+        is_real = luck < FALSE_DOUBT_RATE * self._share[watched.family]
+        is_large = (luck < UNLIKELY) & (recall.change_at(self._z) < limit)
+        return is_real | is_large | (recall.change_at(self._z_fail(watched.family)) < limit)
+
+    def _of_recall(self, watched: _Watched, place: int) -> Check:
+        classes = watched.recall.classes
+        label = classes.labels[place].item()
+        rule = self._by_class.rule(label, watched.condition, self._points)
+        paired, is_probable = (
+            watched.recall.paired(label, self._z),
+            self._is_probable(watched)[place],
+        )
+        return self._check(
+            watched.family, rule, paired, is_probable, classes.photos / paired.images
+        )
+
+    def _of_member(self, case: Case, member: str) -> Iterator[Check]:
+        limit, z_real = -self._points / 100, -ndtri(FALSE_DOUBT_RATE * self._share["members"])
+        for condition, metric in product(case.scopes, case.guarded):
+            row = self._table.get(Key(case.variant, member, condition, metric))
+            if row and (paired := row.paired):
+                change = paired.difference()
+                is_real = change.estimate < limit and paired.difference(z_real).high < 0
+                if is_real or change.high < limit:
+                    rule = Rule(f"member_{metric}", condition, False, limit, inf, member=member)
+                    yield self._check("members", rule, paired, True)
+
+    def _check(
+        self, family: str, rule: Rule, paired: Paired, is_probable: bool, rarity: float = 1
+    ) -> Check:
+        rule = replace(rule, is_guard=True)
+        if is_probable:
+            return check(rule, paired, self._z_fail(family), rarity)
+        return Check(rule, paired, rule.change(paired), "pass", None)
+
+    def _z_fail(self, family: str) -> float:
+        return float(-ndtri(FALSE_FAIL_RATE * self._share[family]))
+
+
+def _of(member: str, found: Check) -> Check:
+    return replace(found, rule=replace(found.rule, member=member))
