@@ -39,8 +39,8 @@ gpu-wheels:
 	$(call wheels,$(BIN)/pip,$@)
 
 # .venv/.demo and .venv/.test record that the extra of that name is installed.
-# Installing compiles the kernels, so it is repeated when they change.
-.venv/.%: pyproject.toml $(wildcard ensdiv/corruptions/kernels/*.[ch]*)
+# Installing compiles the C++, so it is repeated when that changes.
+.venv/.%: pyproject.toml $(shell find ensdiv -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

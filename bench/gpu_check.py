@@ -166,6 +166,7 @@ def sections(
     yield "matrix products", 30, ("matrix_products", device)
     for backend in backends:
         yield f"{backend}: {one}", alone.seconds, ("all_conditions", *on(alone), backend)
+        yield f"{backend}: detector", 60, ("detector_ratio", scratch, device, backend)
     for name, group in ensembles:
         for backend in backends:
             yield f"{backend}: {name}", group.seconds, ("sweep_ratios", *on(group), backend)
@@ -191,6 +192,9 @@ def targets(results: dict[str, Result], groups: dict[str, Group], backends: list
     for backend in backends:
         ratio = figure(f"{backend}: {one}", "generated / resident")
         rows[f"{backend}: {one} alone, 95 generated conditions / resident"] = (ratio, 0.85)
+        for name in (ensembles[0], "detector"):
+            ratio = figure(f"{backend}: {name}", "from files / resident")
+            rows[f"{backend}: {name}, from files / resident"] = (ratio, 0.85)
         for name in ensembles:
             section, largest = f"{backend}: {name}", name == ensembles[-1]
             loop = figure(f"timm-style loop: {name}", "images_per_second")
@@ -229,16 +233,16 @@ def use_wheels(wheels: Path, site: Path) -> None:
 
 
 def compile_kernels() -> None:
-    """A bare checkout lacks the CPU's libraries of the corruptions, which installing builds."""
-    from ensdiv.corruptions import cpu, source
+    """A bare checkout lacks the compiled code for the CPU, which installing builds."""
+    from ensdiv.native import build
 
-    probe = [sys.executable, "-c", "from ensdiv.corruptions import cpu; cpu.library()"]
+    probe = [sys.executable, "-c", "from ensdiv.native.library import library; library()"]
     if subprocess.run(probe, capture_output=True).returncode:
         if not (find_spec("ziglang") or shutil.which("c++")):
             refuse(
-                f"There is no C++ compiler. Install one, or bring the .so files of {cpu.FOLDER}."
+                f"There is no C++ compiler. Install one, or bring the .so files of {build.FOLDER}."
             )
-        source.build_libraries(compiler=() if find_spec("ziglang") else ["c++"])
+        build.build_libraries(compiler=() if find_spec("ziglang") else ["c++"])
 
 
 def check(scratch: Path, device: str, out: Path | None, tests: bool, minutes: float) -> list[str]:
@@ -280,6 +284,9 @@ def check(scratch: Path, device: str, out: Path | None, tests: bool, minutes: fl
             beside[f"export: {member}"] = job = Worker(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
             stack.callback(job.close)
             job.start("bench.gpu.sections:export_member", scratch, member)
+        beside["export: detector"] = job = Worker(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
+        stack.callback(job.close)
+        job.start("bench.gpu.detector:prepare_detector", scratch, device)
         if tests:
             log.parent.mkdir(parents=True, exist_ok=True)
             log.write_text("")

@@ -12,14 +12,12 @@ import numpy as np
 
 from ensdiv.conditions import Condition, spell
 from ensdiv.console import quiet
-from ensdiv.corruptions import cpu as on_cpu
-from ensdiv.corruptions import gpu as on_gpu
 from ensdiv.corruptions.own import ready_functions
 from ensdiv.corruptions.severities import program_for
 from ensdiv.data.damaged import LISTED, faults
 from ensdiv.data.decode import Decoding
 from ensdiv.data.imagenet_c import choose_conditions, origin_of
-from ensdiv.data.photos import Photo, calibration_overlap, find_data, images_of, sample
+from ensdiv.data.photos import Photo, calibration_overlap, find_data, images_of, stratified_sample
 from ensdiv.data.survey import survey
 from ensdiv.device import cuda
 from ensdiv.device.cpu import cores
@@ -28,6 +26,8 @@ from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.hardware import with_power_mode
 from ensdiv.formats.manifest import Manifest, versions
 from ensdiv.metrics.duplicates import independence_doubt
+from ensdiv.native import cpu as on_cpu
+from ensdiv.native import gpu as on_gpu
 from ensdiv.options.data import DataOptions
 from ensdiv.options.declare import with_options
 from ensdiv.runners import choose_backend, tensorrt
@@ -127,7 +127,7 @@ def examine(
             fix = "Give the export folder too, to check them against the members' classes."
             yield Finding("labels", True, fix, warning=True)
         yield from (Finding("labels", True, note, warning=True) for note in found.notes)
-    photos = sample(photos, options.seed, options.limit)
+    photos = stratified_sample(photos, options.seed, options.limit)
     frame = (manifest.frame if manifest else IMAGENET).overridden(options)
     files = len({(photo.location, photo.row) for photo in photos})
     crops = f" crops of {files:,} photos" if photos[0].box else ""

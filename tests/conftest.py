@@ -120,6 +120,9 @@ def fake_gpu(monkeypatch, request):
     fake = FakeRuntime(getattr(request, "param", 0))
     monkeypatch.setattr(cuda, "_streams", {})
     monkeypatch.setattr(cuda, "runtime", lambda: fake)
+    monkeypatch.setattr(
+        "ensdiv.export.calibration._device", lambda: "cpu"
+    )  # PyTorch has no double.
     return fake
 
 
@@ -134,7 +137,7 @@ def gpu_build(tmp_path_factory):
 @pytest.fixture
 def fake_driver(fake_gpu, gpu_build, monkeypatch):
     """Lets the imaginary GPU launch kernels. NVRTC is left out, as it has tests of its own."""
-    from ensdiv.corruptions import gpu
+    from ensdiv.native import gpu
     from tests.doubles.cuda_driver import FakeDriver
 
     fake = FakeDriver(fake_gpu, gpu_build)

@@ -32,7 +32,7 @@ gpu = FakeRuntime(1)
 gpu.name, gpu.capability = b"Orin", (8, 7)
 gpu.multiprocessors, gpu.capacity, gpu.integrated = 8, 8 << 30, True
 trt, driver = FakeTensorRT(tensorrt_rtx, gpu), FakeDriver(gpu, sys.argv[1])
-ensdiv.corruptions.gpu.driver = lambda: driver
+ensdiv.native.gpu.driver = lambda: driver
 cuda.runtime, tensorrt.library = lambda: gpu, lambda: trt
 for command in sys.argv[2:]:
     app(command.split(), standalone_mode=False)

@@ -93,6 +93,7 @@ def test_the_whole_check_on_a_bare_host(bare, tmp_path):
         assert both["gigamacs"] == pytest.approx(0.299 + 0.117, rel=0.01)  # layer by layer
         teraflops = 2 * both["gigamacs"] * both["from files"] / 1e3
         peak = results["matrix products"]["teraflop_per_second"]
+        found = results[f"{backend}: detector"]
         expected |= {
             f"{backend}: vit alone, 95 generated conditions / resident": (
                 alone["generated"] / alone["resident"]
@@ -101,6 +102,7 @@ def test_the_whole_check_on_a_bare_host(bare, tmp_path):
             f"{name}, from files / resident": both["from files"] / both["resident"],
             f"{name}, generated / resident": both["generated"] / both["resident"],
             f"{name} / matrix products": teraflops / peak,
+            f"{backend}: detector, from files / resident": found["from files"] / found["resident"],
         }
         timed = {timing["subject"] for timing in results[f"{backend}: latency"]["timings"]}
         assert timed == {"resnet", "vit", "resnet+vit"}
@@ -120,6 +122,8 @@ def test_the_plan_for_a_gpu_has_the_targets_and_sweeps_that_last():
     assert all(row["measured"] == 1 for row in rows.values())
     assert rows["corruptions over the 95 conditions, images/s"]["target"] == 100_000
     assert rows["torch: resnet50 alone, 95 generated conditions / resident"]["target"] == 0.85
+    for name in ("resnets", "detector"):
+        assert rows[f"torch: {name}, from files / resident"]["target"] == 0.85
     assert all(row["measured"] is None for row in targets({}, groups, ["torch"]).values())
 
 

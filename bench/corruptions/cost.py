@@ -17,8 +17,8 @@ import typer
 
 from bench.record import RESULTS, record
 from ensdiv.conditions import ALL_CONDITIONS
-from ensdiv.corruptions.gpu import compile_for
 from ensdiv.corruptions.severities import program_for
+from ensdiv.native.gpu import compile_for
 
 ROOT = Path(__file__).parents[2]
 

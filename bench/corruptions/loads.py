@@ -14,9 +14,15 @@ from bench.corruptions import ptx
 from ensdiv.conditions import ALL_CONDITIONS, Condition
 from ensdiv.corruptions import corrupt
 from ensdiv.corruptions.draws import salt
-from ensdiv.corruptions.gpu import compile_for
-from ensdiv.corruptions.program import GAP, Buffer, Seed
 from ensdiv.corruptions.severities import program_for
+
+try:
+    from ensdiv.native.gpu import compile_for
+    from ensdiv.native.program import GAP, Buffer, Seed
+except ImportError:  # The release that it is compared with has them here.
+    from ensdiv.corruptions.gpu import compile_for
+
+    from ensdiv.corruptions.program import GAP, Buffer, Seed
 
 
 def loads_of(library: ctypes.CDLL, condition: Condition, image: np.ndarray) -> int:

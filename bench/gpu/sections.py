@@ -10,8 +10,10 @@ from typing import Any
 import torch
 
 from bench.gpu import ceilings
+from bench.gpu.detector import detector_ratio  # noqa: F401 (a section)
 from bench.sweep import harness
 from bench.sweep.feed import feed_ratio
+from bench.sweep.harness import GPU_BATCH
 from bench.synthetic import TINY, random_member, write_photos
 from ensdiv.bench import Settings, bench
 from ensdiv.build import build
@@ -23,7 +25,7 @@ from ensdiv.formats.manifest import Manifest
 from ensdiv.members.classifier import load
 from ensdiv.runners import Backend, Runner, choose_backend
 from ensdiv.runners.backend import BACKENDS, why_unusable
-from ensdiv.sweep.setup import CPU_BATCH, GPU_BATCH
+from ensdiv.sweep.setup import CPU_BATCH
 
 Result = dict[str, Any]
 

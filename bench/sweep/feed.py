@@ -21,7 +21,7 @@ import typer
 
 from bench.record import RESULTS, record
 from bench.timing import seconds, side_by_side
-from ensdiv.data.decode import decode_cropped
+from ensdiv.data.decode import AS_STORED
 from ensdiv.data.feed import feed
 from ensdiv.data.files import File, read
 from ensdiv.data.imagenet_c import find_conditions, find_files
@@ -36,7 +36,7 @@ SHARD = 1024
 @dataclass(frozen=True)
 class _Files:
     paths: Sequence[File]
-    decoder = staticmethod(decode_cropped)
+    fit_to, decoding = None, AS_STORED
 
 
 def feed_ratio(files: Sequence[File], repeats: int = 9) -> dict[str, float]:

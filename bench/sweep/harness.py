@@ -28,12 +28,13 @@ from ensdiv.options.sweep import SHARD_SIZE
 from ensdiv.records import Execution, Member, Run, RunInfo
 from ensdiv.runners import Backend, Key, Runner
 from ensdiv.runners.resident import Resident
+from ensdiv.sweep.compute import compute
 from ensdiv.sweep.inputs import choose_inputs
 from ensdiv.sweep.setup import Setup, Sweep
 from ensdiv.sweep.work import checked_meanwhile
-from ensdiv.sweep.worker import ThisProcess, compute
+from ensdiv.sweep.worker import ThisProcess
 
-CLASSES = 1000
+CLASSES, GPU_BATCH = 1000, 64
 _CPU = Backend("", None)
 CONDITIONS = ("gaussian_noise:3", "gaussian_blur:3", "fog:3", "contrast:3")
 

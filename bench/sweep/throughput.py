@@ -14,13 +14,13 @@ import typer
 
 from bench.record import RESULTS, record
 from bench.sweep import harness
-from bench.sweep.harness import Data
+from bench.sweep.harness import GPU_BATCH, Data
 from bench.timing import side_by_side
 from ensdiv.export import export
 from ensdiv.formats.manifest import Manifest
 from ensdiv.members.classifier import load
 from ensdiv.runners import Backend, choose_backend
-from ensdiv.sweep.setup import CPU_BATCH, GPU_BATCH
+from ensdiv.sweep.setup import CPU_BATCH
 
 Ratios = dict[str, dict[str, float]]
 

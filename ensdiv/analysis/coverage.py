@@ -14,7 +14,7 @@ from ensdiv.records.info import TF32, UNKNOWN
 from ensdiv.verdict import Case
 
 MOST_NAMED = 10
-"""Unreadable photos in a note. The page and `verdict.json` list them all."""
+"""Photos, classes or slices in one sentence."""
 
 LARGE_DRIFTS = {
     "flip_rate": (
@@ -31,12 +31,6 @@ LARGE_DRIFTS = {
 """The change from which there is a note, and its text."""
 
 
-_CASCADE = (
-    " Its figures on agreement are as if every member always ran, so more errors go unwarned than "
-    "they say."
-)
-
-
 def cases(
     joined: Joined, averaged: Collection[str], doubts: Collection[Doubt] = ()
 ) -> Iterator[Case]:
@@ -51,9 +45,11 @@ def cases(
         ruled_out = [d.text for d in doubts if d.headline and d.variant in (None, name)]
         clean = joined.paired_images(name).get(CLEAN, False)
         slices = tuple(part for part, images in joined.slices.items() if (images & clean).any())
-        if CLEAN in joined.conditions and (lacking := sorted(_all_slices(joined) - {*slices})):
+        missed = {part for run in joined.runs for part in run.info.missed_slices}
+        wanted = _all_slices(joined) if CLEAN in joined.conditions else missed
+        if lacking := sorted(wanted - {*slices}):
             gaps.append(
-                f"{name} has no clean image of {', '.join(lacking)} to be judged on. Sweep more "
+                f"{name} has no clean image of {_some(lacking)} to be judged on. Sweep more "
                 "images, or leave those rows out of the label file."
             )
         slices = tuple(part for part in slices if part not in empty)
@@ -87,6 +83,11 @@ def _without_objects(joined: Joined) -> list[str]:
     ]
 
 
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
 def _all_slices(joined: Joined) -> set[str]:
     """Also those that a sample or the joining left without an image."""
     columns = (column for run in joined.runs for column in run.images.slices.items())
@@ -118,7 +119,7 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
     if CLEAN not in joined.conditions:
         yield "Clean accuracy was not judged, nor retention measured: there is no clean condition."
         if joined.slices:
-            yield "The slices were not judged either, as they are parts of the clean images."
+            yield "The slices were only guarded, as their limit is on the clean images."
     if empty := _without_objects(joined):
         yield (
             f"Not judged, as they hold no object: {', '.join(empty)}. metrics.csv has their "
@@ -171,7 +172,6 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
     yield from dict.fromkeys(
         f"{name} is not the plain mean: {combiner}."
         + f" Its reference, {run.info.reference}, is the plain mean." * run.info.plain_reference
-        + _CASCADE * (combiner.first is not None)
         for run in joined.runs
         for name, combiner in run.info.combiners.items()
     )

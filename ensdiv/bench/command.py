@@ -15,7 +15,7 @@ from ensdiv.build import build
 from ensdiv.console import say
 from ensdiv.data.decode import Decoding, read_photo
 from ensdiv.data.depth import FULL
-from ensdiv.data.photos import files_of, find_data, sample
+from ensdiv.data.photos import files_of, find_data, stratified_sample
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest, ensembles_of, is_quantized, versions
@@ -240,7 +240,7 @@ def _images(
             task_of(manifest).targets(data, manifest, reading) if reading.box else find_data(data)
         )
         frame, count = manifest.frame.overridden(reading), manifest.frame.at_most(SHARD_SIZE)
-        photos = sample(found.photos)[: min(IMAGES, count)]
+        photos = stratified_sample(found.photos)[: min(IMAGES, count)]
         decoding = Decoding(reading.bit_depth or FULL, turned_tiffs=True)
         images = np.stack([read_photo(file, frame, decoding) for file in files_of(photos)])
         return images, f"{len(images)} {'crops' if reading.box else 'photos'} of {data}"

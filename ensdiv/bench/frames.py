@@ -11,21 +11,19 @@ from ensdiv.device import cuda
 from ensdiv.records.combiner import Mixing, confidence
 from ensdiv.runners import CudaRunner, Runner
 
-Widths = int | Sequence[int]
-"""The classes, or each member's number of outputs."""
-
 
 class OnCpu:
     """A call gives float32[member, class], from uint8[1, height, width, 3]."""
 
-    def __init__(self, runners: Sequence[Runner], classes: Widths, concurrent: bool) -> None:
-        self._runners, self._logits = runners, np.empty((len(runners), np.max(classes)), np.float32)
-        self._rows = _rows(self._logits, classes)
+    def __init__(self, runners: Sequence[Runner], classes: int, concurrent: bool) -> None:
+        self._runners, self._logits = runners, np.empty((len(runners), classes), np.float32)
         self._map = ThreadPoolExecutor(len(runners)).map if concurrent else map
         self.device_seconds: list[float] = []
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        list(self._map(lambda runner, out: runner(image, out), self._runners, self._rows))
+        list(
+            self._map(lambda runner, out: runner(image, out), self._runners, self._logits[:, None])
+        )
         return self._logits
 
 
@@ -35,10 +33,10 @@ class OnGpu:
     A call is timed, so it only records events that were made beforehand.
     """
 
-    def __init__(self, runners: Sequence[CudaRunner], classes: Widths, concurrent: bool) -> None:
+    def __init__(self, runners: Sequence[CudaRunner], classes: int, concurrent: bool) -> None:
         self._runners, self._concurrent = runners, concurrent
-        self._logits = cuda.pinned((len(runners), int(np.max(classes))), np.float32)
-        self._rows = _rows(self._logits, classes)
+        self._logits = cuda.pinned((len(runners), classes), np.float32)
+        self._rows = list(self._logits[:, None])
         main = runners[0].stream
         self._start, self._end, self._copied = (cuda.Event(main, timed=True) for _ in range(3))
         self._handover = cuda.Event(main)
@@ -85,7 +83,7 @@ class Frames:
         mixing: Mixing | None,
         concurrent: bool,
         images: np.ndarray,
-        classes: Widths,
+        classes: int,
         answer: Callable[[np.ndarray], Any] | None = None,
     ) -> None:
         """`answer` takes the place of the combiner, from the outputs of all members."""
@@ -118,9 +116,3 @@ class Frames:
             return int(logits.argmax())
         p = np.exp((logits - logits.max(1, keepdims=True)) / self._temperatures)
         return int((self._weights / p.sum(1) @ p).argmax())
-
-
-def _rows(outputs: np.ndarray, widths: Widths) -> list[np.ndarray]:
-    """Each member's part of float32[member, the greatest width], as a batch of one."""
-    each = zip(outputs, np.broadcast_to(widths, len(outputs)), strict=True)
-    return [row[None, :width] for row, width in each]

@@ -18,7 +18,9 @@ from ensdiv.options.timing import Settings
 from ensdiv.records.combiner import Mixing
 from ensdiv.records.timings import Latency, Paced, Schedule, Throughput
 from ensdiv.runners import Backend, ModelId, Runner
+from ensdiv.runners.reduced import reduced
 from ensdiv.runners.resident import Resident
+from ensdiv.tasks import task_of
 from ensdiv.tasks.detection.suppression import one_frame
 
 REPEATS, WARM_UP_FRAMES = 3, 3
@@ -60,6 +62,7 @@ class Stopwatch:
     ) -> None:
         self._manifest, self._images, self._settings = manifest, images, settings
         self._sensors, self._turn = sensors, settings.seconds / REPEATS
+        self._reductions = task_of(manifest).reductions(manifest, None)
         self.unstable: dict[Workload, float] = {}
         """The slowest turn over the fastest, where that is too much."""
 
@@ -121,8 +124,10 @@ class Stopwatch:
         concurrent = work.schedule == "concurrent"
         manifest, members = self._manifest, [member for member, _ in work.keys]
         if manifest.heads:
-            widths, answer = [manifest.widths[m] for m in members], one_frame(manifest, members)
-            call = Frames(runners, None, concurrent, self._images, widths, answer)
+            programs = [self._reductions[member] for member in members]
+            runners, width = list(map(reduced, runners, programs)), programs[0].result.size
+            answer = one_frame([manifest.heads[member] for member in members])
+            call = Frames(runners, None, concurrent, self._images, width, answer)
         else:
             call = Frames(runners, work.mixing, concurrent, self._images, manifest.classes)
         timer.back_to_back(call, self._turn / 4, WARM_UP_FRAMES)

@@ -20,6 +20,11 @@ MAX_BATCH = 64
 FP8_FROM = 89
 
 
+def gpu_batch(frame: Frame) -> int:
+    """Enough to keep a GPU busy. Frames above 448x448 take fewer, for their activations' sake."""
+    return min(MAX_BATCH, frame.at_most(4 * MAX_BATCH))
+
+
 @dataclass(frozen=True)
 class Builder:
     """This machine's TensorRT and GPU, and the profile that was asked for."""
@@ -54,7 +59,7 @@ class Builder:
     def profile(self, engine: Engine | None) -> Profile:
         keeps = engine and (engine.gpu == built_for(self.gpu) or not self.exported_for)
         base = self.asked or (engine if keeps else None) or self.exported_for
-        usual = Profile(self.max_batch or self.frame.at_most(MAX_BATCH))
+        usual = Profile(self.max_batch or gpu_batch(self.frame))
         return profile_of(base, self.max_batch) if base else usual
 
     def why_stale(self, folder: Path, engine: Engine) -> str | None:

@@ -6,10 +6,11 @@ import numpy as np
 
 from ensdiv.corruptions.filters import gaussian
 from ensdiv.corruptions.jpeg import round_trip
-from ensdiv.corruptions.program import Buffer, Program
+from ensdiv.corruptions.program import ImageProgram
+from ensdiv.native.program import Buffer
 
 
-def contrast(p: Program, gain: float) -> Buffer:
+def contrast(p: ImageProgram, gain: float) -> Buffer:
     columns = p.launch("column_sums", p.buffer(np.uint32, size=(1, 3 * p.width)), p.photo)
     fraction, exponent = math.frexp((1 - gain) / (p.height * p.width))
     offsets = p.buffer(np.float32, size=(1, 3))
@@ -17,19 +18,19 @@ def contrast(p: Program, gain: float) -> Buffer:
     return p.launch("contrast", p.image(), p.photo, offsets, gain)
 
 
-def brightness(p: Program, lift: float) -> Buffer:
+def brightness(p: ImageProgram, lift: float) -> Buffer:
     return p.launch("brightness", p.image(), p.photo, 255 * lift)
 
 
-def saturate(p: Program, gain: float, lift: float) -> Buffer:
+def saturate(p: ImageProgram, gain: float, lift: float) -> Buffer:
     return p.launch("saturate_colors", p.image(), p.photo, gain, lift)
 
 
-def jpeg_compression(p: Program, quality: int) -> Buffer:
+def jpeg_compression(p: ImageProgram, quality: int) -> Buffer:
     return round_trip(p, p.photo, quality)
 
 
-def pixelate(p: Program, scale: float) -> Buffer:
+def pixelate(p: ImageProgram, scale: float) -> Buffer:
     height, width = int(p.height * scale), int(p.width * scale)
     small = p.image((height, width))
     p.launch("shrink", small, p.photo, _spans(p.height, height), _spans(p.width, width))
@@ -48,7 +49,7 @@ def _spans(size: int, new_size: int) -> np.ndarray:
     return np.stack(spans, axis=1).astype(np.int32)
 
 
-def elastic_transform(p: Program, strength: float, sigma: float, jitter: float) -> Buffer:
+def elastic_transform(p: ImageProgram, strength: float, sigma: float, jitter: float) -> Buffer:
     """A random affine warp, then a smooth random displacement of each pixel.
 
     The constants are in units of 244 pixels: the original's slip for 224.

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtri
 
-from ensdiv.corruptions.program import Buffer
+from ensdiv.native.program import Buffer
 
 LEVELS = 1 << 16
 """A draw is a whole number below this."""

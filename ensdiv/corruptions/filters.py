@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ensdiv.corruptions.draws import quantiles
-from ensdiv.corruptions.program import Buffer, Program
+from ensdiv.corruptions.program import ImageProgram
+from ensdiv.native.program import Buffer
 
 Border = Literal["edge", "symmetric"]
 
@@ -27,7 +28,7 @@ def tiles(size: tuple[int, int], rows: int, columns: int) -> tuple[int, int]:
 
 
 def gaussian(
-    p: Program,
+    p: ImageProgram,
     source: Buffer,
     dtype: DTypeLike,
     sigma: float,
@@ -90,7 +91,7 @@ def streak_weights(radius: int, sigma: float) -> np.ndarray:
     return (weights / weights.sum()).astype(np.float32)
 
 
-def streak(p: Program, padded: Buffer, weights: np.ndarray, degrees: int, draw: int) -> Buffer:
+def streak(p: ImageProgram, padded: Buffer, weights: np.ndarray, degrees: int, draw: int) -> Buffer:
     """Motion blur at an angle within 45 of `degrees`, which draw number `draw` decides."""
     out, taps = p.buffer(np.uint8, padded.channels), len(weights)
     arguments = padded, draw, _rays(degrees, taps), weights, taps, padded.channels
@@ -105,7 +106,7 @@ def _rays(degrees: int, taps: int) -> np.ndarray:
     return np.stack([np.ceil(k * directions - 0.5).astype(np.int8) for k in range(taps)], axis=1)
 
 
-def value_range(p: Program, source: Buffer) -> Buffer:
+def value_range(p: ImageProgram, source: Buffer) -> Buffer:
     """The lowest and the highest value."""
     kernel = "column_ranges_of_levels" if source.dtype == np.uint8 else "column_ranges"
     columns = p.launch(kernel, p.buffer(np.float32, 2, (1, source.each_value[1])), source)

@@ -19,7 +19,6 @@ from ensdiv.conditions import (
     pixel_version,
 )
 from ensdiv.console import say
-from ensdiv.corruptions import cpu, gpu
 from ensdiv.corruptions.draws import salt
 from ensdiv.corruptions.generate import check_frame, check_size
 from ensdiv.corruptions.jpeg import IMAGENET_C_QUALITY, encode
@@ -33,6 +32,7 @@ from ensdiv.device import cuda
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, IMAGENET_SIZE, Frame
+from ensdiv.native import cpu, gpu
 from ensdiv.options.data import CorruptOptions
 from ensdiv.options.declare import with_options
 from ensdiv.options.frame import parse_size

@@ -9,13 +9,13 @@ import numpy as np
 
 from ensdiv.conditions import CORRUPTIONS, SEVERITIES, Condition
 from ensdiv.conditions import GENERATOR_VERSION as GENERATOR_VERSION
-from ensdiv.corruptions import cpu, gpu
 from ensdiv.corruptions.draws import salt
-from ensdiv.corruptions.program import Program
 from ensdiv.corruptions.severities import program_for
 from ensdiv.device import cuda
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError, unknown
+from ensdiv.native import cpu, gpu
+from ensdiv.native.program import Program
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -74,7 +74,7 @@ def _on_cuda(program: Program, images: "Tensor", keys: Any, salt: int) -> "Tenso
         scratch = array(images.new_empty(gpu.scratch_bytes(program, len(images))))
         stream = cuda.Stream(torch.cuda.current_stream().cuda_stream)
         kernels = gpu.kernels_on(images.device.index)
-        kernels.run(program, array(images.contiguous()), keys, salt, array(out), scratch, stream)
+        kernels.run(program, array(images.contiguous()), array(out), scratch, stream, keys, salt)
     return out
 
 

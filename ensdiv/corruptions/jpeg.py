@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from ensdiv.corruptions.program import Buffer, Program
+from ensdiv.corruptions.program import ImageProgram
+from ensdiv.native.program import Buffer
 
 IMAGENET_C_QUALITY = 85
 
@@ -19,7 +20,7 @@ def encode(pixels: np.ndarray, quality: int) -> bytes:
     return file.getvalue()
 
 
-def round_trip(p: Program, picture: Buffer, quality: int) -> Buffer:
+def round_trip(p: ImageProgram, picture: Buffer, quality: int) -> Buffer:
     rows, columns = -(-p.height // 16) * 24, -(-p.width // 16) * 16
     ycc, restored = (p.buffer(np.uint8, size=(rows, columns)) for _ in range(2))
     p.launch("jpeg_to_ycc", ycc, picture, grid=((p.height + 1) // 2, columns // 2))

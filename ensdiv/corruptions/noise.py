@@ -6,35 +6,36 @@ import numpy as np
 from scipy.special import pdtr
 
 from ensdiv.corruptions.draws import LEVELS, each_word, normal_table, quantiles
-from ensdiv.corruptions.program import Argument, Buffer, Program
+from ensdiv.corruptions.program import ImageProgram
+from ensdiv.native.program import Argument, Buffer
 
 SHOT_QUANTILES = 4096  # With 256 levels the table is 1 MB, and stays in a cache.
 
 
-def gaussian_noise(p: Program, sigma: float) -> Buffer:
+def gaussian_noise(p: ImageProgram, sigma: float) -> Buffer:
     return _noisy(p, "gaussian_noise", normal_table(), 255 * sigma)
 
 
-def speckle_noise(p: Program, sigma: float) -> Buffer:
+def speckle_noise(p: ImageProgram, sigma: float) -> Buffer:
     return _noisy(p, "speckle_noise", normal_table(), sigma)
 
 
-def shot_noise(p: Program, photons: int) -> Buffer:
+def shot_noise(p: ImageProgram, photons: int) -> Buffer:
     """A Poisson count, whose mean is `photons` at full white."""
     return _noisy(p, "shot_noise", _poisson_table(photons), SHOT_QUANTILES)
 
 
-def impulse_noise(p: Program, share: float) -> Buffer:
+def impulse_noise(p: ImageProgram, share: float) -> Buffer:
     return _noisy(p, "impulse_noise", round(share / 2 * LEVELS))
 
 
-def normal_field(p: Program) -> Buffer:
+def normal_field(p: ImageProgram) -> Buffer:
     """One standard normal draw for each pixel."""
     field = p.buffer(np.float32)
     return p.launch("normal_field", field, normal_table(), grid=each_word(field))
 
 
-def _noisy(p: Program, kernel: str, *constants: Argument) -> Buffer:
+def _noisy(p: ImageProgram, kernel: str, *constants: Argument) -> Buffer:
     return p.launch(kernel, p.image(), p.photo, *constants, grid=each_word(p.photo))
 
 

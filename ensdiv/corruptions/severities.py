@@ -5,7 +5,8 @@ from functools import lru_cache, partial
 
 from ensdiv.corruptions import blur, digital, noise, spatter, weather
 from ensdiv.corruptions.jpeg import IMAGENET_C_QUALITY, round_trip
-from ensdiv.corruptions.program import Buffer, Program
+from ensdiv.corruptions.program import ImageProgram
+from ensdiv.native.program import Buffer
 
 Launcher = partial[Buffer]
 """Adds its launches to a program, and returns the buffer of the corrupted photo."""
@@ -71,8 +72,10 @@ BY_SEVERITY: dict[str, list[Launcher]] = {
 
 
 @lru_cache(maxsize=256)
-def program_for(name: str, severity: int, height: int, width: int, jpeg: bool = True) -> Program:
-    program = Program(height, width)
+def program_for(
+    name: str, severity: int, height: int, width: int, jpeg: bool = True
+) -> ImageProgram:
+    program = ImageProgram(height, width)
     corrupted = BY_SEVERITY[name][severity - 1](program)
     if jpeg:
         round_trip(program, corrupted, IMAGENET_C_QUALITY)

@@ -8,14 +8,15 @@ from PIL import Image
 
 from ensdiv.corruptions.filters import enlargement, streak, streak_weights, value_range
 from ensdiv.corruptions.noise import normal_field
-from ensdiv.corruptions.program import Buffer, Program
+from ensdiv.corruptions.program import ImageProgram
+from ensdiv.native.program import Buffer
 
 FROST_TEXTURES = ("frost1.jpg", "frost2.jpg", "frost2.jpg", "frost3.jpg", "frost4.jpg")
 """The original draws evenly from five files, two of which hold the same picture."""
 
 
 def snow(
-    p: Program,
+    p: ImageProgram,
     mean: float,
     flake_size: float,
     threshold: float,
@@ -32,7 +33,7 @@ def snow(
     return p.launch("snow", p.image(), p.photo, streaks, whitening)
 
 
-def frost(p: Program, photo_weight: float, frost_weight: float) -> Buffer:
+def frost(p: ImageProgram, photo_weight: float, frost_weight: float) -> Buffer:
     textures = *_frost_tables(), len(FROST_TEXTURES)
     return p.launch("frost", p.image(), p.photo, *textures, photo_weight, frost_weight)
 
@@ -56,7 +57,7 @@ def _frost_tables() -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([texture.reshape(-1, 3) for texture in textures]), layouts
 
 
-def fog(p: Program, density: float, decay: float) -> Buffer:
+def fog(p: ImageProgram, density: float, decay: float) -> Buffer:
     cloud = p.buffer(np.float32, size=(1, 1))  # The first octave takes this corner to be 0.
     for octave in range((max(p.height, p.width) - 1).bit_length()):
         side = 1 << octave

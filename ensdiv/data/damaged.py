@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import compress
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -24,6 +26,7 @@ from ensdiv.data.decode import (
 from ensdiv.data.feed import CHUNK
 from ensdiv.data.files import Crop, File, Packed, Unreadable, read
 from ensdiv.data.imagenet_c import find_files
+from ensdiv.data.jpegs import whole_jpeg_sizes
 from ensdiv.data.photos import Photo, files_of
 from ensdiv.device.cpu import cores
 from ensdiv.formats.frame import IMAGENET, Frame
@@ -40,20 +43,18 @@ _PNG_END = b"IEND\xae\x42\x60\x82"
 
 def refuse_damaged_photos(files: Sequence[File]) -> None:
     """Raise for a clean photo that is empty, cut short or too large. Only suspects are decoded."""
-    _refuse([file for file in files if not _looks_whole(file, None)], IMAGENET, cropped=False)
+    _refuse(_suspects(files, None), IMAGENET, cropped=False)
 
 
 def refuse_damaged_cropped(
     files: Sequence[File], sizes: Sequence[int], opened: int, frame: Frame
 ) -> None:
     """The same for ImageNet-C, whose loose files are judged by size after the first `opened`."""
-
-    def whole(row: int, file: File) -> bool:
-        if isinstance(file, Packed):
-            return file.whole if frame.size == IMAGENET.size else _looks_whole(file, frame.size)
-        return (row >= opened and sizes[row] % _BLOCK > 0) or _looks_whole(file, frame.size)
-
-    _refuse([file for row, file in enumerate(files) if not whole(row, file)], frame, cropped=True)
+    if isinstance(files[0], Packed):
+        unsure = [f for f in files if not (frame.size == IMAGENET.size and cast(Packed, f).whole)]
+    else:
+        unsure = [f for row, f in enumerate(files) if row < opened or sizes[row] % _BLOCK == 0]
+    _refuse(_suspects(unsure, frame.size), frame, cropped=True)
 
 
 def faults(
@@ -95,8 +96,15 @@ def _refuse(suspects: Sequence[File], frame: Frame, cropped: bool) -> None:
         raise error.with_way_out()
 
 
+def _suspects(files: Sequence[File], size: Size | None) -> list[File]:
+    """Those that do not look whole. `size` is what they must have, if they are never resized."""
+    sizes = whole_jpeg_sizes(files)
+    pixels = sizes.prod(1)
+    fine = (sizes == size).all(1) if size else (pixels > 0) & (pixels <= MAX_PIXELS)
+    return [file for file in compress(files, ~fine) if not _looks_whole(file, size)]
+
+
 def _looks_whole(file: File, size: Size | None) -> bool:
-    """`size` is what it must have, if it is never resized."""
     try:
         data = read(file)
         if isinstance(file, Crop):

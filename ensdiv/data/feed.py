@@ -1,11 +1,11 @@
 """Decode shards of images on all cores, straight into reused buffers, ahead of the members.
 
-Threads are enough, as reading, checksumming and decoding all release the GIL. Unlike processes,
-they can write into pinned memory, and no pixel is pickled or copied on its way.
+Threads are enough, as each takes a whole chunk of JPEGs in one call that holds no Python lock.
+Unlike processes, they can write into pinned memory, and no pixel is pickled or copied on its way.
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import cycle
@@ -13,20 +13,24 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from ensdiv.data.decode import Decoding, decode_cropped, decode_photo
 from ensdiv.data.files import File, Unreadable, checksum, read, whole
+from ensdiv.data.jpegs import decode_jpegs
 from ensdiv.formats.frame import Frame
 
-Decoder = Callable[[bytes, np.ndarray, File], None]
-
-CHUNK = 16
-"""Images a task: few enough that all cores share one batch, enough to hide a task's cost."""
+CHUNK = 64
+"""The most images in a task: enough to hide its cost, and few enough for Ctrl-C to be prompt."""
 
 
 class Files(Protocol):
     @property
     def paths(self) -> Sequence[File]: ...
     @property
-    def decoder(self) -> Decoder: ...
+    def fit_to(self) -> Frame | None:
+        """None if the files are frames already, as those of ImageNet-C are."""
+
+    @property
+    def decoding(self) -> Decoding: ...
 
 
 F = TypeVar("F", bound=Files)
@@ -41,12 +45,9 @@ class Shard(Generic[F]):
     """uint8[N, height, width, 3]"""
     checksum: np.ndarray
     """uint32[N]: each file's `checksum`."""
+    step: int
+    """Images a chunk."""
     chunks: list[Future[None]]
-
-    @property
-    def step(self) -> int:
-        """Images a chunk. Large frames have short shards, which all cores should share too."""
-        return Frame((self.pixels.shape[1], self.pixels.shape[2])).at_most(CHUNK)
 
     def wait_for(self, rows: slice) -> None:
         try:
@@ -71,8 +72,9 @@ def feed(
         if (files := next(items, None)) is None:
             return None
         count = len(files.paths)
-        shard = Shard(files, buffer[:count], np.empty(count, "u4"), [])
-        shard.chunks.extend(pool.submit(_decode, shard, i) for i in range(0, count, shard.step))
+        step = min(CHUNK, -(-count // (2 * workers)))  # All cores share even a short shard.
+        shard = Shard(files, buffer[:count], np.empty(count, "u4"), step, [])
+        shard.chunks.extend(pool.submit(_decode, shard, i) for i in range(0, count, step))
         return shard
 
     try:
@@ -88,11 +90,19 @@ def feed(
 
 
 def _decode(shard: Shard[F], start: int) -> None:
-    # Reading comes in one burst, so the threads seldom want the GIL at the same time.
-    rows = slice(start, start + shard.step)
-    files, decoder = shard.files.paths[rows], shard.files.decoder
-    by_file = {file: read(file) for file in dict.fromkeys(map(whole, files))}
-    contents = [by_file[whole(file)] for file in files]
-    shard.checksum[rows] = list(map(checksum, files, contents))
-    for file, data, out in zip(files, contents, shard.pixels[rows], strict=True):
-        decoder(data, out, file)
+    rows, fit_to, decoding = (
+        slice(start, start + shard.step),
+        shard.files.fit_to,
+        shard.files.decoding,
+    )
+    files, pixels, checksums = shard.files.paths[rows], shard.pixels[rows], shard.checksum[rows]
+    last, data = None, b""
+    for row in decode_jpegs(files, pixels, checksums, fit_to):
+        file = files[row]
+        if whole(file) != last:  # The crops of a photo follow one another.
+            last, data = whole(file), read(file)
+        checksums[row] = checksum(file, data)
+        if fit_to:
+            decode_photo(data, pixels[row], file, fit_to, decoding)
+        else:
+            decode_cropped(data, pixels[row], file, decoding)

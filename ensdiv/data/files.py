@@ -10,7 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ensdiv.errors import UserError
+from ensdiv.native.library import call
 
 _FIRST_READ = 1 << 16
 """Bytes: more than an ImageNet-C file, and few enough for malloc not to map new pages."""
@@ -76,7 +79,8 @@ def checksum(file: File, data: bytes) -> int:
 def read(file: File) -> bytes:
     file = whole(file)
     if not isinstance(file, str):
-        return file.archive.read(file.place, file.size)
+        handle, offset, size = file.archive.span(file.place, file.size)
+        return os.pread(handle, size, offset)
     # Each system call hands over the GIL, and `open(file).read()` makes more of them.
     try:
         handle = os.open(file, os.O_RDONLY)
@@ -103,6 +107,22 @@ def stamp(file: File) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns
 
 
+def stamps(files: Sequence[File]) -> list[Sequence[int]]:
+    """`stamp` of each. Those of loose files are taken in one call that holds no Python lock."""
+    found = np.empty((len(files), 2), np.int64)
+    call("stamp_files", paths_of(files), len(files), found)
+    taken: list[Sequence[int]] = [*found.tolist()]
+    for row in np.flatnonzero(found[:, 0] < 0).tolist():
+        taken[row] = stamp(files[row])
+    return taken
+
+
+def paths_of(files: Sequence[File]) -> bytes:
+    """As C strings, one after another. That of an image which is not a whole file is empty."""
+    paths = [file if isinstance(file, str) and "\0" not in file else "" for file in files]
+    return os.fsencode("\0".join(paths))
+
+
 def archive_stamp(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
@@ -116,8 +136,9 @@ class InPlace:
         self._handle = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._handle)
 
-    def read(self, place: int, size: int) -> bytes:
-        return os.pread(self._handle, size, place)
+    def span(self, place: int, size: int) -> tuple[int, int, int]:
+        """An open file, and the offset and the size of an image in it."""
+        return self._handle, place, size
 
 
 class Spool:
@@ -133,9 +154,9 @@ class Spool:
         self._lock = threading.Lock()
         self._spans: dict[int, tuple[int, int]] | None = None
 
-    def read(self, place: int, size: int) -> bytes:
-        span = (self._spans or self.fill())[place]
-        return os.pread(self._handle, *span)
+    def span(self, place: int, size: int) -> tuple[int, int, int]:
+        size, offset = (self._spans or self.fill())[place]
+        return self._handle, offset, size
 
     def fill(self) -> dict[int, tuple[int, int]]:
         with self._lock:

@@ -1,5 +1,6 @@
 """Fit a photo to the frame, with the pixels that torchvision's and timm's transforms give."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ from PIL import Image
 
 from ensdiv.formats.frame import Frame
 from ensdiv.options.frame import Size
+
+RESAMPLED_BY_TABLE = ("bilinear", "bicubic")
 
 
 def resized_size(photo: Size, frame: Frame) -> Size:
@@ -28,6 +31,37 @@ def fitted(photo: Image.Image, frame: Frame) -> Image.Image:
         return Image.fromarray(np.pad(np.asarray(photo), bars, "symmetric"))
     top, left = _start(height, frame.size[0]), _start(width, frame.size[1])
     return photo.crop((left, top, left + frame.size[1], top + frame.size[0]))
+
+
+@lru_cache(4096)
+def resampling_table(side: int, resized: int, frame: Frame, axis: int) -> np.ndarray:
+    """`fitted` along one axis, as int32[the frame's side, 1 + tap].
+
+    Each row has the place of its first pixel in the photo, and the weights in 22 bits. The
+    arithmetic is in the order of Pillow's, so that they are rounded alike.
+    """
+    scale, cubic = side / resized, frame.resampling == "bicubic"
+    blur = max(scale, 1.0)
+    support = 2 * blur if cubic else blur
+    centres = (np.arange(resized)[:, None] + 0.5) * scale
+    starts = np.maximum((centres - support + 0.5).astype(int), 0)
+    stops = np.minimum((centres + support + 0.5).astype(int), side)
+    taps = int((stops - starts).max())
+    first = np.minimum(starts, side - taps)
+    places = first + np.arange(taps)
+    x = abs((places - centres + 0.5) * (1 / blur))
+    weights = 1 - x
+    if cubic:
+        weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
+    weights *= (starts <= places) & (places < stops) & (x < (2 if cubic else 1))
+    weights /= weights.cumsum(1)[:, -1:]
+    table = np.hstack([first, weights * 2**22 + np.copysign(0.5, weights)]).astype("i4")
+
+    kept = frame.size[axis]
+    if frame.has_bars:
+        return np.pad(table, ((0, kept - resized), (0, 0)), "symmetric")
+    table = np.pad(table, ((kept, kept), (0, 0)))  # No weights give a black bar.
+    return table[kept + _start(resized, kept) :][:kept].copy()
 
 
 def extents(sizes: np.ndarray, frame: Frame) -> np.ndarray:

@@ -24,7 +24,7 @@ from ensdiv.formats.frame import IMAGENET_SIZE
 from ensdiv.storage import NPZ_ERRORS, atomic, digest
 
 MARKER = "generated.json"
-_VERSION = 2
+_VERSION = 3
 _FOLDER = re.compile(rf"((?:.*/)??(?:{'|'.join(CORRUPTIONS)})/[1-5])/(.*)", re.IGNORECASE)
 _OWN_FOLDER = re.compile(r"((?:.*/)??(?!\d+/)[^/]+/\d+)/(.*)")
 _COLUMNS = 4

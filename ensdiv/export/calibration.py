@@ -23,6 +23,7 @@ from ensdiv.data.decode import AS_STORED, Decoding
 from ensdiv.data.label_file import read_label_file
 from ensdiv.data.photos import Photo, find_photos, sample
 from ensdiv.data.survey import survey
+from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.head import Head
@@ -120,7 +121,7 @@ def gather(options: ExportOptions, recipe: Recipe, plans: Iterable[str | Path]) 
         say(f"Calibrating on a seeded {MAX_PHOTOS:,} of the {len(photos):,} photos in {folder}.")
         photos = photos[:MAX_PHOTOS]
     sizes = {file_digest(photo.path): photo.path.stat().st_size for photo in photos}
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = _device()
     seen = survey(photos, options.bit_depth, every_header=True)
     for note in seen.notes:
         say(f"Warning: in {folder}, {note}")
@@ -158,3 +159,14 @@ def _functions(recipe: Recipe, given: Mapping[str, Given]) -> dict[str, OwnFunct
     if unused := [name for name in given if name not in functions]:
         say(f"Not calibrated on, being outside --search-conditions: {', '.join(unused)}.")
     return functions
+
+
+def _device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if gpu := cuda.find_gpu():
+        raise UserError(
+            f"This PyTorch cannot use the {gpu}. Install its build for the CUDA that `nvidia-smi` "
+            "names. To calibrate on the CPU, set CUDA_VISIBLE_DEVICES=-1."
+        )
+    return "cpu"

@@ -73,7 +73,10 @@ def export(
             raise UserError(
                 f"{sources[name].quantized} is {graph.precision}. Add that to --precision."
             )
-    needed = {name: list(dict.fromkeys(v[name] for v in variants.values())) for name in sources}
+    needed = {  # TF32 runs the FP32 graph.
+        name: list(dict.fromkeys(v[name] for v in variants.values() if v[name] != "tf32"))
+        for name in sources
+    }
     if chip:
         chip.require(number_format(p) for precisions in needed.values() for p in precisions)
     to_plan = [

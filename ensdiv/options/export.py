@@ -34,7 +34,7 @@ class BuildOptions(EngineOptions, VariantOptions):
 class ExportOptions(FitOptions, BoxOptions, DepthOptions, EngineOptions, OwnCorruptionOptions):
     precision: tuple[str, ...] | str | None = option(
         None,
-        "Of fp32,fp16,int8,fp8,int8-plain.",
+        "Of fp32,tf32,fp16,int8,fp8,int8-plain.",
         text_or_tuple,
         shown="fp32,fp16; int8 with --calib",
     )

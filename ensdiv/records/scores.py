@@ -1,18 +1,18 @@
-"""Reduce logits to the four numbers an image that the metrics need.
-
-The same lines run on NumPy arrays and on torch tensors, so that a GPU scores its own logits.
-"""
+"""Reduce logits to the four numbers an image that the metrics need."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import zip_longest
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ensdiv.native.library import call
 from ensdiv.records.combiner import Mixing
+
+_SOFTMAX, _ENSEMBLE, _TERM = "u8,f8,u8,f8,i8", "i8,i8,i8,f8", "i8,f8"
+"""The structures of scores.cpp."""
 
 
 @dataclass(frozen=True)
@@ -53,70 +53,47 @@ def score(
     mixing: Sequence[Mixing | None] = (),
 ) -> Scores:
     """Score float[M, N, C] logits: each member, then each group of members as an ensemble."""
-    return Scores.from_table(score_table(logits, labels, groups, np, mixing))
+    return Scores.from_table(score_table(logits, labels, groups, mixing))
 
 
 def score_table(
-    logits: Any,
-    labels: Any,
+    logits: Sequence[np.ndarray] | np.ndarray,
+    labels: np.ndarray,
     groups: Sequence[Sequence[int]],
-    xp: ModuleType = np,
     mixing: Sequence[Mixing | None] = (),
-) -> Any:
-    """`score` as one float64[subject, 4, image] array of `xp`, with no wait for the device.
+) -> np.ndarray:
+    """`score` as one float64[subject, 4, image] array, in one call that holds no Python lock.
 
     `mixing` has an entry for each group, or none if all are plain means.
     `log_p` is NaN where any of an image's logits is not finite.
     """
-    images = xp.ones_like(labels).cumsum(0) - 1  # arange, on whichever device holds the labels
-    classes = xp.ones_like(logits[0][0], dtype=xp.int64).cumsum(0) - 1
-    wins_ties = classes < labels[:, None]
+    members = [np.ascontiguousarray(member, np.float32) for member in logits]
+    labels, (images, classes) = np.ascontiguousarray(labels, np.int64), members[0].shape
+    if any(member.shape != (len(labels), classes) for member in members):
+        raise ValueError("Each member needs logits of [image, class], with a label for each image.")
+    if images and not 0 <= labels.min() <= labels.max() < classes:
+        raise ValueError(f"The labels must lie from 0 to {classes - 1}.")
 
-    def row(order: Any, p: Any, log_p: Any) -> Any:
-        own = order[images, labels][:, None]
-        rank = ((order > own) | ((order == own) & wins_ties)).sum(1)
-        top = order.argmax(1)
-        return xp.stack(
-            [xp.asarray(x, dtype=xp.float64) for x in (rank, log_p, top, p[images, top])]
-        )
-
-    def soften(member: Any, temperature: float = 1.0) -> tuple[Any, Any, Any]:
-        """Every class's probability, the label's log-probability, and the top probability."""
-        # Float64 keeps an ensemble's order exact far into the tail, where float32 underflows.
-        shifted = xp.asarray(member, dtype=xp.float64) - xp.amax(member, 1)[:, None]
-        if temperature != 1:
-            shifted /= temperature
-        p = xp.exp(shifted)
-        total = p.sum(1)
-        p /= total[:, None]
-        log_p = shifted[images, labels] - xp.log(total)
-        return p, xp.where(xp.isfinite(member).all(1), log_p, xp.nan), 1 / total
-
-    plain = [soften(member) for member in logits]
-    rows = [row(member, p, log_p) for member, (p, log_p, _) in zip(logits, plain, strict=True)]
-
+    # A member's softmax at one temperature is computed once, for all ensembles that have it.
+    places = {(member, 1.0): member for member in range(len(members))}
+    ensembles, terms = [], list[tuple[int, float]]()
     for group, mix in zip_longest(groups, mixing):
-        temperatures = mix.temperatures if mix else [1.0] * len(group)
-        softmax, log_ps, sureness = zip(
-            *(
-                plain[m] if temperature == 1 else soften(logits[m], temperature)
-                for m, temperature in zip(group, temperatures, strict=True)
-            ),
-            strict=True,
-        )
-        own = xp.stack(log_ps)
-        best = xp.amax(own, 0)
-        if mix is None:
-            p, share = sum(softmax) / len(group), xp.exp(own - best).mean(0)
-        else:
-            p, share = (
-                sum(weight * term for weight, term in zip(mix.weights, terms, strict=True))
-                for terms in (softmax, xp.exp(own - best))
-            )
-        log_p = best + xp.log(share)
-        if mix and mix.first is not None:
-            alone = sureness[mix.first] >= mix.threshold
-            p = xp.where(alone[:, None], softmax[mix.first], p)
-            log_p = xp.where(alone, log_ps[mix.first], log_p)
-        rows.append(row(p, p, log_p))
-    return xp.stack(rows)
+        mix = mix or Mixing((1.0,) * len(group), (1 / len(group),) * len(group), None, 0)
+        keys = zip(group, mix.temperatures, strict=True)
+        own = [places.setdefault(key, len(places)) for key in keys]
+        first = -1 if mix.first is None else own[mix.first]
+        ensembles.append((len(terms), len(terms) + len(own), first, mix.threshold))
+        terms += zip(own, mix.weights, strict=True)
+    scratch = np.empty((len(places) + 1, classes))
+    softmaxes = [
+        (members[member].ctypes.data, temperature, scratch[place].ctypes.data, 0, 0)
+        for (member, temperature), place in places.items()
+    ]
+    table = np.empty((len(members) + len(groups), 4, images))
+    call(
+        "score_logits",
+        *(np.array(softmaxes, _SOFTMAX), len(softmaxes), len(members)),
+        *(np.array(ensembles, _ENSEMBLE), len(ensembles), np.array(terms, _TERM)),
+        *(labels, images, classes, scratch[-1], table),
+    )
+    return table

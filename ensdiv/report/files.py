@@ -14,6 +14,7 @@ from ensdiv.analysis.selection import run_digests
 from ensdiv.conditions import CLEAN
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import z95
+from ensdiv.records.info import FP32, TF32
 from ensdiv.report import advice, headline, wording
 from ensdiv.storage import atomic, write_text
 from ensdiv.verdict import Check, Judgement
@@ -37,14 +38,18 @@ def write_metrics(comparison: Comparison, path: Path) -> None:
     text = cache(_as_text)
     basis = ["model-labelled agreement, not accuracy"] * comparison.joined.model_labelled
     grouped = comparison.joined.groups.count < len(comparison.joined.images)
+    references = {FP32: TF32} | comparison.joined.references  # FP32's deltas may be an audit's.
+    named = ["reference"] if set(comparison.joined.references.values()) - {FP32} else []
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow((*COLUMNS, *["basis"] * len(basis), *["groups"] * grouped))
+        writer.writerow((*COLUMNS, *["basis"] * len(basis), *["groups"] * grouped, *named))
         for key, row in comparison.table.items():
             change = row.change
             deltas = (change.estimate, change.low, change.high) if change else ()
             cells = [f"{delta:.12g}" for delta in deltas] or ["", "", ""]
             cells += [*basis, *[str(row.groups)] * grouped]
+            if named:
+                cells.append(text(references.get(key.variant, "")) if change else "")
             writer.writerow((*map(text, key), f"{row.value:.12g}", row.images, *cells))
 
 

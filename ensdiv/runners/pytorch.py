@@ -96,22 +96,18 @@ def memory_errors() -> Iterator[None]:
         raise cuda.OutOfMemory from error
 
 
-@contextmanager
-def on_compute_stream() -> Iterator[None]:
-    stream = torch.cuda.ExternalStream(cuda.stream().handle)
-    with memory_errors(), torch.no_grad(), torch.cuda.stream(stream):
-        yield
-
-
 def as_tensor(array: DeviceArray) -> torch.Tensor:
     return torch.as_tensor(array, device="cuda")
 
 
 def as_timm_module(exported: Exported, frame: Frame, precision: str, device: str) -> Model:
     member = load(exported.source, merge=False)  # as the first release exported it
-    if framed(member.digest(), frame.size) != exported.weights:
+    shrunk_with = exported.card.shrunk_with if exported.card else None
+    if shrunk_with:
+        member.fit_to(frame)
+    if framed(member.digest(), frame.size, shrunk_with) != exported.weights:
         member.merge_branches()
-    if framed(member.digest(), frame.size) != exported.weights:
+    if framed(member.digest(), frame.size, shrunk_with) != exported.weights:
         raise UserError(
             f"The weights of {exported.source.member} changed after its export, or are now read at "
             "another size. Repeat `ensdiv export`."

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from ensdiv.conditions import CLEAN, Condition, pixel_version
-from ensdiv.corruptions import cpu
 from ensdiv.corruptions.draws import salt
 from ensdiv.corruptions.own import OwnFunction
 from ensdiv.corruptions.severities import program_for
@@ -20,6 +19,7 @@ from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import Manifest
+from ensdiv.native import cpu
 from ensdiv.options.frame import FitOptions
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Run

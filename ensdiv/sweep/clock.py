@@ -6,8 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
 
-BUSY = ("members", "corruptions", "scoring")
-"""What the device does. The other phases are the host's: loading, and the waits of `_ADVICE`."""
+BUSY = ("members", "corruptions")
+"""What the device does."""
+
+WAITS = ("checking", "decoding", "finishing")
+"""What the loop waits for: the next shard's list of files, its pixels, and room for a result."""
+
+FINISHING = ("scoring", "writing")
+"""What other threads do with a result, while the loop goes on."""
 
 IDLE_SHARE = 0.15
 """A device that is idle for more of the time than this is being kept waiting."""
@@ -15,8 +21,12 @@ IDLE_SHARE = 0.15
 _ADVICE = {
     "members": "Running the members sets the pace.",
     "corruptions": "Generating corruptions sets the pace. --imagenet-c reads them from files.",
-    "scoring": "Scoring sets the pace. Name fewer ensembles with --ensemble.",
+    "checking": "Listing and checking the files sets the pace. Use a local disk, or tars.",
     "decoding": "Reading and decoding images sets the pace. Use more cores or a faster disk.",
+    "scoring": (
+        "Scoring the members' outputs on the CPU sets the pace. Use more cores, or name fewer "
+        "ensembles with --ensemble."
+    ),
     "writing": "Storing results sets the pace. Lower --keep-logits, or use a faster disk.",
     "": "Starting and queueing work sets the pace, as in a short sweep or with a small --batch.",
 }
@@ -34,7 +44,8 @@ class Clock:
         try:
             yield
         finally:
-            self.seconds[phase] += perf_counter() - start
+            taken = perf_counter() - start
+            self.seconds[phase] += taken
 
     def describe(self, total: float) -> str:
         """`total` is the sweep's seconds, without loading."""
@@ -43,7 +54,9 @@ class Clock:
         if idle <= IDLE_SHARE:
             limit = max(shares, key=shares.__getitem__)
         else:
-            limit = max(("decoding", "writing"), key=self.seconds.__getitem__)
+            limit = max(WAITS, key=self.seconds.__getitem__)
             limit = limit if self.seconds[limit] > idle * total / 2 else ""
+        if limit == "finishing":
+            limit = max(FINISHING, key=self.seconds.__getitem__)
         parts = [f"{phase} {share:.0%}" for phase, share in (*shares.items(), ("waiting", idle))]
         return f"Where the time went: {', '.join(parts)}. {_ADVICE[limit]}"

@@ -2,10 +2,9 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import asdict, replace
 from importlib.util import find_spec
-from math import log2
 from pathlib import Path
 
 from ensdiv.analysis.class_names import by_label
@@ -16,18 +15,17 @@ from ensdiv.formats.manifest import TF32, Manifest, ensembles_of
 from ensdiv.options.declare import changed, with_options
 from ensdiv.options.limits import Limits
 from ensdiv.options.sweep import SHARD_SIZE, JobOptions, SweepOptions
-from ensdiv.records import Combiner, Run, timings
+from ensdiv.records import Combiner, Run, RunInfo, timings
 from ensdiv.records.combiner import checked
 from ensdiv.records.info import FP32, Audited
-from ensdiv.storage import atomic, exclusive, shared
-from ensdiv.sweep import rounds, trials, work
+from ensdiv.storage import atomic, exclusive, read_json, shared
+from ensdiv.sweep import rounds, tuning, work
+from ensdiv.sweep.compute import compute
+from ensdiv.sweep.forecast import forecast
 from ensdiv.sweep.inputs import Inputs, carried_over, choose_inputs
 from ensdiv.sweep.setup import Setup, Sweep, announce, compiling, describe, prepare, variants_of
-from ensdiv.sweep.worker import Host, ThisProcess, compute
+from ensdiv.sweep.worker import Host, ThisProcess
 from ensdiv.tasks import task_of
-
-SHARD_OUTPUTS = 1 << 25
-"""The most numbers that a detector gives for one shard: 134 MB."""
 
 
 @with_options
@@ -52,14 +50,13 @@ def sweep(
     # Absolute paths, as workers have another working folder.
     folder, data = Path(folder).resolve(), Path(data).resolve()
     options = changed(options, {name: path.resolve() for name, path in options.paths().items()})
-    inputs = choose_inputs(data, manifest, options)
+    inputs = choose_inputs(data, manifest, options, out)
     task_of(manifest).check_limits(limits or Limits())
     if limits and not options.unlabelled:
         by_label(limits.classes, inputs.images)  # A misspelt class should not wait for `compare`.
-    options = replace(options, shard_size=min(options.shard_size, inputs.frame.at_most(SHARD_SIZE)))
-    if heads := manifest.heads.values():  # Their outputs are long, and none is kept.
-        rows = 1 << max(0, int(log2(SHARD_OUTPUTS / max(head.width for head in heads))))
-        options = replace(options, shard_size=min(options.shard_size, rows), keep_logits=0)
+    options = replace(options, shard_size=_shard_size(out, inputs, options.shard_size))
+    if not task_of(manifest).HAS_LOGITS:
+        options = replace(options, keep_logits=0)
 
     with unstarted as host, ExitStack() as locks, ExitStack() as starting:
         exact = host.call(prepare, folder, [FP32], options) if options.reference == TF32 else None
@@ -78,11 +75,6 @@ def sweep(
             inputs = _model_labelled(host, fp32, inputs, out / "labels", options)
             options = replace(options, unlabelled=False, labels=out.resolve())
 
-        if options.until_decided:
-            classes = [photo.class_name for photo in inputs.photos]
-            inputs = inputs.arranged(
-                rounds.in_proportion(classes, options.seed, inputs.images.groups)
-            )
         inputs, breaks = carried_over(inputs, out, options, keep_order=options.until_decided)
         if options.until_decided:
             ends = rounds.round_breaks(len(inputs.images), inputs.images.groups)
@@ -122,6 +114,14 @@ def host_for(options: SweepOptions) -> AbstractContextManager[Host]:
     return connect([str(name) for name in options.devices or ()], options.scheduler)
 
 
+def _shard_size(out: Path, inputs: Inputs, asked: int) -> int:
+    """A stored run keeps its own unless another is asked for, so that its units stay valid."""
+    if asked == SHARD_SIZE:
+        with suppress(UserError, OSError):
+            asked = read_json(out / "run.json", RunInfo).shard_size
+    return min(asked, inputs.frame.at_most(SHARD_SIZE))
+
+
 def _finish(
     host: Host, sweep: Sweep, options: JobOptions, limits: Limits, started: Callable[[], None]
 ) -> Run:
@@ -131,7 +131,7 @@ def _finish(
         items = work.lacking(sweep, array_job)
         decided = options.until_decided and rounds.already_decided(run, limits, items)
         if not decided:
-            say(trials.forecast(host, sweep, items))
+            say(forecast(host, sweep, items))
         return decided or run
 
     def begin() -> Sweep:
@@ -139,7 +139,7 @@ def _finish(
         if (timed := sweep.setup.folder / timings.FILE).is_file():  # It travels home with the run.
             with atomic(run.folder / timings.FILE) as scratch:
                 shutil.copyfile(timed, scratch)
-        tuned = trials.tuned(host, sweep)
+        tuned = tuning.tuned(host.call, sweep)
         started()
         return tuned
 
@@ -158,9 +158,9 @@ def _finish(
         sweep = begun or begin()
 
         def advance(images: Mapping[Condition, int]) -> None:
-            nonlocal items
+            nonlocal items, sweep
             now, items = work.split(sweep.run, items, images)
-            compute(host, sweep, now)
+            sweep = compute(host, sweep, now)
 
         if options.until_decided:
             run = rounds.until_decided(run, limits, advance)
@@ -180,7 +180,7 @@ def _audit(host: Host, exact: Setup, inputs: Inputs, run: Run, options: JobOptio
         stops = {condition: stopping.stops[str(condition)] for condition in run.info.conditions}
         items, _ = work.split(audit, items, stops)
     if options.dry_run:
-        say(trials.forecast(host, sweep, items))
+        say(forecast(host, sweep, items))
     elif items:
         run.discard_conclusions()
         work.discard_outdated(audit, items)

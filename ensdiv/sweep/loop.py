@@ -24,22 +24,26 @@ Write = Callable[[Result], None]
 IN_HAND = 3
 """Results that are being finished at a time: one is scored while others wait for the disk."""
 
-PIECE = 1 << 17
-"""A member's logits that are scored at a time: 1 MB in float64, which a core's cache holds."""
-
-DETECTED_AT_ONCE = 32
-"""Images whose boxes are suppressed and matched together."""
+LEAST_PIECE = 8
+"""The fewest images that are worth a thread of their own when a shard is scored."""
 
 
 def loop(sweep: Sweep, items: Iterable[Item], stages: Stages, write: Write) -> None:
     """Other threads decode ahead of it, and score and write behind it, so no member waits."""
+    clock = stages.clock
     shards = feed(readings(sweep.run, sweep.inputs, items), stages.buffers, sweep.threads)
 
     def score_and_write(result: Result) -> None:
-        write(score(sweep, result))
+        with clock("scoring"):
+            result = score(sweep, result)
+        write(result)
 
-    with closing(stages), closing(shards), in_background(score_and_write, stages.clock) as finish:
-        for shard in shards:
+    with closing(stages), closing(shards), in_background(score_and_write, clock) as finish:
+        while True:
+            with clock("checking"):
+                shard = next(shards, None)
+            if shard is None:
+                break
             for step in shard.files.steps:
                 stages.begin(shard, step)
                 for rows in batches(len(shard.pixels), stages.block):
@@ -57,19 +61,15 @@ def score(sweep: Sweep, result: Result) -> Result:
         return result
     run, step = sweep.run, result.step
     labels = (run.images.truth or run.images.labels)[run.shards[step.shard]]
-    # No piece is a lone row, which NumPy would sum in another order.
-    size = next(iter(result.logits.values())).size
-    size = size if sweep.task.HAS_LOGITS else len(labels) * PIECE // DETECTED_AT_ONCE
-    count = max(1, min(-(-size // PIECE), len(labels) // 2))
+    threads = max(1, cores() // 2)  # The other half is left to the decoders.
+    count = max(1, min(threads, len(labels) // LEAST_PIECE))
     pieces = [slice(*ends) for ends in pairwise(len(labels) * i // count for i in range(count + 1))]
 
     def table(variant: str, rows: slice) -> np.ndarray:
         logits = [result.logits[model][rows] for model in sweep.models([variant])]
-        with np.errstate(invalid="ignore"):
-            return sweep.task.score(run.info_of(variant), logits, labels[rows], np)
+        return sweep.task.score(run.info_of(variant), logits, labels[rows])
 
-    # NumPy releases the GIL. The other half of the cores is left to the decoders.
-    with ThreadPoolExecutor(max(1, cores() // 2), thread_name_prefix="score") as pool:
+    with ThreadPoolExecutor(threads, thread_name_prefix="score") as pool:
         parts = {v: [pool.submit(table, v, rows) for rows in pieces] for v in step.variants}
     tables = {v: np.concatenate([part.result() for part in parts[v]], axis=2) for v in parts}
     kept = {model: logits[: run.kept(step.shard)] for model, logits in result.logits.items()}
@@ -92,7 +92,7 @@ def store(sweep: Sweep, result: Result) -> None:
             )
         kept = np.stack([result.logits[model] for model in models]) if run.kept(shard) else None
         run.write(variant, condition, shard, scores, result.checksum, kept, result.stamp)
-        first = (variant, condition, shard) == ("fp32", CLEAN, 0)
+        first = (variant, condition, shard) == (run.info.reference, CLEAN, 0)
         if first and (doubt := sweep.task.doubt(run, variant, [CLEAN])):
             say(f"Warning: {doubt}")
 
@@ -104,13 +104,13 @@ def in_background(write: Write, clock: Clock) -> Iterator[Callable[[Iterable[Res
 
     def hand_over(results: Iterable[Result]) -> None:
         for result in results:
-            with clock("writing"):
+            with clock("finishing"):
                 while waiting and (len(waiting) == IN_HAND or waiting[0].done()):
                     waiting.popleft().result()
             waiting.append(threads.submit(write, result))
 
     with ThreadPoolExecutor(IN_HAND, thread_name_prefix="write") as threads:
         yield hand_over
-        with clock("writing"):
+        with clock("finishing"):
             for future in waiting:
                 future.result()

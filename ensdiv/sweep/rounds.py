@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 
 from ensdiv.analysis.comparison import judged
-from ensdiv.analysis.join import FP32, join
+from ensdiv.analysis.join import join
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.tabulate import tabulate
 from ensdiv.conditions import CLEAN, Condition
@@ -54,10 +54,6 @@ def looks_at(images: Images) -> tuple[int, ...]:
     return tuple(e for e in ends if parts(e) == every and order.in_proportion(mix(e), whole))
 
 
-def in_proportion(classes: Sequence[str], seed: int, groups: Sequence[str] | None) -> range:
-    return range(len(classes))
-
-
 def already_decided(run: Run, limits: Limits, items: Sequence[Item]) -> Run | None:
     """The stored run, if it is this one, has ended, and lacks none of `items` before its stops."""
     with suppress(UserError):
@@ -80,10 +76,11 @@ def until_decided(run: Run, limits: Limits, advance: Callable[[Stops], object]) 
     Each round is judged on its own images, however many more are stored. So a sweep that was
     killed goes through its rounds again, computes nothing twice, and stops at the same places.
     """
-    if FP32 not in run.info.variants or len(run.info.variants) < 2:
+    reference = run.info.reference
+    if reference not in run.info.variants or len(run.info.variants) < 2:
         raise UserError(
-            f"--until-decided judges variants against {FP32}, but this sweep has only "
-            f"{', '.join(run.info.variants)}. Sweep {FP32} and another, or leave the flag out."
+            f"--until-decided judges variants against {reference}, but this sweep has only "
+            f"{', '.join(run.info.variants)}. Sweep {reference} and another, or leave the flag out."
         )
     looks = looks_at(run.images)
     assert set(looks) <= {span.stop for span in run.shards}, "info.breaks lacks round_breaks"

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ensdiv.build import build, shortfall, unverified
+from ensdiv.build.profiles import gpu_batch
 from ensdiv.console import say
 from ensdiv.data.photos import calibration_overlap
 from ensdiv.device.cpu import cores
@@ -23,7 +24,7 @@ from ensdiv.tasks import Task, task_of
 COMPILE_FROM_MACS = 6e16
 """For one member: five minutes of an H100, of which a fifth would repay a minute's compiling."""
 
-CPU_BATCH, GPU_BATCH = 8, 64
+CPU_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def prepare(folder: Path, variants: list[str], options: SweepOptions) -> Setup:
     tensorrt = backend.name == "tensorrt"
     manifest = build(folder, variants=variants) if tensorrt else Manifest.open(folder)
     largest = backend.largest_batch(manifest, manifest.used(variants), batch)
-    usual = largest if tensorrt else manifest.frame.at_most(GPU_BATCH if backend.gpu else CPU_BATCH)
+    usual = gpu_batch(manifest.frame) if backend.gpu else manifest.frame.at_most(CPU_BATCH)
+    usual = largest if tensorrt else usual
     ran, most = backend.executions(manifest, variants), None if batch else largest
     return Setup(folder, manifest, backend, ran, versions(), batch or usual, most, options.workers)
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ensdiv.conditions import Condition
-from ensdiv.corruptions import cpu, gpu
 from ensdiv.corruptions.draws import salt
-from ensdiv.corruptions.program import Program
 from ensdiv.corruptions.severities import program_for
 from ensdiv.data.feed import Shard
 from ensdiv.data.fitting import extents, paint_bars
 from ensdiv.device import cuda
 from ensdiv.device.cuda import DeviceArray
+from ensdiv.native import cpu, gpu
+from ensdiv.native.program import Program
 from ensdiv.runners import ModelId, Runner
 from ensdiv.sweep.clock import Clock
 from ensdiv.sweep.setup import Sweep
@@ -45,6 +45,8 @@ class Result:
 class Stages(ABC):
     sweep: Sweep
     runners: Mapping[ModelId, Runner]
+    widths: Mapping[str, int]
+    """How many numbers each member's runners give for an image."""
     batch: int
     clock: Clock
     generated: Collection[Condition]
@@ -55,7 +57,7 @@ class Stages(ABC):
         self._rows = max(span.stop - span.start for span in self.sweep.run.shards)
         self._frame = self.sweep.inputs.frame
         manifest, truth = self.sweep.setup.manifest, self.sweep.run.images.truth
-        self._widths, self._keys = manifest.widths, self.sweep.inputs.keys
+        self._keys = self.sweep.inputs.keys
         self._pads = {n: head.pad for n, head in manifest.heads.items() if self._frame.has_bars}
         self._extents = extents(truth.sizes, self._frame) if truth else np.empty((0, 2))
 
@@ -109,7 +111,7 @@ class CpuStages(Stages):
     def begin(self, shard: Shard[Reading], step: Step) -> None:
         super().begin(shard, step)
         self._logits = {
-            m: np.empty((len(shard.pixels), self._widths[m[0]]), "f4") for m in self._models
+            m: np.empty((len(shard.pixels), self.widths[m[0]]), "f4") for m in self._models
         }
 
     def read(self, rows: slice) -> np.ndarray:
@@ -150,7 +152,7 @@ class GpuStages(Stages):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sweep, shape = self.sweep, (self._rows, *self._frame.shape)
+        shape = (self._rows, *self._frame.shape)
         self._upload, self._compute = cuda.stream("upload"), cuda.stream()
         self.buffers = [cuda.pinned(shape, np.uint8) for _ in range(2)]
         self._residents = cycle([cuda.empty(shape, np.uint8) for _ in range(2)])
@@ -163,9 +165,6 @@ class GpuStages(Stages):
                 self._kernels.prepare(program, self._corrupting)
             size = max(gpu.scratch_bytes(p, min(self.batch, self._rows)) for p in programs)
             self._scratch, self._keys_there = cuda.empty((size,), "u1"), cuda.uploaded(self._keys)
-        # With PyTorch at hand, the device scores the logits. Otherwise the host does.
-        scores = sweep.setup.backend.name == "torch" and sweep.task.HAS_LOGITS and not self.partial
-        self._labels = cuda.uploaded(sweep.run.images.labels) if scores else None
         self._queued: _Queued | None = None
 
     def begin(self, shard: Shard[Reading], step: Step) -> None:
@@ -193,7 +192,7 @@ class GpuStages(Stages):
             (program, salt), stream = self._corruptions[self._step.condition], self._corrupting
             keys = self._keys_there[self._span][rows]
             stream.follow(self._upload)
-            self._kernels.run(program, images, keys, salt, out, self._scratch, stream)
+            self._kernels.run(program, images, out, self._scratch, stream, keys, salt)
         self._compute.follow(stream)
         self._mark("corruptions")
         return out
@@ -209,8 +208,6 @@ class GpuStages(Stages):
         self._mark("members")
 
     def end(self) -> Iterable[Result]:
-        if self._labels is not None:
-            self._score(self._labels[self._span])
         queued, earlier = self._read_back(), self.drain()
         self._queued = queued
         if self._step is self._shard.files.steps[-1]:
@@ -226,8 +223,7 @@ class GpuStages(Stages):
             self.clock.seconds[phase] += end.seconds_since(start)
         self.clock.advance(len(result.checksum))
         logits = {model: array.copy() for model, array in result.logits.items()}
-        tables = {v: table.transpose(1, 2, 0).copy() for v, table in (result.tables or {}).items()}
-        return [replace(result, logits=logits, tables=tables or None)]
+        return [replace(result, logits=logits)]
 
     def close(self) -> None:
         cuda.call("cudaDeviceSynchronize")  # before the buffers are freed
@@ -242,46 +238,24 @@ class GpuStages(Stages):
         self._marks.append((phase, cuda.Event(self._compute, timed=True)))
 
     def _new_slot(self) -> "_Slot":
-        info = self.sweep.run.info
-        logits = {model: (self._rows, self._widths[model[0]]) for model in self.runners}
-        table = (self._rows, len(info.subjects), 4)  # images first, to slice them
+        logits = {model: (self._rows, self.widths[model[0]]) for model in self.runners}
         staged = self._rows if any(condition.is_own for condition in self.generated) else 1
         return _Slot(
             cuda.empty(
                 (self._rows if self.generated or self._pads else 1, *self._frame.shape), np.uint8
             ),
             {model: cuda.empty(shape, np.float32) for model, shape in logits.items()},
-            {name: cuda.empty(table, np.float64) for name in info.variants},
             {model: cuda.pinned(shape, np.float32) for model, shape in logits.items()},
-            {name: cuda.pinned(table, np.float64) for name in info.variants},
             cuda.pinned((staged, *self._frame.shape), np.uint8),
         )
 
-    def _score(self, labels: DeviceArray) -> None:
-        import torch
-
-        from ensdiv.runners.pytorch import as_tensor, on_compute_stream
-
-        sweep, slot, count = self.sweep, self._slot, len(labels)
-        with on_compute_stream():
-            for name in self._step.variants:
-                logits = [as_tensor(slot.logits[model][:count]) for model in sweep.models([name])]
-                table = sweep.task.score(sweep.run.info_of(name), logits, as_tensor(labels), torch)
-                as_tensor(slot.tables[name][:count]).copy_(table.permute(2, 0, 1))
-        self._mark("scoring")
-
     def _read_back(self) -> "_Queued":
-        slot, count, scored = self._slot, len(self._shard.pixels), self._labels is not None
-        kept = self.sweep.run.kept(self._step.shard) if scored else count
-        logits = {model: slot.host_logits[model][:kept] for model in self._models}
-        tables = {name: slot.host_tables[name][:count] for name in self._step.variants if scored}
-        stream = cuda.stream("read-back")
+        slot, count, stream = self._slot, len(self._shard.pixels), cuda.stream("read-back")
+        logits = {model: slot.host_logits[model][:count] for model in self._models}
         stream.follow(self._compute)
-        for model, target in logits.items() if kept else ():
-            stream.copy(target, slot.logits[model][:kept])
-        for name, target in tables.items():
-            stream.copy(target, slot.tables[name][:count])
-        return replace(self._result(logits), tables=tables), cuda.Event(stream), self._marks
+        for model, target in logits.items():
+            stream.copy(target, slot.logits[model][:count])
+        return self._result(logits), cuda.Event(stream), self._marks
 
 
 @dataclass(frozen=True)
@@ -290,9 +264,7 @@ class _Slot:
 
     corrupted: DeviceArray
     logits: dict[ModelId, DeviceArray]
-    tables: dict[str, DeviceArray]
     host_logits: dict[ModelId, np.ndarray]
-    host_tables: dict[str, np.ndarray]
     host_corrupted: np.ndarray
 
 

@@ -4,18 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby, zip_longest
 from pathlib import Path
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
 from ensdiv.data.damaged import OPENED, refuse_damaged_cropped, refuse_damaged_photos
-from ensdiv.data.decode import decode_cropped, decode_photo
-from ensdiv.data.feed import Decoder
-from ensdiv.data.files import File, Unreadable, read_ahead, stamp
+from ensdiv.data.decode import Decoding
+from ensdiv.data.files import File, Unreadable, read_ahead, stamps
 from ensdiv.data.imagenet_c import find_files
 from ensdiv.errors import UserError
+from ensdiv.formats.frame import Frame
 from ensdiv.records import Run
 from ensdiv.storage import digest
 from ensdiv.sweep.inputs import Inputs
@@ -51,7 +50,8 @@ class Reading:
     steps: tuple[Step, ...]
     stamp: str
     paths: Sequence[File]
-    decoder: Decoder
+    fit_to: Frame | None
+    decoding: Decoding
 
 
 def pending(run: Run, inputs: Inputs) -> Iterator[Item]:
@@ -66,17 +66,17 @@ def pending(run: Run, inputs: Inputs) -> Iterator[Item]:
         for shard, span in enumerate(run.shards):
             files = listing[span]
             try:
-                stamps = list(map(stamp, files))
+                taken = stamps(files)
             except Unreadable as error:
                 raise error.with_way_out() from error
-            state, steps = digest(stamps), []
+            state, steps = digest(taken), []
             for c in conditions:
                 if left := [v for v in run.info.variants if not run.is_done(v, c, shard, state)]:
                     steps.append(_step(shard, folder, c, left))
             if not steps:
                 continue
             if folder:
-                refuse_damaged_cropped(files, [size for size, *_ in stamps], opened, inputs.frame)
+                refuse_damaged_cropped(files, [stamp[0] for stamp in taken], opened, inputs.frame)
                 opened -= len(files)
             else:
                 refuse_damaged_photos(files)
@@ -139,11 +139,11 @@ def readings(run: Run, inputs: Inputs, items: Iterable[Item]) -> Iterator[Readin
     groups = [list(group) for _, group in groupby(items, lambda item: item.folder)]
     for group, following in zip_longest(groups, [group[0].folder for group in groups[1:]]):
         folder = group[0].folder
-        decoder = decode_cropped if folder else partial(decode_photo, frame=inputs.frame)
-        decoder = partial(decoder, decoding=inputs.decoding)
+        fit_to = None if folder else inputs.frame
         for turn, item in enumerate(group):
             state = item.stamp if isinstance(item.stamp, str) else item.stamp.result()
-            yield Reading(item.steps, state, inputs.files(folder)[run.shards[item.shard]], decoder)
+            files = inputs.files(folder)[run.shards[item.shard]]
+            yield Reading(item.steps, state, files, fit_to, inputs.decoding)
             if turn == 0 and following and not following.is_dir():
                 read_ahead(inputs.files(following))
 

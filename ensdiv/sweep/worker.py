@@ -1,22 +1,19 @@
 """One device at work. It keeps the members loaded, and makes do when memory runs out."""
 
-import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from time import perf_counter
 from typing import Any, Protocol
 
-from ensdiv.console import progress, say
+from ensdiv.console import say
 from ensdiv.device import cuda
-from ensdiv.records import Run
 from ensdiv.runners import ModelId, Runner
+from ensdiv.runners.reduced import reduced
 from ensdiv.sweep.clock import Clock
-from ensdiv.sweep.loop import Write, loop, score, store
+from ensdiv.sweep.loop import Write, loop, score
 from ensdiv.sweep.setup import Sweep
 from ensdiv.sweep.stages import CpuStages, GpuStages, Result
-from ensdiv.sweep.work import Item, Step, bundles, images_in, only, steps_of
+from ensdiv.sweep.work import Item, Step, bundles, only, steps_of
 
 SMALL_BATCH = 8
 """Below this a GPU is so poorly used that giving the models turns costs less."""
@@ -24,15 +21,14 @@ SMALL_BATCH = 8
 HELD_BYTES = 1 << 30
 """The logits that wait on the host for the other models' turns."""
 
-RECORD_BYTES, BOXES_BYTES, FILE_BYTES = 16, 2500, 4096
-"""About what a compressed row of scores or boxes takes, and what a file takes besides its rows."""
-
 
 class Worker:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self._batch, self._turns = sweep, sweep.setup.batch, 1
         self._runners: dict[ModelId, Runner] = {}
-        self._weights_fit = True
+        self._weights_fit, manifest = True, sweep.setup.manifest
+        self._reductions = sweep.task.reductions(manifest, sweep.run.images)
+        self._widths = manifest.widths | {m: p.result.size for m, p in self._reductions.items()}
 
     def work(self, items: Sequence[Item], write: Write, clock: Clock) -> None:
         done: set[Step] = set()
@@ -58,7 +54,9 @@ class Worker:
         kind = GpuStages if self.sweep.setup.backend.gpu else CpuStages
         runners = {model: self._runners[model] for model in models}
         generated = {step.condition for step in steps_of(items) if step.generated}
-        stages = kind(self.sweep, runners, self._batch, clock, generated, partial=self._turns > 1)
+        stages = kind(
+            self.sweep, runners, self._widths, self._batch, clock, generated, self._turns > 1
+        )
         loop(self.sweep, items, stages, write)
 
     def _in_turns(
@@ -67,9 +65,7 @@ class Worker:
         """A few models at a time have the device, for as many steps as the host holds logits of."""
         sweep, size, count = self.sweep, len(models), min(self._turns, len(models))
         turns = [models[i * size // count : (i + 1) * size // count] for i in range(count)]
-        step_bytes = (
-            4 * size * sweep.run.info.shard_size * max(sweep.setup.manifest.widths.values())
-        )
+        step_bytes = 4 * size * sweep.run.info.shard_size * max(self._widths.values())
         for bundle in bundles(items, max(1, HELD_BYTES // step_bytes)):
             held: list[Result] = []
             for turn in turns:
@@ -80,7 +76,10 @@ class Worker:
                 logits[part.step] |= part.logits
             for step, part in {part.step: part for part in held}.items():
                 clock.advance(len(part.checksum))
-                write(score(sweep, replace(part, logits=logits[step], partial=False)))
+                with clock("finishing"):
+                    with clock("scoring"):
+                        whole = score(sweep, replace(part, logits=logits[step], partial=False))
+                    write(whole)
 
     def _load(self, models: list[ModelId]) -> None:
         setup, self._runners, self._weights_fit = self.sweep.setup, {}, False
@@ -88,7 +87,11 @@ class Worker:
             cuda.release()
         loaded = setup.backend.load(setup.folder, setup.manifest, models)
         self._weights_fit = True
-        self._runners = setup.backend.runners(loaded, self._batch, setup.manifest.widths)
+        runners = setup.backend.runners(loaded, self._batch, setup.manifest.widths)
+        self._runners = {
+            model: reduced(runner, self._reductions.get(model[0]))
+            for model, runner in runners.items()
+        }
 
     def _back_off(self, models: int) -> None:
         setup, self._runners = self.sweep.setup, {}
@@ -132,46 +135,3 @@ class ThisProcess:
         if self._worker is None or self._worker.sweep is not sweep:
             self._worker = Worker(sweep)
         self._worker.work(items, write, clock)
-
-
-def compute(
-    host: Host, sweep: Sweep, items: Sequence[Item], check: Callable[[], None] = lambda: None
-) -> None:
-    """Compute and store these items. `check` is called as images finish, and may raise."""
-    if not (steps := steps_of(items)):
-        return
-    sweep.run.discard_conclusions()
-    needed, free = disk_needed(sweep.run, steps)
-    if needed > free:
-        say(
-            f"Warning: this needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. "
-            "Make room, or lower --keep-logits."
-        )
-    total, start = images_in(sweep.run, steps), perf_counter()
-    with progress(total, "Sweeping") as count:
-
-        def advance(images: int) -> None:
-            check()
-            count(images)
-
-        host.work(sweep, items, partial(store, sweep), clock := Clock(advance))
-    loading = clock.seconds["loading"]
-    seconds = perf_counter() - start - loading
-    models = len(sweep.models(v for step in steps for v in step.variants))
-    say(
-        f"Swept {total:,} images in {seconds:,.1f} s: {total / seconds:,.1f} images/s, through "
-        f"{models} model{'s' * (models > 1)} that took {loading:,.1f} s to load."
-    )
-    say(clock.describe(seconds))
-
-
-def disk_needed(run: Run, steps: Iterable[Step]) -> tuple[int, int]:
-    """About how many bytes these steps will store, and how many are free."""
-    info, needed, row = run.info, 0, BOXES_BYTES if run.images.truth else RECORD_BYTES
-    for step in steps:
-        kept = run.kept(step.shard)
-        records = images_in(run, [step]) * len(info.subjects) * row + FILE_BYTES
-        logits = kept * len(info.members) * (info.classes or 0) * 4 + FILE_BYTES * bool(kept)
-        needed += (records + logits) * len(step.variants)
-    folder = run.folder.resolve()
-    return needed, shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free

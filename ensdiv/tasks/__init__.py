@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +12,7 @@ from ensdiv.errors import UserError
 from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, Manifest
 from ensdiv.metrics.measure import Figures, Roster
 from ensdiv.metrics.rule import Rule
+from ensdiv.native.program import Program
 from ensdiv.options.data import DataOptions
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images, Run, RunInfo
@@ -30,14 +30,17 @@ class Task(Protocol):
     """The metric that says how good a subject is."""
     UNIT: str
     HAS_LOGITS: bool
-    """Whether the outputs are logits, which can be kept, and scored on a GPU."""
+    """Whether the outputs are logits, which can be kept."""
 
     def targets(
         self, data: str | Path, export: Manifest | None, options: DataOptions
     ) -> LabelledPhotos:
         """The photos, each with its right answer. Without an `export`, those are not checked."""
 
-    def score(self, info: RunInfo, outputs: Sequence[Any], targets: Any, xp: ModuleType) -> Any:
+    def reductions(self, export: Manifest, images: Images | None) -> dict[str, Program]:
+        """For each member whose outputs are too long to read back, what shortens them."""
+
+    def score(self, info: RunInfo, outputs: Sequence[np.ndarray], targets: Any) -> np.ndarray:
         """Reduce each member's outputs on a batch to a table of [subject, column, image]."""
 
     def thresholds(self, scores: Any, images: Images, among: np.ndarray) -> list[float]:

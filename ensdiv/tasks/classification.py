@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.drift import flip_rate
 from ensdiv.metrics.measure import Figures, Roster
 from ensdiv.metrics.rule import Rule, accuracy_rules, clean_and_corrupted
+from ensdiv.native.program import Program
 from ensdiv.options.data import DataOptions
 from ensdiv.options.limits import OF_DETECTORS, Limits
 from ensdiv.records import Images, Run, RunInfo, Scores
@@ -58,8 +58,12 @@ def targets(data: str | Path, export: Manifest | None, options: DataOptions) -> 
     )
 
 
-def score(info: RunInfo, outputs: Sequence[Any], targets: Any, xp: ModuleType) -> Any:
-    return score_table(outputs, targets, info.groups, xp, info.mixing)
+def reductions(export: Manifest, images: Images | None) -> dict[str, Program]:
+    return {}
+
+
+def score(info: RunInfo, outputs: Sequence[np.ndarray], targets: np.ndarray) -> np.ndarray:
+    return score_table(outputs, targets, info.groups, info.mixing)
 
 
 def thresholds(scores: Scores, images: Images, among: np.ndarray) -> list[float]:

@@ -9,11 +9,12 @@ import pytest
 
 from bench.corruptions.cost import TARGETS, compiled_code, launches_and_traffic
 from ensdiv.conditions import CORRUPTIONS, SEVERITIES
-from ensdiv.corruptions import corrupt, cpu, gpu, source
+from ensdiv.corruptions import corrupt
 from ensdiv.corruptions.draws import salt
-from ensdiv.corruptions.program import signatures
 from ensdiv.corruptions.severities import program_for
 from ensdiv.errors import UserError
+from ensdiv.native import build, cpu, gpu, library
+from ensdiv.native.program import signatures
 from tests.corruptions.pictures import pictures
 
 KEYS = np.array([3, -1, 1 << 40])
@@ -34,7 +35,7 @@ def test_a_gpus_threads_and_every_cpu_library_give_the_same_pixels(name, fake_dr
         )
         with monkeypatch.context() as patch:
             patch.setattr(gpu, "MOST_ROWS", 2)
-            patch.setattr(cpu, "library", lambda: ctypes.CDLL(str(source.FOLDER / source.PORTABLE)))
+            patch.setattr(cpu, "library", lambda: ctypes.CDLL(str(build.FOLDER / build.PORTABLE)))
             assert np.array_equal(gpu.run(*work, device=0), expected), severity
             assert np.array_equal(cpu.run(*work, threads=2), expected), severity
 
@@ -64,7 +65,7 @@ def test_that_check_sees_float64_and_inexact_arithmetic(monkeypatch):
 
 def test_an_unknown_gpu_is_named():
     pytest.importorskip("cuda.bindings")
-    with pytest.raises(UserError, match=r"(?s)corruptions for SM19.*Install a CUDA"):
+    with pytest.raises(UserError, match=r"(?s)kernels for SM19.*Install a CUDA"):
         gpu.compile_for("SM19")
 
 
@@ -78,18 +79,18 @@ def test_launches_and_traffic_stay_within_their_budget(fake_driver):
 
 
 def test_it_builds_for_an_arm_board(tmp_path):
-    [library] = source.build_libraries("aarch64", tmp_path)
-    data = library.read_bytes()
+    [built] = build.build_libraries("aarch64", tmp_path)
+    data = built.read_bytes()
     assert data[:4] == b"\x7fELF" and int.from_bytes(data[18:20], "little") == 183  # EM_AARCH64
     assert all(name.encode() + b"\0" in data for name in signatures())
     assert set(re.findall(rb"GLIBC_[\d.]+", data)) <= {b"GLIBC_2.17"}
 
 
 def test_a_missing_or_outdated_library_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(cpu, "FOLDER", tmp_path)
-    with pytest.raises(UserError, match=r"do not load .* Install ensdiv again"):
-        cpu.library.__wrapped__()
-    shutil.copy(source.FOLDER / source.PORTABLE, tmp_path)
-    monkeypatch.setattr(cpu, "source_digest", lambda: "edited")
-    with pytest.raises(UserError, match="changed after they were compiled"):
-        cpu.library.__wrapped__()
+    monkeypatch.setattr(library, "FOLDER", tmp_path)
+    with pytest.raises(UserError, match=r"does not load .* Install ensdiv again"):
+        library.library.__wrapped__()
+    shutil.copy(build.FOLDER / build.PORTABLE, tmp_path)
+    monkeypatch.setattr(library, "source_digest", lambda: "edited")
+    with pytest.raises(UserError, match="changed after it was compiled"):
+        library.library.__wrapped__()

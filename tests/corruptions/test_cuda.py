@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from ensdiv.conditions import CORRUPTIONS, SEVERITIES
-from ensdiv.corruptions import corrupt, gpu
+from ensdiv.corruptions import corrupt
 from ensdiv.corruptions.draws import salt
 from ensdiv.corruptions.severities import program_for
+from ensdiv.native import gpu
 from tests.corruptions.pictures import pictures
 
 pytestmark = pytest.mark.gpu

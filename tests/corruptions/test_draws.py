@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ensdiv.corruptions import cpu
 from ensdiv.corruptions.draws import each_word, salt
-from ensdiv.corruptions.program import Program
+from ensdiv.corruptions.program import ImageProgram
+from ensdiv.native import cpu
 from tests.corruptions.stream import Stream, mix
 
 SIDE = 104
@@ -13,7 +13,7 @@ COUNT = 3 * SIDE * SIDE
 
 def draws(keys, seed=0, name="fog", severity=1, side=SIDE):
     """The kernels' own draws: with a table that holds each level, `normal_field` shows them."""
-    program = Program(side, 4 * side)
+    program = ImageProgram(side, 4 * side)
     field = program.buffer(np.float32, 3, (side, side))  # as many bytes as the photo has
     program.launch("normal_field", field, np.arange(65536, dtype="f4"), grid=each_word(field))
     program.launch("pad_with_nearest", program.image(), program.photo, 0)  # gives it a place

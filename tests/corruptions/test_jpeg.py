@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from ensdiv.corruptions import corrupt, cpu
+from ensdiv.corruptions import corrupt
 from ensdiv.corruptions.jpeg import round_trip
-from ensdiv.corruptions.program import Program
+from ensdiv.corruptions.program import ImageProgram
+from ensdiv.native import cpu
 from tests.corruptions.pictures import pictures, through_pillow
 
 
@@ -16,7 +17,7 @@ def test_the_kernels_give_libjpeg_turbos_bytes_at_every_edge_of_a_block(quality)
     ]:
         noise = rng.integers(0, 256, (1, h, w, 3), dtype=np.uint8)
         images = np.concatenate([pictures(1, h, w), noise, noise // 128 * 255])
-        program = Program(h, w)
+        program = ImageProgram(h, w)
         round_trip(program, program.photo, quality)
         actual = cpu.run(program, images, np.zeros(3, int), salt=0, threads=1)
         assert np.array_equal(actual, through_pillow(images, quality)), (h, w)

@@ -20,6 +20,7 @@ from ensdiv.build import build
 from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.decode import read_photo
+from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.export import export
 from ensdiv.export.loading import load_member
@@ -28,12 +29,14 @@ from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.graph.layers import is_decoding
 from ensdiv.members.transformers_detr import as_preprocessed, find_detr, load_detr
 from ensdiv.metrics.overlap import corners
+from ensdiv.native import cpu
 from ensdiv.options.timing import Settings
 from ensdiv.quantize.distance import box_distance
 from ensdiv.records import Run
 from ensdiv.records.boxes import BOX, flat
 from ensdiv.runners.backend import Backend
 from ensdiv.tasks.detection import suppression
+from ensdiv.tasks.detection.candidates import compaction
 
 
 def all_boxes(run, variant="fp32", condition=CLEAN):
@@ -88,12 +91,21 @@ def test_decoding_stays_fp32_and_tensorrt_compiles_it(detectors, tmp_path):
 
 
 def test_a_gpu_gives_the_cpus_records_and_can_be_timed(
-    swept, sweep_scenes, detectors, tmp_path, fake_tensorrt, fake_driver
+    swept, sweep_scenes, detectors, tmp_path, fake_tensorrt, fake_driver, monkeypatch
 ):
+    copy, read_back = cuda.Stream.copy, []
+
+    def noting(stream, target, source):
+        if stream == cuda.stream("read-back"):
+            read_back.append(source.nbytes / len(source))
+        copy(stream, target, source)
+
+    monkeypatch.setattr(cuda.Stream, "copy", noting)
     folder = shutil.copytree(detectors, tmp_path / "export")
     build(folder, variants="fp32", max_batch=2)
     run = sweep_scenes(tmp_path / "run", folder, variants="fp32")
     assert {ran.backend for ran in run.info.variants["fp32"].values()} == {"tensorrt"}
+    assert set(read_back) == {24_000}  # bytes for an image and a member, whatever its head
     for condition in (CLEAN, Condition("contrast", 1)):
         ours, theirs = (all_boxes(r, "fp32", condition) for r in (run, swept))
         assert ours["box"] == pytest.approx(theirs["box"], abs=1e-2)
@@ -112,6 +124,7 @@ def test_a_sweep_resumes_and_redoes_what_a_changed_label_touches(
 ):
     out = shutil.copytree(swept.folder, tmp_path / "run")
     sweep_scenes(out, device="cpu")
+    assert sweep_scenes(out, device="cpu", shard_size=1024).info.shard_size == 5  # the default
     assert not counted
 
     document = json.loads((scenes / "labels.json").read_text())
@@ -287,7 +300,7 @@ def test_suppression_is_torchvisions(seed):
     boxes = np.concatenate([starts, starts + 0.1 + random.random((4, 300, 2), "f4") / 2], 2)
     scores = random.random((4, 300, 3), "f4") ** (3 + 20 * seed)
     rows = np.hstack([boxes.reshape(4, -1), scores.reshape(4, -1)])
-    found = suppression.suppressed(rows, head, np.arange(3))
+    found = suppression.suppressed(cpu.run(compaction(head, np.arange(3)), rows), head)
     for image in range(4):
         place, label = np.nonzero(scores[image] > 0.01)
         own = boxes[image, place], scores[image, place, label], label

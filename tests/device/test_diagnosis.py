@@ -2,11 +2,11 @@ import sys
 
 import pytest
 
-from ensdiv.corruptions import gpu
 from ensdiv.corruptions.folder import find_device
 from ensdiv.device import cuda, diagnosis, jetson
 from ensdiv.doctor import doctor
 from ensdiv.errors import UserError
+from ensdiv.native import gpu
 from ensdiv.runners import choose_backend, tensorrt
 
 real = pytest.importorskip("cuda.bindings.runtime")

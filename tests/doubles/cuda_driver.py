@@ -9,8 +9,8 @@ import subprocess
 
 import pytest
 
-from ensdiv.corruptions.program import signatures
-from ensdiv.corruptions.source import FLAGS, source, zig
+from ensdiv.native.build import FLAGS, source, zig
+from ensdiv.native.program import signatures
 
 real = pytest.importorskip("cuda.bindings.driver")
 OK = real.CUresult.CUDA_SUCCESS

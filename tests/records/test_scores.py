@@ -1,10 +1,13 @@
+import ctypes
+
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import log_softmax, logsumexp, softmax
 
+from ensdiv.native import library
+from ensdiv.native.build import FOLDER, PORTABLE
 from ensdiv.records import score
 from ensdiv.records.scores import score_table
 
@@ -42,19 +45,35 @@ def test_the_log_probability_survives_where_the_probability_underflows():
     assert log_p == pytest.approx([-2000, -3000, -2000 - np.log(2)])
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_torch_scores_as_numpy_does(device):
+def test_a_thousand_classes_are_scored_to_float64s_precision_whatever_the_cpu(monkeypatch):
     random = np.random.default_rng(0)
-    logits = (random.normal(size=(3, 200, 1000)) * 3).astype("f4")
+    logits = (random.normal(size=(3, 50, 1000)) * [[[3]], [[3]], [[150]]]).astype("f4")
     logits[:, :, 500:] = logits[:, :, :500]  # every class is in a tie
-    logits[1, 7, 3] = -np.inf
-    labels = random.integers(1000, size=200)
-    on_device = [torch.tensor(x, device=device) for x in (logits, labels)]
+    labels, log_p = random.integers(1000, size=50), log_softmax(logits.astype("f8"), 2)
 
-    table = score_table(*on_device, GROUPS, torch).cpu().numpy()
+    table = score_table(logits, labels, GROUPS)
 
-    assert np.isnan(table[1, 1, 7])
-    np.testing.assert_allclose(table, score_table(logits, labels, GROUPS), rtol=1e-9)
+    for row, group in enumerate([[0], [1], [2], *GROUPS]):
+        mean = logsumexp(log_p[group], 0, 1 / len(group))
+        np.testing.assert_allclose(table[row, 1], mean[range(50), labels], rtol=1e-12, atol=1e-13)
+        np.testing.assert_allclose(table[row, 3], np.exp(mean.max(1)), rtol=1e-12)
+        assert (table[row, 2] == mean.argmax(1)).all()
+    monkeypatch.setattr(library, "library", lambda: ctypes.CDLL(str(FOLDER / PORTABLE)))
+    assert np.array_equal(score_table(logits, labels, GROUPS), table)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, -np.inf])
+def test_a_logit_that_is_not_finite_marks_its_image_alone(value):
+    logits = np.zeros((3, 4, 70), "f4")
+    logits[1, 2, 69] = value
+    broken = score(logits, np.arange(4), GROUPS).broken()
+    assert np.argwhere(broken).tolist() == [[1, 2], [3, 2], [5, 2]]
+
+
+@pytest.mark.parametrize("labels", [[0, 3], [-1, 0], [0]])
+def test_labels_that_do_not_fit_the_logits_are_refused(labels):
+    with pytest.raises(ValueError, match="label"):
+        score(np.zeros((2, 2, 3)), np.array(labels), [])
 
 
 def test_fp16_logits_of_more_classes_than_fp16_can_count():

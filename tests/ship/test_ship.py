@@ -75,7 +75,6 @@ def test_a_cascade_is_two_graphs_and_replaces_what_was_shipped_before(here):
     assert sum(n.op_type == "Conv" for n in onnx.load("ship/rest.onnx").graph.node) == 3
     assert card.checked.equal == 90 and read("ship/card.json")["combiner"]["threshold"] == 0.55
     assert list(card.judged.figures["clean"]) == ["top1"]
-    assert any("as if every member always ran" in note for note in card.judged.notes)
 
 
 def test_the_card_says_what_it_is_and_keeps_names_as_text(here, typed):

@@ -112,6 +112,22 @@ def test_fp32_runs_on_the_first_images_only_and_each_once(pair, photo_folder, tm
     assert counted["vit", "fp32"] == 20 and not (out / "verdict.json").exists()
 
 
+def test_an_exported_tf32_is_audited_as_far_as_the_sweep_goes(
+    own_pair, export_tiny, photo_folder, tmp_path, monkeypatch, counted
+):
+    exported = export_tiny(own_pair, precision="tf32,fp16")
+    assert list(exported.variants) == ["fp32", "tf32", "fp16"]
+    assert not list(own_pair.glob("*.tf32.onnx"))
+    monkeypatch.setattr("ensdiv.sweep.rounds.FIRST_ROUND", 8)
+    monkeypatch.setattr("ensdiv.sweep.rounds._grown", lambda checks, stops, looks: stops)
+    sweep(own_pair, photo_folder, tmp_path / "run", until_decided=True, **SMALL | {"audit": 12})
+    assert counted["vit", "fp32"] == counted["vit", "tf32"] == 16
+    assert not any("audit" in gap for gap in compare(tmp_path / "run").missing)
+    with (tmp_path / "run" / "metrics.csv").open() as file:
+        found = {(row["variant"], row["reference"]) for row in csv.DictReader(file) if row["delta"]}
+    assert found == {("fp16", "tf32"), ("fp32", "tf32")}
+
+
 def test_only_the_tf32_engine_is_built_with_the_flag(own_pair, fake_tensorrt, monkeypatch):
     built = build(own_pair, variants="fp32,tf32", max_batch=2)
     flag = fake_tensorrt.BuilderFlag.TF32

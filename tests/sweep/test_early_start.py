@@ -6,6 +6,7 @@ from threading import Event
 
 import pytest
 
+from ensdiv.data import feed
 from ensdiv.errors import UserError
 from ensdiv.records import Run
 from ensdiv.runners import Backend
@@ -92,14 +93,16 @@ def test_a_stored_run_is_not_touched_until_all_files_are_checked(job, batches, t
 
 
 def test_a_file_that_changes_once_it_is_read_is_noticed(job, batches, monkeypatch):
-    decode, changed = work.decode_cropped, []
+    decode, changed = feed.decode_jpegs, []
 
-    def change_one(data, out, name, decoding):
-        decode(data, out, name, decoding=decoding)
-        if "fog" in name and not changed:
-            changed.append(Path(name).write_bytes(data + data[-2:]))
+    def change_one(files, *arguments):
+        left = decode(files, *arguments)
+        if "fog" in files[0] and not changed:
+            changed.append(file := Path(files[0]))
+            file.write_bytes(file.read_bytes() + b"\xff\xd9")
+        return left
 
-    monkeypatch.setattr(work, "decode_cropped", change_one)
+    monkeypatch.setattr(feed, "decode_jpegs", change_one)
     job("run", limit=8)
     for redone in (4, 0):
         batches.clear()

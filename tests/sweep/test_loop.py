@@ -33,9 +33,8 @@ def shard_of(images):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("images", "piece"), [(1, 1), (31, 1), (100, 7000), (401, loop.PIECE)])
-def test_pieces_give_the_bits_of_the_whole(images, piece, monkeypatch):
-    monkeypatch.setattr(loop, "PIECE", piece)
+@pytest.mark.parametrize("images", [1, 31, 100])
+def test_pieces_give_the_bits_of_the_whole(images, monkeypatch):
     monkeypatch.setattr(loop, "cores", lambda: 16)
     sweep, result = shard_of(images)
     result.logits["b", "int8"][-1, 5] = np.inf
@@ -43,24 +42,23 @@ def test_pieces_give_the_bits_of_the_whole(images, piece, monkeypatch):
     scored = loop.score(sweep, result)
 
     for variant, keys in VARIANTS.items():
-        with np.errstate(invalid="ignore"):
-            whole = score_table(
-                [result.logits[k] for k in keys], sweep.run.images.labels, sweep.run.info.groups
-            )
+        logits = [result.logits[key] for key in keys]
+        whole = score_table(logits, sweep.run.images.labels, sweep.run.info.groups)
         np.testing.assert_array_equal(scored.tables[variant], whole)
     assert {len(logits) for logits in scored.logits.values()} == {min(images, 2)}
 
 
-def test_pieces_are_small_and_are_scored_side_by_side(monkeypatch):
-    together, sizes = Barrier(8, timeout=120), []
+@pytest.mark.parametrize(("images", "pieces"), [(1024, 8), (32, 4)])
+def test_even_a_short_shard_is_scored_side_by_side(images, pieces, monkeypatch):
+    together, sizes = Barrier(pieces, timeout=120), []
 
     def score(logits, labels, *arguments):
         together.wait()
-        sizes.append(logits[0].size)
+        sizes.append(len(labels))
         return np.zeros((1, 4, len(labels)))
 
     monkeypatch.setattr("ensdiv.tasks.classification.score_table", score)
     monkeypatch.setattr(loop, "cores", lambda: 16)
-    sweep, result = shard_of(1024)
+    sweep, result = shard_of(images)
     loop.score(sweep, replace(result, step=Step(0, CLEAN, ("fp32",), False)))
-    assert len(sizes) == 8 and max(sizes) <= loop.PIECE
+    assert sizes == [images // pieces] * pieces

@@ -1,12 +1,9 @@
-from contextlib import contextmanager
-
 import pytest
-import torch
 
 from ensdiv.build import build
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
-from ensdiv.runners import Backend, CudaRunner, backend, pytorch
+from ensdiv.runners import Backend, CudaRunner, backend
 from ensdiv.runners.backend import why_unusable
 from ensdiv.sweep import sweep
 
@@ -44,25 +41,6 @@ def fingerprinting(fake_gpu, monkeypatch):
     monkeypatch.setattr(backend, "why_unusable", lambda name, gpu: None)
 
 
-@pytest.fixture
-def torch_on_the_fake(fake_gpu, monkeypatch):
-    """CPU tensors on the imaginary GPU's memory, which wait their turn on the compute stream."""
-    from tests.doubles.cuda_runtime import view
-
-    @contextmanager
-    def on_compute_stream():
-        fake_gpu.drain(cuda.stream().handle)
-        yield
-
-    def as_tensor(array):
-        tensor = torch.from_numpy(view(array.pointer, array.shape, array.dtype))
-        tensor.owner = array  # as `torch.as_tensor` holds on to a CUDA array
-        return tensor
-
-    monkeypatch.setattr(pytorch, "on_compute_stream", on_compute_stream)
-    monkeypatch.setattr(pytorch, "as_tensor", as_tensor)
-
-
 @pytest.mark.parametrize("fake_gpu", range(8), indirect=True)
 def test_however_the_streams_race_the_records_are_the_cpus(
     pair, photo_folder, imagenet_c_folder, tmp_path, fingerprinting, assert_same_records, fake_gpu
@@ -89,8 +67,8 @@ def test_however_the_streams_race_the_records_are_the_cpus(
     ],
     indirect=["fake_gpu"],
 )
-def test_corrupting_and_scoring_on_the_device(
-    pair, photo_folder, tmp_path, fingerprinting, torch_on_the_fake, assert_same_records,
+def test_corrupting_on_the_device(
+    pair, photo_folder, tmp_path, fingerprinting, assert_same_records,
     fake_driver, name, conditions,
 ):  # fmt: skip
     for device in ("cpu", "cuda"):

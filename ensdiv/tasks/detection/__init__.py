@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,13 @@ from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.findings import Findings, measure_findings
 from ensdiv.metrics.measure import Figures, Roster
 from ensdiv.metrics.rule import RECALL, Rule, accuracy_rules, clean_and_corrupted
+from ensdiv.native.program import Program
 from ensdiv.options.data import DataOptions
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images, Run, RunInfo
 from ensdiv.records.boxes import BOX, Boxes, Detections, Truth, flat
-from ensdiv.tasks.detection.class_order import check_classes, shared_names
+from ensdiv.tasks.detection.candidates import compaction
+from ensdiv.tasks.detection.class_order import check_classes, class_order, shared_names
 from ensdiv.tasks.detection.matching import score_boxes
 from ensdiv.tasks.detection.misreading import misreading
 from ensdiv.tasks.detection.suppression import boxes_on_photos
@@ -61,9 +62,19 @@ def check_fit(fit: str | None, crop_pct: float | None) -> None:
         raise UserError("A crop would cut labelled objects off. Use --fit letterbox or squash.")
 
 
-def score(info: RunInfo, outputs: Sequence[Any], targets: Truth, xp: ModuleType) -> np.ndarray:
-    # A row that is not finite leaves no cell, for which the sweep stops.
-    broken = [~np.isfinite(rows.sum(1)) for rows in outputs]
+def reductions(export: Manifest, images: Images | None) -> dict[str, Program]:
+    """Without `images`, every class of every member counts."""
+    heads = export.heads
+    names = [
+        name for head in heads.values() for name in head.names or map(str, range(head.classes))
+    ]
+    labelled = images.truth.names if images and images.truth else list(dict.fromkeys(names))
+    return {member: compaction(head, class_order(head, labelled)) for member, head in heads.items()}
+
+
+def score(info: RunInfo, outputs: Sequence[np.ndarray], targets: Truth) -> np.ndarray:
+    # An image whose outputs were not finite leaves no cell, for which the sweep stops.
+    broken = [np.isnan(rows[:, 0]) for rows in outputs]
     if np.any(broken):
         table = np.full((len(info.subjects), 1, len(targets)), 0, object)
         table[: len(outputs), 0][np.array(broken)] = None

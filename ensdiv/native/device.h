@@ -1,4 +1,5 @@
-// All that differs between a GPU and a CPU. The other files are compiled unchanged for both.
+// What differs between a GPU and a CPU in every kernel.
+// The other files are compiled unchanged for both.
 //
 // A kernel writes its first argument and only reads the others. Its threads share nothing: there
 // is no shared memory, barrier or atomic, so a CPU may run them one after another. Arithmetic is
@@ -96,3 +97,15 @@ template <typename T> DEVICE T max(T a, T b) { return a < b ? b : a; }
 #define rintf __builtin_rintf
 
 #endif
+
+union Word {
+    float value;
+    u32 bits;
+};
+
+DEVICE u32 bits_of(float value) { return Word{value}.bits; }
+DEVICE float from_bits(u32 bits) {
+    Word word;
+    word.bits = bits;
+    return word.value;
+}

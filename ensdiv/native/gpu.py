@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ensdiv.corruptions.program import Buffer, Program, Seed, signatures
-from ensdiv.corruptions.source import source
 from ensdiv.device import cuda
 from ensdiv.device.cuda import DeviceArray
 from ensdiv.errors import UserError
+from ensdiv.native.build import source
+from ensdiv.native.program import Buffer, Program, Seed, signatures
 
 THREADS = 128
 """In a block. They share nothing, so this only has to fill a multiprocessor."""
@@ -41,13 +41,12 @@ def compile_for(capability: str) -> Compiled:
         _, major, minor = nvrtc.nvrtcVersion()
     except RuntimeError as error:
         raise UserError(
-            "Generating corruptions on a GPU needs NVIDIA's compiler library NVRTC, which was not "
-            "found. Run: pip install 'cuda-python[all]'. On a Jetson: apt install cuda-nvrtc-12-6, "
-            "with the board's version of CUDA."
+            "ensdiv's GPU kernels need NVIDIA's compiler library NVRTC, which was not found. Run: "
+            "pip install 'cuda-python[all]'. On a Jetson: sudo apt install nvidia-jetpack."
         ) from error
     architecture = f"--gpu-architecture=sm_{capability.removeprefix('SM')}"
     options = [architecture.encode(), b"--std=c++17", b"--fmad=false", b"--ptxas-options=-v"]
-    _, program = nvrtc.nvrtcCreateProgram(source().encode(), b"corruptions.cu", 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(source().encode(), b"kernels.cu", 0, [], [])
 
     def output(kind: str) -> bytes:
         _, size = getattr(nvrtc, f"nvrtcGet{kind}Size")(program)
@@ -60,8 +59,8 @@ def compile_for(capability: str) -> Compiled:
         log = output("ProgramLog").decode().rstrip("\0")
         if status.name != "NVRTC_SUCCESS":
             raise UserError(
-                f"NVRTC {major}.{minor} cannot compile the corruptions for {capability}: "
-                f"{log.strip()}\nInstall a CUDA that supports this GPU, or use --imagenet-c."
+                f"NVRTC {major}.{minor} cannot compile the kernels for {capability}: "
+                f"{log.strip()}\nInstall a CUDA that supports this GPU."
             )
         return Compiled(output("CUBIN"), output("PTX").decode().rstrip("\0"), log)
     finally:
@@ -89,7 +88,7 @@ def scratch_bytes(program: Program, images: int) -> int:
 
 def _layout(program: Program, images: int) -> tuple[dict[Buffer, int], int, int]:
     """Where the buffers start in the scratch memory, its size, and the images that it holds."""
-    given = program.photo, program.result
+    given = program.given, program.result
     step = max(1, min(images, MOST_ROWS, SCRATCH_BYTES // program.layout(1, given)[1]))
     return *program.layout(step, given), step
 
@@ -120,29 +119,32 @@ class Kernels:
     def run(
         self,
         program: Program,
-        images: DeviceArray,
-        keys: DeviceArray,
-        salt: int,
+        inputs: DeviceArray,
         out: DeviceArray,
         scratch: DeviceArray,
         stream: cuda.Stream,
+        keys: DeviceArray | None = None,
+        salt: int = 0,
     ) -> None:
-        """Queue the work that fills `out` from uint8 `images` [N, H, W, 3] and int64 `keys` [N]."""
+        """Queue the work that fills `out`. Random draws need int64 `keys`, one for each input."""
         self.prepare(program, stream)
-        starts, size, step = _layout(program, len(images))
-        assert size <= scratch.nbytes and images.shape == out.shape and len(keys) == len(images)
+        count = len(inputs)
+        starts, size, step = _layout(program, count)
+        assert size <= scratch.nbytes and (keys is None or len(keys) == count)
+        assert inputs.nbytes == count * program.given.nbytes
+        assert out.nbytes == count * program.result.nbytes
         places = {buffer: scratch.pointer + start for buffer, start in starts.items()}
 
         def address(item: Buffer | np.ndarray) -> int:
             return places[item] if isinstance(item, Buffer) else self._tables[id(item)].pointer
 
-        for first in range(0, len(images), step):
+        for first in range(0, count, step):
             part = slice(first, first + step)
-            places |= {program.photo: images[part].pointer, program.result: out[part].pointer}
-            seed = Seed(keys[part].pointer, salt)
+            places |= {program.given: inputs[part].pointer, program.result: out[part].pointer}
+            seed = Seed(keys[part].pointer if keys else None, salt)
             for launch in program.launches:
                 pointers, (rows, columns) = launch.bound(address, seed), launch.grid
-                blocks = -(-rows * columns // THREADS), len(images[part]), 1
+                blocks = -(-rows * columns // THREADS), len(inputs[part]), 1
                 where = *blocks, THREADS, 1, 1, 0, stream.handle  # 0 bytes of shared memory
                 function = self._functions[launch.kernel]
                 _call("cuLaunchKernel", function, *where, ctypes.addressof(pointers), 0)
@@ -169,7 +171,7 @@ def run(
     scratch = cuda.empty((scratch_bytes(program, len(images)),), np.uint8)
     stream.copy(clean, images := np.ascontiguousarray(images))
     stream.copy(own_keys, keys)
-    kernels.run(program, clean, own_keys, salt, out, scratch, stream)
+    kernels.run(program, clean, out, scratch, stream, own_keys, salt)
     stream.copy(corrupted, out)
     stream.synchronize()
     return corrupted

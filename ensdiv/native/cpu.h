@@ -5,22 +5,21 @@ struct Launch {
     void** arguments;
 };
 
-// The images that all threads share. `next` is the first that none has taken.
+// The inputs that all threads share. `next` is the first that none has taken.
 struct Batch {
-    const u8* images;
+    const u8* inputs;
     const u64* keys;
-    u8* corrupted;
-    u64 count, image_bytes, next;
+    u8* results;
+    u64 count, input_bytes, result_bytes, next;
 };
 
-// One thread's work. Its launches are bound to its own `photo`, `key` and `result`.
-extern "C" void run(Batch* batch, const Launch* launches, int count, u8* photo, u64* key, u8* result) {
-    const u64 bytes = batch->image_bytes;
+// One thread's work. Its launches are bound to its own `given`, `key` and `result`.
+extern "C" void run(Batch* batch, const Launch* launches, int count, u8* given, u64* key, u8* result) {
     for (u64 i; (i = __atomic_fetch_add(&batch->next, 1, __ATOMIC_RELAXED)) < batch->count;) {
-        __builtin_memcpy(photo, batch->images + i * bytes, bytes);
+        __builtin_memcpy(given, batch->inputs + i * batch->input_bytes, batch->input_bytes);
         *key = batch->keys[i];
         for (int k = 0; k < count; ++k) launches[k].kernel(launches[k].arguments);
-        __builtin_memcpy(batch->corrupted + i * bytes, result, bytes);
+        __builtin_memcpy(batch->results + i * batch->result_bytes, result, batch->result_bytes);
     }
 }
 

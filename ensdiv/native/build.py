@@ -1,7 +1,9 @@
-"""The kernels' one source, and how it becomes the libraries that a CPU runs.
+"""The package's C++, and how it becomes the libraries that a CPU runs.
 
-The package's build runs this file on its own, so it imports only the standard library. After a
-kernel is edited, `python ensdiv/corruptions/source.py [COMPILER]` builds the libraries again.
+Kernels (`.cu`) run on a GPU too. The other loops (`.cpp`) lie beside the Python that calls them.
+
+The package's build runs this file on its own, so it imports only the standard library. After an
+edit, `python ensdiv/native/build.py [COMPILER]` builds the libraries again.
 """
 
 import hashlib
@@ -12,10 +14,16 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-FOLDER = Path(__file__).with_name("kernels")
-FILES = (
-    *("device.h", "pixels.h", "draws.h", "filters.cu"),
-    *("noise.cu", "blur.cu", "weather.cu", "digital.cu", "edges.cu", "spatter.cu", "jpeg.cu"),
+FOLDER = Path(__file__).parent
+PACKAGE = FOLDER.parent
+
+_CORRUPTIONS = (
+    "pixels.h draws.h filters.cu noise.cu blur.cu weather.cu digital.cu edges.cu spatter.cu jpeg.cu"
+)
+KERNELS = (
+    "native/device.h",
+    *(f"corruptions/kernels/{name}" for name in _CORRUPTIONS.split()),
+    "tasks/detection/candidates.cu",
 )
 """Each may use those before it."""
 
@@ -32,11 +40,17 @@ FLAGS = (
 
 @cache
 def source() -> str:
-    return "".join(f'#line 1 "{name}"\n{(FOLDER / name).read_text("utf-8")}' for name in FILES)
+    """Of all kernels."""
+    return "".join(f'#line 1 "{name}"\n{(PACKAGE / name).read_text("utf-8")}' for name in KERNELS)
+
+
+def host_files() -> list[Path]:
+    return sorted(PACKAGE.rglob("*.cpp"))
 
 
 def source_digest() -> str:
-    return hashlib.sha256(source().encode()).hexdigest()
+    others = [file.read_bytes() for file in (FOLDER / "cpu.h", *host_files())]
+    return hashlib.sha256(b"".join([source().encode(), *others])).hexdigest()
 
 
 def zig(machine: str = MACHINE) -> list[str]:
@@ -52,12 +66,14 @@ def build_libraries(
     kinds: dict[str, list[str]] = {PORTABLE: []}
     if machine == "x86_64":
         kinds[AVX2] = ["-mavx2", "-mfma", "-mbmi2"]
-    text = source() + (FOLDER / "library.cpp").read_text("utf-8")
+    kernels = source() + (FOLDER / "cpu.h").read_text("utf-8")
     command = [*(compiler or zig(machine)), *FLAGS, "-O3", f'-DSOURCE_DIGEST="{source_digest()}"']
     for name, flags in kinds.items():
         (folder / name).unlink(missing_ok=True)  # A running program keeps the old one whole.
         subprocess.run(
-            [*command, *flags, "-", "-o", folder / name], input=text.encode(), check=True
+            [*command, *flags, "-", *host_files(), "-o", folder / name],
+            input=kernels.encode(),
+            check=True,
         )
     return [folder / name for name in kinds]
 

@@ -1,0 +1,77 @@
+"""Run a program on the CPU's cores, with the kernels that were compiled when ensdiv was built."""
+
+import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+
+from ensdiv.native.library import library
+from ensdiv.native.program import Buffer, Program, Seed
+
+SCRATCH_BYTES = 1 << 30
+"""What all threads together may take. It limits their number only for very large frames."""
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (("kernel", ctypes.c_void_p), ("arguments", ctypes.POINTER(ctypes.c_void_p)))
+
+
+class _Batch(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("inputs", "keys", "results")),
+        *((name, ctypes.c_uint64) for name in ("count", "input_bytes", "result_bytes", "next")),
+    )
+
+
+def run(
+    program: Program,
+    inputs: np.ndarray,
+    keys: np.ndarray | None = None,
+    salt: int = 0,
+    threads: int = 1,
+) -> np.ndarray:
+    """Each input's result. The int64 `keys`, one an input, and the `salt` decide any random draws.
+
+    Each thread makes one call, in which it takes input after input without the GIL.
+    """
+    inputs, count = np.ascontiguousarray(inputs), len(inputs)
+    assert inputs.nbytes == count * program.given.nbytes
+    keys = np.zeros(count, np.int64) if keys is None else np.ascontiguousarray(keys, np.int64)
+    results = np.empty((count, *program.result.shape), program.result.dtype)
+    arrays = (array.ctypes.data for array in (inputs, keys, results))
+    batch, kernels = _Batch(*arrays, count, program.given.nbytes, program.result.nbytes), library()
+    starts, size = program.layout(1)
+
+    def work() -> None:
+        # Zeros, as spare lanes multiply what lies in the gaps by 0, and a NaN would survive that.
+        scratch, key = np.zeros(size, np.uint8), ctypes.c_uint64()
+        base, seed = scratch.ctypes.data, Seed(ctypes.addressof(key), salt)
+
+        def address(item: Buffer | np.ndarray) -> int:
+            return base + starts[item] if isinstance(item, Buffer) else item.ctypes.data
+
+        bound = [
+            (ctypes.cast(getattr(kernels, one.kernel), ctypes.c_void_p), one.bound(address, seed))
+            for one in program.launches
+        ]
+        launches = (_Launch * len(bound))(*(_Launch(*call) for call in bound))
+        given, result = (ctypes.c_void_p(address(b)) for b in (program.given, program.result))
+        kernels.run(ctypes.byref(batch), launches, len(bound), given, ctypes.byref(key), result)
+
+    helpers = min(threads, count, SCRATCH_BYTES // size) - 1
+    others = [_helpers(os.getpid()).submit(work) for _ in range(helpers)]
+    try:
+        work()
+    finally:
+        for other in others:
+            if not other.cancel():
+                other.result()
+    return results
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Starting threads for each batch would cost a twentieth of it. A fork needs its own."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="kernels")

@@ -1,0 +1,84 @@
+"""Have a host compute some items, store them, and tell of the progress and the speed."""
+
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from time import perf_counter
+
+from ensdiv.console import progress, say
+from ensdiv.records import Run
+from ensdiv.sweep import tuning
+from ensdiv.sweep.clock import Clock
+from ensdiv.sweep.loop import store
+from ensdiv.sweep.setup import Sweep
+from ensdiv.sweep.stages import Result
+from ensdiv.sweep.work import Item, Step, bundles, images_in, only, steps_of
+from ensdiv.sweep.worker import Host
+
+CHECKED_AFTER = 8
+"""The batch size's trial is checked against the first of so many parts of the work."""
+
+RECORD_BYTES, BOXES_BYTES, FILE_BYTES = 16, 2500, 4096
+"""About what a compressed row of scores or boxes takes, and what a file takes besides its rows."""
+
+
+def compute(
+    host: Host, sweep: Sweep, items: Sequence[Item], check: Callable[[], None] = lambda: None
+) -> Sweep:
+    """Compute and store these items. `check` is called as images finish, and may raise.
+
+    Returns the sweep with the batch size that it ended on.
+    """
+    if not (steps := steps_of(items)):
+        return sweep
+    sweep.run.discard_conclusions()
+    needed, free = disk_needed(sweep.run, steps)
+    if needed > free:
+        say(
+            f"Warning: this needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. "
+            "Make room, or lower --keep-logits."
+        )
+    total, start = images_in(sweep.run, steps), perf_counter()
+    with progress(total, "Sweeping") as count:
+
+        def advance(images: int) -> None:
+            check()
+            count(images)
+
+        def write(result: Result) -> None:
+            with clock("writing"):
+                store(sweep, result)
+
+        clock = Clock(advance)
+        if trial := tuning.worth_checking(sweep, steps):
+            first = next(bundles(items, -(-len(steps) // CHECKED_AFTER)))
+            host.work(sweep, first, write, clock)
+            done = set(steps_of(first))
+            items = only(items, lambda step: step not in done)
+            if items and trial.misled(
+                sweep, steps_of(first), clock.seconds["members"] * host.devices
+            ):
+                say("The members' speed is far from the trial's, so batch sizes are timed again.")
+                with clock("loading"):
+                    sweep = tuning.tuned(host.call, sweep, again=True)
+        host.work(sweep, items, write, clock)
+    loading = clock.seconds["loading"]
+    seconds = perf_counter() - start - loading
+    models = len(sweep.models(v for step in steps for v in step.variants))
+    say(
+        f"Swept {total:,} images in {seconds:,.1f} s: {total / seconds:,.1f} images/s, through "
+        f"{models} model{'s' if models > 1 else ''} that took {loading:,.1f} s to load."
+    )
+    say(clock.describe(seconds))
+    return sweep
+
+
+def disk_needed(run: Run, steps: Iterable[Step]) -> tuple[int, int]:
+    """About how many bytes these steps will store, and how many are free."""
+    info, needed, row = run.info, 0, BOXES_BYTES if run.images.truth else RECORD_BYTES
+    for step in steps:
+        kept = run.kept(step.shard)
+        records = images_in(run, [step]) * len(info.subjects) * row + FILE_BYTES
+        logits = kept * len(info.members) * (info.classes or 0) * 4 + FILE_BYTES * bool(kept)
+        needed += (records + logits) * len(step.variants)
+    folder = run.folder.resolve()
+    return needed, shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free
