@@ -276,11 +276,13 @@ class OwnOnnx:
                 then("Mul", weights, prefix=SHRINKING)
                 sum_over(axis + 1, SHRINKING, keepdims=0)
             then("Clip", np.array(0, "f4"), np.array(255, "f4"), prefix=SHRINKING)
-        if not self._raw:
-            then("Sub", 255 * np.array(self._mean, "f4"))
-            then("Div", 255 * np.array(self._std, "f4"))
-        if self._channels_first or enlarged:
+        each_channel: tuple[int, ...] = (-1,)
+        if self._channels_first or enlarged:  # First, as a CPU is slow on rows of three values.
             then("Transpose", perm=[0, 3, 1, 2])
+            each_channel = (-1, 1, 1)
+        if not self._raw:
+            then("Sub", 255 * np.array(self._mean, "f4").reshape(each_channel))
+            then("Div", 255 * np.array(self._std, "f4").reshape(each_channel))
         if enlarged:
             sizes = self._sizes(graph, x)
             graph.append(ir.node("Resize", [x, None, None, sizes], {"mode": "linear"}))

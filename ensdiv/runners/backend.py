@@ -24,6 +24,9 @@ TF32_FROM = 80
 SIMULATION = 2
 """Raise it when `graph.simulation` computes something else, so that its units are redone."""
 
+THREADS_FROM_MACS = 2e6
+"""A smaller member costs less than decoding its image, so more threads only wait for each other."""
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -145,7 +148,10 @@ class Backend:
             from ensdiv.runners import onnxruntime
 
             path = verified(folder, graph)  # A CUDA session is made for one batch size.
-            return (path, shape) if self.gpu else onnxruntime.cpu_runner(path, precision)
+            if self.gpu:
+                return path, shape
+            threads = 1 if sum(graph.macs.values()) < THREADS_FROM_MACS else None
+            return onnxruntime.cpu_runner(path, precision, threads=threads)
 
         from ensdiv.runners import pytorch
 

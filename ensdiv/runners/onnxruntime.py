@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 import numpy as np
-import onnx_ir as ir
 import onnxruntime as ort
 
 from ensdiv.device import cuda
@@ -17,9 +16,6 @@ from ensdiv.device.cuda import DeviceArray
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Shape
 from ensdiv.formats.manifest import INPUT, OUTPUT, TF32, number_format
-from ensdiv.graph.files import drop_weights, is_large, save
-from ensdiv.graph.integer import use_integer_convolutions
-from ensdiv.graph.simulation import simulate
 from ensdiv.runners.runner import CudaRunner, Runner
 
 CUDA = "CUDAExecutionProvider"
@@ -31,6 +27,13 @@ def _simulated(path: Path, precision: str, integers: bool = False) -> Iterator[P
     if precision == "fp32":
         yield path
         return
+    # These take a second to import, which a sweep in FP32 is spared.
+    import onnx_ir as ir
+
+    from ensdiv.graph.files import drop_weights, is_large, save
+    from ensdiv.graph.integer import use_integer_convolutions
+    from ensdiv.graph.simulation import simulate
+
     simulate(model := ir.load(path), precision)
     if integers:
         use_integer_convolutions(model)
@@ -47,7 +50,9 @@ def _simulated(path: Path, precision: str, integers: bool = False) -> Iterator[P
         yield serialized
 
 
-def cpu_session(path: Path, precision: str, optimise: bool = True) -> ort.InferenceSession:
+def cpu_session(
+    path: Path, precision: str, optimise: bool = True, threads: int | None = None
+) -> ort.InferenceSession:
     """Every precision but FP32 is simulated."""
     options = _options()
     if not optimise:
@@ -56,7 +61,7 @@ def cpu_session(path: Path, precision: str, optimise: bool = True) -> ort.Infere
         # Its Q/DQ fusions take FP8 for an unsigned type, and drop the ReLU before it.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-    options.intra_op_num_threads = cores()
+    options.intra_op_num_threads = threads or cores()
     # An idle session's threads must not spin on the cores that the next member needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Without VNNI the fast INT8 kernels saturate. This picks exact ones on such CPUs.
@@ -69,8 +74,10 @@ def cpu_session(path: Path, precision: str, optimise: bool = True) -> ort.Infere
         )
 
 
-def cpu_runner(path: Path, precision: str, optimise: bool = True) -> Runner:
-    session = cpu_session(path, precision, optimise)
+def cpu_runner(
+    path: Path, precision: str, optimise: bool = True, threads: int | None = None
+) -> Runner:
+    session = cpu_session(path, precision, optimise, threads)
 
     def run(images: np.ndarray, logits: np.ndarray) -> None:
         logits[:] = session.run([OUTPUT], {INPUT: images})[0]

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from math import floor, log2, prod
 from typing import Any
 
 from ensdiv.console import say
 from ensdiv.device.cuda import OutOfMemory
 from ensdiv.errors import UserError
+from ensdiv.formats.frame import IMAGENET_SIZE
 from ensdiv.graph.probe import synthetic_images
 from ensdiv.runners import ModelId
 from ensdiv.runners.resident import Resident
@@ -109,7 +111,11 @@ def fastest_batch(setup: Setup, sizes: Sequence[int]) -> tuple[int, dict[str, fl
 
 def _sizes(sweep: Sweep) -> list[int]:
     setup, run = sweep.setup, sweep.run
-    usual = GPU_BATCHES if setup.backend.gpu else CPU_BATCHES
+    usual: tuple[int, ...] = GPU_BATCHES if setup.backend.gpu else CPU_BATCHES
+    if not setup.backend.gpu:  # Small frames take up to 8 times as many, to hide a call's cost.
+        smaller = prod(IMAGENET_SIZE) / prod(setup.manifest.frame.size)
+        scale = min(8, 1 << max(0, floor(log2(smaller))))
+        usual = tuple(scale * size for size in usual)
     most = min(setup.largest_batch or 0, run.info.shard_size, len(run.images))
     return sorted({size for size in map(setup.manifest.frame.at_most, usual) if size <= most})
 
