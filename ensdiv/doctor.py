@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ from ensdiv.corruptions.severities import program_for
 from ensdiv.data.damaged import LISTED, faults
 from ensdiv.data.decode import Decoding
 from ensdiv.data.imagenet_c import choose_conditions, origin_of
+from ensdiv.data.independence import UNSTATED, is_settled
 from ensdiv.data.photos import Photo, calibration_overlap, find_data, images_of, stratified_sample
 from ensdiv.data.survey import survey
 from ensdiv.device import cuda
@@ -25,7 +26,6 @@ from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.hardware import with_power_mode
 from ensdiv.formats.manifest import Manifest, versions
-from ensdiv.metrics.duplicates import independence_doubt
 from ensdiv.native import cpu as on_cpu
 from ensdiv.native import gpu as on_gpu
 from ensdiv.options.data import DataOptions
@@ -33,7 +33,7 @@ from ensdiv.options.declare import with_options
 from ensdiv.runners import choose_backend, tensorrt
 from ensdiv.runners.backend import BACKENDS, why_unusable
 from ensdiv.sweep import sweep
-from ensdiv.sweep.inputs import describe_slices, look_for_duplicates
+from ensdiv.sweep.inputs import describe_slices
 from ensdiv.tasks import task_of
 
 TRIED = 64
@@ -106,13 +106,14 @@ def examine(
     """Check the data as a sweep with these options would read it, and decode every image."""
     imagenet_c, skip_unreadable = options.imagenet_c, options.skip_unreadable
     manifest = Manifest.open(Path(export)) if export else None
+    truth = None
     try:
         found = task_of(manifest).targets(data, manifest, options)
     except UserError as error:
         photos, labelled = find_data(data).photos, False  # Their files can still be checked.
         yield Finding("labels", False, str(error))
     else:
-        photos, labelled = found.photos, not found.model_labelled
+        photos, labelled, truth = found.photos, not found.model_labelled, found.truth
         detail = f"{len({photo.class_name for photo in photos}):,} classes"
         if found.model_labelled:
             detail = "model-labelled, so results are agreement with FP32 and not accuracy"
@@ -137,6 +138,9 @@ def examine(
     if photos[0].group is not None:
         sizes = Counter(photo.group for photo in photos).values()
         yield Finding("groups", True, f"{len(sizes):,}, of {min(sizes):,} to {max(sizes):,} images")
+    images = replace(images_of(photos, defaultdict(int)), truth=truth)
+    if not (options.independent or is_settled(images)):
+        yield Finding("groups", True, UNSTATED, warning=True)
     try:
         seen = survey(photos, options.bit_depth, every_header=True)
     except UserError as error:
@@ -151,18 +155,13 @@ def examine(
         yield from _own_conditions(chosen, frame, options)
         roots = [*folders.values()]
         damaged = yield from _decoding(photos, roots, frame, skip_unreadable, seen.decoding)
-        alike = look_for_duplicates(seen.glances, photos, roots, options.bit_depth)
     except UserError as error:
         yield Finding("ImageNet-C" if imagenet_c else "images", False, str(error))
         return
-    if doubt := independence_doubt(alike, images_of(photos, defaultdict(int)).grouped):
-        yield Finding("duplicates", True, doubt, warning=True)
-    elif alike:
-        detail = f"{alike.found:,} of the {alike.examined:,} images examined have a near-duplicate"
-        yield Finding("duplicates", True, detail)
     whole = [photo for photo in photos if photo.id not in damaged]
-    if manifest and (overlap := calibration_overlap(whole, manifest.calibration)):
-        detail = f"{len(overlap):,}, such as {overlap[0]}, were also calibration photos."
+    calibration = manifest.calibration if manifest and not options.skip_calibration else {}
+    if overlap := calibration_overlap(whole, calibration):
+        detail = f"{len(overlap):,}, such as {overlap[0]}, were calibration photos, so no pass."
         yield Finding("photos", True, detail, warning=True)
     if export and manifest and manifest.members and labelled and (skip_unreadable or not damaged):
         yield _label_order(export, data, min(len(whole), TRIED), options)

@@ -1,7 +1,7 @@
 """Everything that `compare` found, which the report only lays out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.lost_answers import Damage, damage
 from ensdiv.analysis.mixed_pairs import Claim, claims
 from ensdiv.analysis.no_faster import no_faster
+from ensdiv.analysis.prefixes import stopped_too_soon
 from ensdiv.analysis.selection import Selection, stored_selection
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.tabulate import Tables, tabulate
@@ -70,15 +71,38 @@ class Comparison:
         return self.table.get(Key(variant, subject, condition, metric))
 
 
+def doubted(joined: Joined, tables: Tables, limits: Limits, independent: bool) -> list[Doubt]:
+    """Every doubt but the audit's. Those of chance come first, and explain most of the others."""
+    found = [Doubt(text, doubts.NEAR_CHANCE) for text in doubts.at_chance(joined)]
+    by_class = _by_class(joined, tables, limits)
+    found = found or list(doubts.doubts(joined, tables.evidence, tables.table, by_class))
+    return [*found, *doubts.described(joined), *doubts.dependence(joined, independent)]
+
+
 def judged(
     joined: Joined, tables: Tables, limits: Limits, found: Sequence[Doubt], timed: Speeds
 ) -> tuple[ByClass, list[Case], tuple[Judgement, ...]]:
-    names, named = class_names(joined.images), by_label(limits.classes, joined.images)
-    excluded = labels_of(limits.exclude_classes, joined.images)
-    by_class = ByClass(tables.recalls, names, named, joined.task.UNIT, excluded)
+    by_class = _by_class(joined, tables, limits)
     cases = list(coverage.cases(joined, tables.means, found))
     how = limits, joined.looks, timed.found, joined.task, by_class
-    return by_class, cases, judge(tables.table, cases, *how)
+    judgements = judge(tables.table, cases, *how)
+    passed = [judgement.case for judgement in judgements if judgement.verdict == "pass"]
+    too_soon = tuple(
+        f"The --until-decided sweep of {run.folder} stopped on too few images of some class or "
+        "slice for a pass. Repeat it, or sweep without that flag."
+        for run in joined.runs
+        if passed and stopped_too_soon(run)
+    )
+    if too_soon:
+        cases = [replace(case, missing=too_soon) if case in passed else case for case in cases]
+        judgements = judge(tables.table, cases, *how)
+    return by_class, cases, judgements
+
+
+def _by_class(joined: Joined, tables: Tables, limits: Limits) -> ByClass:
+    names, named = class_names(joined.images), by_label(limits.classes, joined.images)
+    excluded = labels_of(limits.exclude_classes, joined.images)
+    return ByClass(tables.recalls, names, named, joined.task.UNIT, excluded)
 
 
 def _judged_alone(joined: Joined, limits: Limits) -> tuple[Table, tuple[Judgement, ...]]:
@@ -90,16 +114,11 @@ def evaluate(
     joined: Joined, limits: Limits, limits_from: str, timed: Speeds, out: Path, independent: bool
 ) -> Comparison:
     joined.task.check_limits(limits)
-    named = by_label(limits.classes, joined.images)  # A typo should not take minutes to show.
-    excluded = labels_of(limits.exclude_classes, joined.images)
+    _by_class(joined, Tables(), limits)  # A typo should not take minutes to show.
     selection, set_aside = stored_selection(joined, timed.named)
     tables = tabulate(joined, keep=mixed_pairs.METRICS, threshold=limits.score_threshold)
-    at_chance = doubts.at_chance(joined)
-    table = tables.table
-    names = ByClass(tables.recalls, class_names(joined.images), named, excluded=excluded)
-    found = [Doubt(text, doubts.NEAR_CHANCE) for text in at_chance]
-    found = found or list(doubts.doubts(joined, tables.evidence, table, names))
-    found += doubts.dependence(joined, independent)
+    table, found = tables.table, doubted(joined, tables, limits, independent)
+    at_chance = tuple(doubt.text for doubt in found if doubt.headline == doubts.NEAR_CHANCE)
     audited = audit(joined, limits, _judged_alone)
     found += audited.doubts
     by_class, cases, judgements = judged(joined, tables, limits, found, timed)

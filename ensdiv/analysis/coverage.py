@@ -3,14 +3,17 @@
 from collections.abc import Collection, Iterator
 from itertools import combinations
 
+import numpy as np
+
+from ensdiv.analysis.class_names import class_names
 from ensdiv.analysis.compatible import different_combiners
 from ensdiv.analysis.doubts import Doubt
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.conditions import CLEAN, spell
 from ensdiv.metrics.averages import MEAN_CORRUPTED
 from ensdiv.metrics.table import Key, Table
-from ensdiv.records import ensemble_name
-from ensdiv.records.info import TF32, UNKNOWN
+from ensdiv.records import Images, ensemble_name
+from ensdiv.records.info import CALIBRATED_ON, TF32, UNKNOWN
 from ensdiv.verdict import Case
 
 MOST_NAMED = 10
@@ -36,6 +39,9 @@ def cases(
 ) -> Iterator[Case]:
     """Every ensemble that a variant or its reference has. `averaged` names those with means."""
     empty = _without_objects(joined)
+    missed = {part for run in joined.runs for part in run.info.missed_slices}
+    missed |= _unshared_classes(joined)
+    wanted = missed | _held_slices(joined) if CLEAN in joined.conditions else missed
     for name, reference in joined.references.items():
         sides = joined.variants[name], joined.variants[reference]
         groups = [tuple(sorted(group)) for side in sides for group in side.roster.ensembles]
@@ -45,14 +51,11 @@ def cases(
         ruled_out = [d.text for d in doubts if d.headline and d.variant in (None, name)]
         clean = joined.paired_images(name).get(CLEAN, False)
         slices = tuple(part for part, images in joined.slices.items() if (images & clean).any())
-        missed = {part for run in joined.runs for part in run.info.missed_slices}
-        wanted = _all_slices(joined) if CLEAN in joined.conditions else missed
         if lacking := sorted(wanted - {*slices}):
             gaps.append(
                 f"{name} has no clean image of {_some(lacking)} to be judged on. Sweep more "
                 "images, or leave those rows out of the label file."
             )
-        slices = tuple(part for part in slices if part not in empty)
         if conditions and name not in averaged:
             gaps.append(f"{name} and {reference} have no image that all their conditions share.")
         for members in dict.fromkeys(groups or alone):
@@ -62,6 +65,7 @@ def cases(
                 for side in sides
                 if subject not in side.roster.subjects
             ]
+            judged = slices if name in averaged and not absent else ()
             yield Case(
                 name,
                 reference,
@@ -70,7 +74,8 @@ def cases(
                 simulated=any(side.is_simulated(members) for side in sides),
                 missing=(*ruled_out, *absent, *gaps),
                 has_every_condition=conditions == joined.conditions,
-                slices=slices if name in averaged and not absent else (),
+                slices=tuple(part for part in judged if part not in empty),
+                empty_slices=tuple(part for part in judged if part in empty),
                 accuracy=joined.task.ACCURACY,
             )
 
@@ -88,11 +93,23 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:MOST_NAMED]) + more
 
 
-def _all_slices(joined: Joined) -> set[str]:
-    """Also those that a sample or the joining left without an image."""
+def _held_slices(joined: Joined) -> set[str]:
+    """Also those that the joining left without an image."""
     columns = (column for run in joined.runs for column in run.images.slices.items())
-    held = {f"{name}={value}" for name, values in columns for value in set(values)}
-    return held.union(*(run.info.missed_slices for run in joined.runs))
+    return {f"{name}={value}" for name, values in columns for value in set(values)}
+
+
+def _unshared_classes(joined: Joined) -> set[str]:
+    """Those that the joining left without an image, such as `class=stop`."""
+
+    def labels(images: Images) -> set[int]:
+        return set(joined.task.units(images, np.arange(len(images)))[0].tolist())
+
+    lost = set()
+    for images in (run.images for run in joined.runs if len(run.images) > len(joined.images)):
+        names = class_names(images)
+        lost |= {f"class={names.get(i, i)}" for i in labels(images) - labels(joined.images)}
+    return lost
 
 
 def missing(joined: Joined, judged: Collection[Case]) -> tuple[str, ...]:
@@ -120,11 +137,6 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
         yield "Clean accuracy was not judged, nor retention measured: there is no clean condition."
         if joined.slices:
             yield "The slices were only guarded, as their limit is on the clean images."
-    if empty := _without_objects(joined):
-        yield (
-            f"Not judged, as they hold no object: {', '.join(empty)}. metrics.csv has their "
-            "false alarms."
-        )
     if joined.images.truth and not any(
         run.info.reference in run.info.variants and CLEAN in run.info.conditions
         for run in joined.runs
@@ -166,7 +178,7 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
         for first, later in combinations((source.run for source in variant.sources), 2):
             if set(first.info.conditions) & set(later.info.conditions):
                 yield f"Where {first.folder} and {later.folder} both have {name}, the first counts."
-    yield from provisos(joined)
+    yield from (note for note in provisos(joined) if CALIBRATED_ON not in note)  # It is a doubt.
     for first, later in combinations(joined.runs, 2):
         yield from different_combiners(first, later)
     yield from dict.fromkeys(

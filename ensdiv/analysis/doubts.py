@@ -8,14 +8,15 @@ from shlex import quote
 
 import numpy as np
 
+from ensdiv.analysis import run_doubts
 from ensdiv.analysis.class_doubts import WrongOrder, never_right, reference_names, wrong_orders
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.variant import scores_of
 from ensdiv.conditions import CLEAN, Condition, spell
+from ensdiv.data.independence import UNSTATED, is_settled
 from ensdiv.metrics.averages import MEAN_ALL
-from ensdiv.metrics.duplicates import EXAMINED, are_many, describe, near_duplicates
 from ensdiv.metrics.table import Key, Table
-from ensdiv.records import NearDuplicates, Records
+from ensdiv.records import Records
 from ensdiv.records.info import UNKNOWN
 from ensdiv.verdict.classes import ByClass
 
@@ -89,40 +90,18 @@ def doubts(joined: Joined, evidence: Evidence, table: Table, by_class: ByClass) 
 def dependence(joined: Joined, stated: bool = False) -> Iterator[Doubt]:
     """`stated` is the user's word that the images are independent, which a run may hold too."""
     stated = stated or any(run.info.options.get("independent") for run in joined.runs)
-    grouped = any(run.images.grouped for run in joined.runs)
-    if (near := _near_duplicates(joined)) is None:
-        if not (grouped or stated):
-            yield Doubt(
-                "Near-duplicates were not looked for, as these records cannot tell them. The "
-                "intervals assume independent images: for frames of a video, give --group."
-            )
-    elif are_many(near):
-        found = describe(near, grouped)
-        if grouped:
-            yield Doubt(found)
-        elif stated:
-            yield Doubt(f"{found} They count as independent on your word.")
-        else:
-            yield Doubt(
-                f"{found} So the intervals are too narrow. Say which images belong together, with "
-                "--group in the sweep or a groups array in the logits. If they truly are "
-                "independent, give --independent.",
-                "Many images are near-duplicates, and no groups were given.",
-            )
+    if not (stated or any(is_settled(run.images) for run in joined.runs)):
+        yield Doubt(UNSTATED, "The images are not known to be independent.")
 
 
-def _near_duplicates(joined: Joined) -> NearDuplicates | None:
-    """What a sweep found in the pixels, or else what the kept logits show."""
-    if found := [run.info.near_duplicates for run in joined.runs if run.info.near_duplicates]:
-        return max(found, key=lambda near: near.found / max(near.examined, 1))
-    variant = next(v for v in joined.variants.values() if v.finished)
-    condition = min(variant.finished, key=lambda condition: condition.severity)
-    images = variant.kept & variant.finished[condition]
-    images[np.flatnonzero(images)[EXAMINED:]] = False
-    if not images.any() or (logits := variant.logits(condition, images)) is None:
-        return None
-    ids = [joined.images.ids[row] for row in np.flatnonzero(images)]
-    return near_duplicates(logits, joined.images.labels[images], joined.groups.codes[images], ids)
+def described(joined: Joined) -> Iterator[Doubt]:
+    """Those that show without any record."""
+    for run in joined.runs:
+        yield from (Doubt(*found) for found in run_doubts.of_run(run))
+    for name in joined.references:
+        for source in joined.variants[name].sources:
+            for text, headline in run_doubts.of_variant(source.run, source.stored_as):
+                yield Doubt(text, headline, name)
 
 
 def _unquantized(joined: Joined, evidence: Evidence) -> Iterator[Doubt]:

@@ -11,13 +11,12 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.boxes import box_in
 from ensdiv.metrics.groups import Groups
 from ensdiv.records import Images
-from ensdiv.tasks import Task
 
 Marks = tuple[np.ndarray, np.ndarray]
 """Places among the joined images, and a mark for each. Those with equal marks belong together."""
 
 
-def find_groups(images: Images, variants: Iterable[Variant], task: Task) -> Groups:
+def find_groups(images: Images, variants: Iterable[Variant]) -> Groups:
     first, *_ = variants = list(variants)
     marks = [*_named(variants)]
     # Crops go together if their photos are copies, whatever their boxes and their classes.
@@ -25,7 +24,7 @@ def find_groups(images: Images, variants: Iterable[Variant], task: Task) -> Grou
     labels = np.where(boxes, -1, images.labels)
     # Random corruptions tell copies apart, so without clean images every condition is asked.
     for condition in [CLEAN] if CLEAN in first.finished else first.finished:
-        marks += _copies(first, condition, labels, boxes, task)
+        marks += _copies(first, condition, labels, boxes)
     return Groups(_connected(len(images), marks))
 
 
@@ -37,17 +36,12 @@ def _named(variants: Sequence[Variant]) -> Iterator[Marks]:
 
 
 def _copies(
-    variant: Variant, condition: Condition, labels: np.ndarray, boxes: np.ndarray, task: Task
+    variant: Variant, condition: Condition, labels: np.ndarray, boxes: np.ndarray
 ) -> Iterator[Marks]:
-    """By checksum. Imported images have none, but copies among them have the very same scores."""
-    members = len(variant.roster.members)
+    """By checksum, which imported images lack."""
     for part in variant.records(condition):
-        if part.checksum.any():
-            marks, telling = (part.checksum ^ boxes[part.image])[None], part.checksum != 0
-        else:
-            marks, telling = task.marks(part.scores, members)
-        used = telling & (part.image >= 0)
-        rows = np.ascontiguousarray(np.vstack([marks, labels[part.image]]).T[used])
+        used = (part.checksum != 0) & (part.image >= 0)
+        rows = np.column_stack([part.checksum ^ boxes[part.image], labels[part.image]])[used]
         yield part.image[used], rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel()
 
 

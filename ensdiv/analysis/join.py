@@ -51,7 +51,7 @@ class Joined:
 
     @cached_property
     def groups(self) -> Groups:
-        return find_groups(self.images, self.variants.values(), self.task)
+        return find_groups(self.images, self.variants.values())
 
     @cached_property
     def slices(self) -> dict[str, np.ndarray]:

@@ -20,12 +20,12 @@ def read_ids(path: Path) -> set[str]:
     return {*ids, *(image_id("", id) or id for id in ids)}  # A path with its extension will do.
 
 
-def without(photos: Sequence[Photo], ids: Collection[str], path: Path) -> list[Photo]:
+def without(photos: Sequence[Photo], ids: Collection[str], cause: object) -> list[Photo]:
     """A group goes whole, as its other photos are much like the one that is listed."""
     groups = {photo.group for photo in photos if photo.id in ids} - {None}
     if kept := [photo for photo in photos if photo.id not in ids and photo.group not in groups]:
         return kept
-    raise UserError(f"{path} leaves out all {len(photos):,} photos. Give other --data.")
+    raise UserError(f"{cause} leaves out all {len(photos):,} photos. Give other --data.")
 
 
 def _unreadable(path: Path, cause: str) -> UserError:

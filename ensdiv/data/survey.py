@@ -1,28 +1,23 @@
 """A quick look at some of the photos, for what would spoil the results without any error."""
 
-import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import simplejpeg
-from PIL import Image
 
-from ensdiv.data.decode import MAX_PIXELS, Decoding, jpeg_size, open_header, open_photo
+from ensdiv.data.decode import Decoding, open_header, open_photo
 from ensdiv.data.depth import FULL, is_deep
 from ensdiv.data.feed import CHUNK
-from ensdiv.data.files import Crop, File, Unreadable, checksum, read
+from ensdiv.data.files import File, Unreadable, read
 from ensdiv.data.orientation import orientation
 from ensdiv.data.photos import Photo, files_of
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 
 STRETCHES, STRETCH = 32, 16
-"""A track's frames lie next to each other, so stretches find them where single photos would not."""
-SIDE = 16
-"""Of a thumbnail."""
+"""Neighbours in a Parquet file are read together."""
 _NEAR_BLACK = 16
 
 T = TypeVar("T")
@@ -30,9 +25,6 @@ T = TypeVar("T")
 
 class Glance(NamedTuple):
     photo: Photo
-    thumbnail: np.ndarray
-    """uint8[SIDE, SIDE, 3]"""
-    checksum: int
     brightest: int | None
     """Of a 16-bit file: its largest value as the members get it, from 0 to 255."""
     turned: bool
@@ -42,8 +34,6 @@ class Glance(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    glances: list[Glance]
-    """At the readable photos among those examined."""
     decoding: Decoding
     notes: tuple[str, ...]
 
@@ -54,7 +44,7 @@ def survey(photos: Sequence[Photo], bit_depth: int | None, every_header: bool = 
     All photos' headers are read if one that was examined is turned or is a TIFF, and otherwise
     only those of the files that are named as TIFFs.
     """
-    glances = glance_at(chosen := stretches(photos), files_of(chosen), bit_depth)
+    glances = _glance_at(_spread(photos), bit_depth)
     notes = _depth_notes(glances, bit_depth)
     if not (every_header or any(glance.turned or glance.tiff for glance in glances)):
         suspects = [p for p in photos if str(p.location)[-4:].lower() in (".tif", "tiff")]
@@ -68,10 +58,10 @@ def survey(photos: Sequence[Photo], bit_depth: int | None, every_header: bool = 
             "as stored. If they were trained on upright photos, save these upright."
         )
     tiffs = any(format == "TIFF" for _, format in turned.values())
-    return Survey(glances, Decoding(bit_depth or FULL, turned_tiffs=tiffs), tuple(notes))
+    return Survey(Decoding(bit_depth or FULL, turned_tiffs=tiffs), tuple(notes))
 
 
-def stretches(photos: Sequence[Photo]) -> list[Photo]:
+def _spread(photos: Sequence[Photo]) -> list[Photo]:
     """Evenly spread runs of neighbours: by class and name, or by row in Parquet files."""
     in_rows = bool(photos) and photos[0].row is not None
     ordered = sorted(photos, key=lambda p: (str(p.location), p.row) if in_rows else p.id)
@@ -81,35 +71,18 @@ def stretches(photos: Sequence[Photo]) -> list[Photo]:
     return [photo for start in starts for photo in ordered[start : start + STRETCH]]
 
 
-def glance_at(
-    photos: Sequence[Photo], files: Sequence[File], bit_depth: int | None
-) -> list[Glance]:
-    """At each photo's file, if that is readable."""
-    decoding = Decoding(bit_depth or FULL)
+def _glance_at(photos: Sequence[Photo], bit_depth: int | None) -> list[Glance]:
+    """At each photo's file, if that is readable. Only a 16-bit one is decoded."""
+    decoding, files = Decoding(bit_depth or FULL), files_of(photos)
 
     def glance(row: int) -> Glance:
         file = files[row]
         header = open_header(data := read(file), str(file))
         deep, turned = is_deep(header), bool(orientation(header))
-        reduced = None if isinstance(file, Crop) else _reduced_jpeg(data)
-        image = reduced or open_photo(data, file, decoding)
-        brightest = int(np.asarray(image).max()) if deep else None
-        thumbnail = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
-        tiff = header.format == "TIFF"
-        return Glance(photos[row], thumbnail, checksum(file, data), brightest, turned, tiff)
+        brightest = int(np.asarray(open_photo(data, file, decoding)).max()) if deep else None
+        return Glance(photos[row], brightest, turned, header.format == "TIFF")
 
     return list(filter(None, _on_all_cores(glance, range(len(photos)))))
-
-
-def _reduced_jpeg(data: bytes) -> Image.Image | None:
-    """Down to an eighth of its size, which spares most of the decoding."""
-    if not (size := jpeg_size(data)) or math.prod(size) > MAX_PIXELS:
-        return None
-    try:
-        least = {"min_height": 2 * SIDE, "min_width": 2 * SIDE}
-        return Image.fromarray(simplejpeg.decode_jpeg(data, **least))
-    except ValueError:
-        return None
 
 
 def _format_if_turned(file: File) -> str | None:

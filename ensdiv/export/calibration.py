@@ -142,7 +142,10 @@ def _photos(options: ExportOptions) -> list[Photo]:
             )
         return find_photos(folder)
     wanted = Columns(box=box, partial=True)
-    photos = read_label_file(Path(labels), find_photos(folder), wanted, labelled=False).photos
+    file = read_label_file(Path(labels), find_photos(folder), wanted, labelled=False)
+    photos = file.photos
+    for note in file.notes:
+        say(f"Warning: {note}")
     say(f"{labels} gives {len(photos):,} {'crops' if box else 'photos'} to calibrate on.")
     return [replace(photo, group=None) for photo in photos]  # A sample should span many photos.
 

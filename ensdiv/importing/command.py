@@ -15,7 +15,7 @@ from ensdiv.importing.results import Results
 from ensdiv.options.declare import with_options
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Corruptions, Execution, Member, Run, RunInfo
-from ensdiv.records.info import UNKNOWN
+from ensdiv.records.info import CALIBRATED_ON, UNKNOWN
 from ensdiv.storage import digest, exclusive, file_digest, read_json
 
 SHARD_SIZE = 2000
@@ -80,6 +80,7 @@ def import_logits(
         data=str(Path(options.data).resolve()) if options.data else None,
         notes=source.notes,
         missed_slices=source.missed,
+        options={"independent": True} if options.independent else {},
     )
     if model:
         what = "detectors" if boxes else "logits"
@@ -92,7 +93,7 @@ def import_logits(
             own_corruptions=model.own_corruptions,
             data=info.data or model.data,
             imagenet_c=model.imagenet_c,
-            notes=(*info.notes, note),
+            notes=(*info.notes, note, *(n for n in model.notes if CALIBRATED_ON in n)),
             model_labelled=model.model_labelled,
             combiners={n: c for n, c in model.combiners.items() if n in info.subjects},
             plain_reference=model.plain_reference,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ensdiv.errors import UserError
+from ensdiv.options.analysis import SampleOptions
 from ensdiv.options.corruptions import OwnCorruptionOptions
 from ensdiv.options.declare import FilePath, Options, option, text_or_tuple, within
 from ensdiv.options.frame import FitOptions, Size, parse_size
@@ -72,7 +73,9 @@ class LabelOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataOptions(LabelOptions, FitOptions, BoxOptions, DepthOptions, OwnCorruptionOptions):
+class DataOptions(
+    SampleOptions, LabelOptions, FitOptions, BoxOptions, DepthOptions, OwnCorruptionOptions
+):
     imagenet_c: FilePath = _data(
         None, "ImageNet-C or your own, as folders or tars.", shown="generate the corruptions"
     )
@@ -82,6 +85,7 @@ class DataOptions(LabelOptions, FitOptions, BoxOptions, DepthOptions, OwnCorrupt
     limit: int | None = _data(None, "Images a condition: a seeded sample that stands for all.")
     seed: int = _data(0, "Decides the sample and the generated corruptions.", within(0, 2**32 - 1))
     exclude: FilePath = _data(None, "A JSON list of photos' ids to leave out, with their groups.")
+    skip_calibration: bool = _data(False, "Leave out the calibration photos, with their groups.")
     unlabelled: bool = _data(False, "Let the FP32 members' clean prediction stand in for labels.")
     skip_unreadable: bool = _data(
         False, "Leave damaged photos out of every condition, and list them."

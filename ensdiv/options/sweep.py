@@ -59,14 +59,14 @@ class LogitOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImportOptions(LabelOptions, LogitOptions):
-    """All but `keep_logits` are for detectors' results, as files of logits hold their labels."""
+class ImportOptions(SampleOptions, LabelOptions, LogitOptions):
+    """Those of the labels are for detectors' results, as files of logits hold their own."""
 
     data: FilePath = option(None, "The photos, for YOLO labels and for the page.", panel="Data")
 
 
 @dataclass(frozen=True, kw_only=True)
-class SweepOptions(CombiningOptions, LogitOptions, SampleOptions, DataOptions):
+class SweepOptions(CombiningOptions, LogitOptions, DataOptions):
     reference: str = option(
         "fp32", "fp32, or tf32, which is faster on a GPU.", one_of("reference", "fp32", "tf32")
     )

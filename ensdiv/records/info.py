@@ -21,6 +21,9 @@ FP32 = "fp32"
 REFERENCES = (FP32, TF32)
 """What a sweep can take as its reference."""
 
+CALIBRATED_ON = "also calibration photos, which flatters the quantized variants"
+"""In a note that rules out their pass. Stored runs have these words, so they never change."""
+
 
 def ensemble_name(members: Iterable[str]) -> str:
     return "+".join(sorted(members))
@@ -94,17 +97,6 @@ class Audited:
 
 
 @dataclass(frozen=True)
-class NearDuplicates:
-    """What a look for images that are nearly the same, such as frames of one track, found."""
-
-    examined: int
-    found: int
-    """Examined images with a near-duplicate that is neither the same file nor in their group."""
-    example: tuple[str, str] | None = None
-    """The ids of one such pair."""
-
-
-@dataclass(frozen=True)
 class RunInfo:
     members: dict[str, Member]
     ensembles: tuple[tuple[str, ...], ...]
@@ -146,8 +138,6 @@ class RunInfo:
     task: str = CLASSIFICATION
     frame: Frame = field(default=IMAGENET, compare=False)
     """What `preprocessing` spells out. A run of the first release has only that."""
-    near_duplicates: NearDuplicates | None = field(default=None, compare=False)
-    """None if nobody looked."""
     own_corruptions: dict[str, OwnCorruption] = field(default_factory=dict)
     """By name. `corruptions` is about ImageNet-C's alone."""
     plain_reference: bool = False
@@ -157,6 +147,10 @@ class RunInfo:
     cpu_model: str | None = field(default=None, compare=False)
     """The latest sweep's, if the members ran on a CPU."""
     audited: Audited | None = None
+    stratified: bool = False
+    """A `limit` took each class in proportion. Earlier releases took as many of each."""
+
+    near_duplicates = None
 
     def __post_init__(self) -> None:
         is_own = any(condition.is_own for condition in self.conditions)

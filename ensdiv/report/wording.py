@@ -126,6 +126,8 @@ def number(value: float, metric: str = "top1", relative: bool = False) -> str:
 
 
 def unit(metric: str, relative: bool) -> str:
+    if metric == "false_alarms" and not relative:
+        return " in 100 images"
     return "%" if relative else "" if metric.startswith("kappa") else " pt"
 
 

@@ -1,6 +1,6 @@
 """Which images and conditions a sweep covers, settled before anything is loaded."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,18 +24,28 @@ from ensdiv.data.decode import AS_STORED, Decoding, open_header
 from ensdiv.data.exclusion import read_ids, without
 from ensdiv.data.files import File, Unreadable, read, stamp
 from ensdiv.data.imagenet_c import choose_conditions, find_files, fits_of, origin_of
+from ensdiv.data.independence import UNSTATED, is_settled
 from ensdiv.data.order import dealt_to, leads_each_class
-from ensdiv.data.photos import Photo, files_of, images_of, keys_of, slices_of, stratified_sample
-from ensdiv.data.survey import Glance, glance_at, stretches, survey
+from ensdiv.data.photos import (
+    Photo,
+    calibration_overlap,
+    files_of,
+    images_of,
+    keys_of,
+    slices_of,
+    stratified_sample,
+)
+from ensdiv.data.survey import survey
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.manifest import Manifest
-from ensdiv.metrics.duplicates import near_duplicate_photos
 from ensdiv.options.data import DataOptions
 from ensdiv.options.sweep import SweepOptions
-from ensdiv.records import Corruptions, Images, NearDuplicates, OwnCorruption, Run
+from ensdiv.records import Corruptions, Images, OwnCorruption, Run
 from ensdiv.tasks import Task, classification, task_of
+
+NO_PASS = "Warning: this run cannot pass as it is."
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,6 @@ class Inputs:
     model_labelled: bool = False
     notes: tuple[str, ...] = ()
     decoding: Decoding = AS_STORED
-    near_duplicates: NearDuplicates | None = None
     functions: dict[str, OwnFunction] = field(default_factory=dict)
     """The user's own corruptions, by name."""
     missed_slices: tuple[str, ...] = ()
@@ -149,6 +158,13 @@ def choose_inputs(
             f"{total - len(eligible):,} of the {total:,} photos are left out, as {listed.name} "
             "lists them or others of their groups."
         )
+    if options.skip_calibration:
+        overlap, total = set(calibration_overlap(eligible, export.calibration)), len(eligible)
+        eligible = without(eligible, overlap, "--skip-calibration")
+        notes.append(
+            f"{total - len(eligible):,} of the {total:,} images are left out, as the export "
+            "calibrated on them or on others of their groups."
+        )
     if out and limit:
         limit = _limit_that_keeps(out, eligible, seed, limit)
     photos = stratified_sample(eligible, seed, limit)
@@ -183,6 +199,8 @@ def choose_inputs(
         more = f" and {len(missed) - LISTED:,} more" if len(missed) > LISTED else ""
         named = ", ".join(missed[:LISTED]) + more
         say(f"Warning: no image of {named} is in the sample, so it cannot pass.")
+    if not (options.independent or is_settled(images)):
+        say(f"{NO_PASS} {UNSTATED}")
     if options.box:
         say(f"The columns {', '.join(options.box)} are read as {form_of(options.box)} of a box.")
     # All the photos are still in order here, which spares the survey sorting them.
@@ -198,7 +216,6 @@ def choose_inputs(
         found.model_labelled,
         (*notes, *seen.notes),
         seen.decoding,
-        look_for_duplicates(seen.glances, photos, [*folders.values()], options.bit_depth),
         functions,
         missed_slices=missed,
     )
@@ -240,24 +257,6 @@ def size_of(images: Images) -> str:
     return f"{len(images):,} images" + f" of {groups:,} group{'s' * (groups > 1)}" * bool(groups)
 
 
-def look_for_duplicates(
-    glances: list[Glance], photos: list[Photo], folders: list[Path], bit_depth: int | None
-) -> NearDuplicates | None:
-    """Among the clean photos. Where those are only placeholders, in the first folder's files."""
-    if folders and len({glance.checksum for glance in glances}) < 2:
-        chosen = stretches(photos)
-        glances = glance_at(chosen, next(find_files(folders[:1], chosen)), bit_depth)
-    if not glances:
-        return None
-    examined = [glance.photo for glance in glances]
-    return near_duplicate_photos(
-        np.stack([glance.thumbnail for glance in glances]),
-        np.array([photo.class_name for photo in examined]),
-        [[glance.checksum for glance in glances], [p.group or p.id for p in examined]],
-        [photo.id for photo in examined],
-    )
-
-
 def check_data(
     data: str | Path,
     options: DataOptions,
@@ -265,9 +264,13 @@ def check_data(
     task: Task = classification,
 ) -> None:
     """Raise for the mistakes that show without an export, which may have to decide the `frame`."""
-    photos = task.targets(data, None, options).photos
+    found = task.targets(data, None, options)
+    photos = found.photos
     if options.exclude:
         read_ids(Path(options.exclude))
+    images = replace(images_of(photos, defaultdict(int)), truth=found.truth)
+    if not (options.independent or is_settled(images)):
+        say(f"{NO_PASS} {UNSTATED}")
     chosen, folders = choose_conditions(options.imagenet_c, options.conditions, options.corruptions)
     shape = frame.shape if frame else None
     ready_functions(options.corruptions, chosen, options.seed, shape, cores())

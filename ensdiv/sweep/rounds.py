@@ -1,18 +1,18 @@
 """`sweep --until-decided`: take images in doubling rounds, until the verdict is settled."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 
-from ensdiv.analysis.comparison import judged
+from ensdiv.analysis.comparison import doubted, judged
 from ensdiv.analysis.join import join
+from ensdiv.analysis.prefixes import stands_for_all, stopped_too_soon
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.tabulate import tabulate
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
-from ensdiv.data import order
 from ensdiv.errors import UserError
+from ensdiv.formats.card import Card
 from ensdiv.records import Images, Run, Stopping
 from ensdiv.sweep.work import Item, split
 from ensdiv.verdict import Check, Judgement, Limits
@@ -34,24 +34,9 @@ def round_breaks(images: int, groups: Sequence[str] | None = None) -> tuple[int,
 
 
 def looks_at(images: Images) -> tuple[int, ...]:
-    """The rounds' ends at which the images so far stand for all, and so can settle a verdict.
-
-    They have the mix of classes that all have, and an image of every class and slice.
-    """
-    classes = order.dealt_to(images.ids, images.groups)
-    units = images.groups or images.ids
-
-    def mix(end: int) -> Counter[str]:
-        return Counter(dict(zip(units[:end], classes, strict=False)).values())
-
-    def parts(end: int) -> list[set]:
-        labels = images.truth[:end].counted[0]["label"] if images.truth else images.labels[:end]
-        return [set(labels.tolist()), *(set(values[:end]) for values in images.slices.values())]
-
-    total = len(images)
-    whole, every = mix(total), parts(total)
-    ends = (*round_breaks(total, images.groups), total)
-    return tuple(e for e in ends if parts(e) == every and order.in_proportion(mix(e), whole))
+    """The rounds' ends at which the images so far stand for all, and so can settle a verdict."""
+    ends = (*round_breaks(len(images), images.groups), len(images))
+    return tuple(end for end in ends if stands_for_all(images, end))
 
 
 def already_decided(run: Run, limits: Limits, items: Sequence[Item]) -> Run | None:
@@ -61,13 +46,19 @@ def already_decided(run: Run, limits: Limits, items: Sequence[Item]) -> Run | No
         stopping = stored.info.stopping
         same = stored.info == replace(run.info, stopping=stopping, limits=asdict(limits))
         same &= stored.images.table() == run.images.table()
-        same &= stored.info.near_duplicates == run.info.near_duplicates
+        same &= _cards(stored) == _cards(run)
         if same and stopping and stopping.stops and stopping.looks == looks_at(run.images):
             stops = {c: stopping.stops[str(c)] for c in run.info.conditions}
-            if not split(run, items, stops)[0]:
+            if split(run, items, stops)[0]:
+                return None
+            if not (stopped_too_soon(stored) and _not_failed(_judge(stored, limits))):
                 say(f"The records in {run.folder} already reach where the sweep stopped.")
                 return stored
     return None
+
+
+def _cards(run: Run) -> dict[str, Card | None]:
+    return {name: member.card for name, member in run.info.members.items()}
 
 
 def until_decided(run: Run, limits: Limits, advance: Callable[[Stops], object]) -> Run:
@@ -114,15 +105,24 @@ def play_rounds(
     while wanted != stops:
         announce(stops, wanted)
         stops = wanted
-        judgements = play(stops)
-        failed = {j.case.variant for j in judgements if j.verdict == "fail"}
-        checks = [c for j in judgements if j.case.variant not in failed for c in j.checks]
+        judgements = _not_failed(play(stops))
+        checks = [check for judgement in judgements for check in judgement.checks]
         undecided = [check for check in checks if check.verdict == "inconclusive"]
         # What looks like a failure goes first, as a failure settles its whole variant.
         wanted = _grown([check for check in undecided if check.strain > 1], stops, looks)
         if wanted == stops:
             wanted = _grown(undecided, stops, looks)
+        # Checks that pass settle nothing while a doubt rules out the pass.
+        if wanted == stops and any(judgement.case.missing for judgement in judgements):
+            following = min((end for end in looks if end > min(stops.values())), default=looks[-1])
+            wanted = {condition: max(end, following) for condition, end in stops.items()}
     return stops
+
+
+def _not_failed(judgements: Sequence[Judgement]) -> list[Judgement]:
+    """Those of the variants that can still pass."""
+    failed = {j.case.variant for j in judgements if j.verdict == "fail"}
+    return [j for j in judgements if j.case.variant not in failed]
 
 
 def _grown(checks: Sequence[Check], stops: Stops, looks: Sequence[int]) -> dict[Condition, int]:
@@ -144,7 +144,8 @@ def _announce(before: Stops, after: Stops) -> None:
 
 
 def _judge(run: Run, limits: Limits) -> tuple[Judgement, ...]:
-    """As `compare` will, apart from latency, which no further image can decide."""
+    """As `compare` will, apart from latency and the audit, which no further image can decide."""
     joined = join([run])
     tables = tabulate(joined, judged_only=True, threshold=limits.score_threshold)
-    return judged(joined, tables, replace(limits, max_latency=None), (), Speeds({}, ()))[2]
+    found = doubted(joined, tables, limits, independent=False)
+    return judged(joined, tables, replace(limits, max_latency=None), found, Speeds({}, ()))[2]

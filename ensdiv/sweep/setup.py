@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from ensdiv.analysis import run_doubts
 from ensdiv.build import build, shortfall, unverified
 from ensdiv.build.profiles import gpu_batch
 from ensdiv.console import say
@@ -11,14 +12,13 @@ from ensdiv.data.photos import calibration_overlap
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import TF32, Manifest, is_quantized, versions
-from ensdiv.metrics.duplicates import independence_doubt
 from ensdiv.options.data import DataOptions
-from ensdiv.options.frame import FitOptions, spell
+from ensdiv.options.frame import FitOptions
 from ensdiv.options.sweep import SweepOptions
 from ensdiv.records import Execution, Member, Run, RunInfo
-from ensdiv.records.info import FP32
+from ensdiv.records.info import CALIBRATED_ON, FP32
 from ensdiv.runners import Backend, ModelId, choose_backend
-from ensdiv.sweep.inputs import Inputs, describe_slices
+from ensdiv.sweep.inputs import NO_PASS, Inputs, describe_slices
 from ensdiv.tasks import Task, task_of
 
 COMPILE_FROM_MACS = 6e16
@@ -122,10 +122,9 @@ def describe(
     functions = manifest.corruptions | {name: f.address for name, f in inputs.functions.items()}
     given["corruptions"] = functions or None
     given |= {name: getattr(inputs.frame, name) for name in options.part(FitOptions)}
-    given["partial_labels"] = options.partial_labels or None
+    for flag in ("partial_labels", "independent", "skip_calibration"):  # Earlier runs lack them.
+        given[flag] = given[flag] or None
     keys = {n: list(v) if isinstance(v, tuple) else v for n, v in given.items() if v is not None}
-    if options.independent:
-        keys["independent"] = True
     if options.reference == TF32:
         keys |= {"reference": TF32, "audit": options.audit}
     if manifest.calib:
@@ -158,9 +157,9 @@ def describe(
         hardware=setup.backend.hardware,
         cpu_model=setup.backend.cpu_model,
         task=manifest.task,
-        near_duplicates=inputs.near_duplicates,
         own_corruptions=inputs.own_corruptions,
         frame=inputs.frame,
+        stratified=bool(options.limit),
     )
 
 
@@ -176,20 +175,15 @@ def announce(sweep: Sweep) -> None:
         )
     if slices := describe_slices(inputs.photos):
         say(f"Slices, with their clean images: {slices}.")
-    for name, member in setup.manifest.members.items():
-        if not member.card and setup.manifest.classes != 1000:
-            say(
-                f"Warning: an earlier ensdiv exported {name}, for 224x224 frames. If it was "
-                "trained at another size, export it again with that --input-size."
-            )
     if simulated := [
         v for v, ran in info.variants.items() if any(e.simulated for e in ran.values())
     ]:
         say(f"Simulated, not run on TensorRT's kernels: {', '.join(simulated)}.")
-    for note in info.notes:
+    for note in (note for note in info.notes if CALIBRATED_ON not in note):
         say(f"Warning: {note}")
-    if doubt := independence_doubt(inputs.near_duplicates, inputs.images.grouped):
-        say(f"Warning: {doubt}")
+    of_variants = (found for v in info.variants for found in run_doubts.of_variant(sweep.run, v))
+    for text in dict([*run_doubts.of_run(sweep.run), *of_variants]):
+        say(f"{NO_PASS} {text}")
 
 
 def _notes(setup: Setup, inputs: Inputs) -> Iterator[str]:
@@ -200,18 +194,6 @@ def _notes(setup: Setup, inputs: Inputs) -> Iterator[str]:
         yield from (f"In {graph.file}, {problem}" for problem in graph.problems)
         if setup.backend.name == "tensorrt":
             yield from filter(None, (shortfall(graph, precision), unverified(graph)))
-    for member, precision in manifest.variants["fp32"].items():
-        if precision != "fp32":
-            yield (
-                f"{member} exists only in {precision}, so every variant runs that, and its own "
-                "loss is not measured. To measure it, give its float model and --quantized."
-            )
-    for name, exported in manifest.members.items():
-        if (card := exported.card) and card.size_assumed and not card.imagenet:
-            yield (
-                f"Nothing says at what size {name} was trained, so it ran at {spell(card.size)}. "
-                "Its accuracy is its own only if that is right. Export it with --input-size."
-            )
     quantized = any(is_quantized(precision) for _, precision in used)
     if quantized and manifest.calib and str(inputs.frame) != str(manifest.frame):
         yield (
@@ -221,5 +203,5 @@ def _notes(setup: Setup, inputs: Inputs) -> Iterator[str]:
     if quantized and (overlap := calibration_overlap(inputs.photos, manifest.calibration)):
         yield (
             f"{len(overlap):,} of the {len(inputs.photos):,} images, such as {overlap[0]}, were "
-            "also calibration photos, which flatters the quantized variants. Calibrate on others."
+            f"{CALIBRATED_ON}. Calibrate on others."
         )

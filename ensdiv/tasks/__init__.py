@@ -90,9 +90,6 @@ class Task(Protocol):
     def hashes(self, scores: Any) -> Iterator[int | None]:
         """Of each subject's scores, unless it answers alike to every image."""
 
-    def marks(self, scores: Any, members: int) -> tuple[np.ndarray, np.ndarray]:
-        """uint32[any, image], alike for copies of an image, and bool[image] if only for those."""
-
 
 TASKS: dict[str, Task] = {CLASSIFICATION: classification, DETECTION: detection}
 

@@ -181,13 +181,6 @@ def hashes(scores: Scores) -> Iterator[int | None]:
         yield zlib.crc32(log_p.tobytes(), zlib.crc32(p_top.tobytes())) if varies else None
 
 
-def marks(scores: Scores, members: int) -> tuple[np.ndarray, np.ndarray]:
-    log_p, p_top = scores.log_p[:members], scores.p_top[:members]
-    telling = (log_p < -1e-6).any(0)  # Any two images can both be certain.
-    telling &= np.ptp(p_top, axis=1).any()  # or it is blind to all
-    return np.vstack([log_p, p_top]).view("u4"), telling
-
-
 def _chance(scores: Scores, labels: np.ndarray, classes: int | None) -> np.ndarray:
     """float[subject]: the accuracy of the same answers in a random order, or of a blind guess."""
     classes = classes or 1 + int(max(labels.max(), scores.top.max()))

@@ -23,6 +23,8 @@ class Case:
     slices: tuple[str, ...] = ()
     accuracy: str = "top1"
     """The metric that says how good a subject is."""
+    empty_slices: tuple[str, ...] = ()
+    """Those without objects, such as empty roads, where only false alarms can change."""
 
     @property
     def subject(self) -> str:

@@ -65,10 +65,18 @@ def judge(
     `looks` is how many sizes the sweep could have stopped at. The table must allow for them too.
     """
 
+    def more_alarms(case: Case, part: str) -> float:
+        """An empty slice may have none to rise from, so the rate on all clean images counts too."""
+        keys = (Key(case.variant, case.subject, c, "false_alarms") for c in (part, str(CLEAN)))
+        rate = max(paired.reference for key in keys if (paired := table[key].paired))
+        return max(round(rate * limits.false_alarm_percent / 100, 3), 0.001)
+
     def rules(case: Case) -> Iterator[Rule]:
         yield from task.rules(limits, case.conditions, len(case.members) > 1)
         for part in case.slices:
             yield Rule(case.accuracy, part, False, -limits.worst_drop_points / 100, inf)
+        for part in case.empty_slices:
+            yield Rule("false_alarms", part, False, -inf, more_alarms(case, part))
         yield from by_class.named_rules(case)
 
     plans = [list(rules(case)) for case in cases]
@@ -82,7 +90,7 @@ def judge(
             return check(rule, own, z_fail, recall.classes.photos / own.images)
         paired = table[Key(case.variant, case.subject, rule.condition, rule.metric)].paired
         assert paired is not None
-        sliced = rule.condition in case.slices
+        sliced = rule.condition in (*case.slices, *case.empty_slices)
         clean = Key(case.variant, case.subject, str(CLEAN), case.accuracy)
         whole = table[clean].images if sliced else 0
         made = check(rule, paired, z_fail, whole / paired.images or 1)

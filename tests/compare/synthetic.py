@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 
 from ensdiv.conditions import parse_conditions
+from ensdiv.formats.card import Card
 from ensdiv.records import Corruptions, Execution, Images, Member, Run, RunInfo, score
 from ensdiv.records.timings import Latency, Timing, Timings
 from ensdiv.storage import digest, write_json
@@ -12,6 +13,8 @@ from ensdiv.storage import digest, write_json
 MEMBERS = {"cnn1": "CNN", "cnn2": "CNN", "vit": "ViT"}
 CONDITIONS = parse_conditions("clean,contrast:4,gaussian_blur:5")
 CLASSES = 20
+VERSION = "1, simulation 2"
+CARD = Card((224, 224), "RGB", (0.5,) * 3, (0.5,) * 3, "made up")
 
 
 def make_images(count):
@@ -71,11 +74,11 @@ def write_run(
     if ensembles is None:
         ensembles = tuple((a, b) for i, a in enumerate(names) for b in names[i + 1 :])
     info = {
-        "members": {name: Member(members[name], digest(weights, name)) for name in names},
+        "members": {name: Member(members[name], digest(weights, name), CARD) for name in names},
         "ensembles": ensembles,
         "variants": {
             v: {
-                name: Execution(v, "ort", device, v == "int8", digest(v, name), graph=v)
+                name: Execution(v, "ort", device, v == "int8", digest(v, name), VERSION, v)
                 for name in names
             }
             for v in variants
@@ -86,6 +89,7 @@ def write_run(
         "image_list": images.digest(),
         "shard_size": 500,
         "keep_logits": 100,
+        "options": {"independent": True},
         "versions": {"numpy": np.__version__},
     }
     run = Run(folder, RunInfo(**info | fields), images)

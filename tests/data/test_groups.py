@@ -121,6 +121,5 @@ def test_groups_added_to_a_run_redo_nothing_and_travel_on(pair, photo_folder, tm
     assert not counted and after.images.ids == before.images.ids
     assert after.images.groups == [id[-5:-1] for id in after.images.ids]
     assert not (tmp_path / "verdict.json").exists()
-    assert (after.info.near_duplicates.examined, after.info.near_duplicates.found) == (23, 0)
     again = choose(photo_folder, labels=tmp_path).images
     assert again.groups == [id[-5:-1] for id in again.ids]

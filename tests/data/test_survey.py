@@ -1,4 +1,4 @@
-"""Photos that are not what they seem: fewer bits than their file, turned, or all of one track."""
+"""Photos that are not what they seem: fewer bits than their file, or turned."""
 
 import io
 import struct
@@ -10,19 +10,15 @@ import pytest
 import tifffile
 from PIL import Image
 
-from bench.verdict.duplicates import frames
 from ensdiv.conditions import CLEAN
 from ensdiv.data.decode import Decoding, open_rgb
-from ensdiv.data.photos import Photo, find_photos
-from ensdiv.data.survey import stretches, survey
 from ensdiv.doctor import examine
 from ensdiv.errors import UserError
 from ensdiv.export.calibration import gather
 from ensdiv.formats.frame import IMAGENET
 from ensdiv.options.export import ExportOptions
 from ensdiv.options.recipe import Recipe
-from ensdiv.sweep.inputs import look_for_duplicates
-from tests.data.forms import WNIDS, choose, fed, jpeg, write
+from tests.data.forms import WNIDS, choose, fed, write
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 9, 3), dtype=np.uint8)
 
@@ -58,11 +54,6 @@ def turned(format, tag=6):
 
 def one_class(folder, files):
     return write(folder, {f"{WNIDS[0]}/{name}": data for name, data in files.items()})
-
-
-def duplicates(folder):
-    photos = find_photos(folder)
-    return look_for_duplicates(survey(photos, None).glances, photos, [], None)
 
 
 def calibration_of(folder, bit_depth=None):
@@ -128,42 +119,3 @@ def test_turned_files_are_counted_and_only_tiffs_change_the_fingerprint(tmp_path
     inputs = choose(one_class(tmp_path, {"d.jpg": turned("TIFF")}))
     assert inputs.notes[0].startswith("3 of the photos") and inputs.preprocessing != str(IMAGENET)
     assert len(fed(inputs)["clean"]) == 4
-
-
-@pytest.mark.parametrize("classes", [2, 12])
-def test_tracks_are_found_unless_they_are_groups(tmp_path, classes):
-    files = {
-        f"{WNIDS[track % classes]}/t{track}_{i}.jpg": data
-        for track in range(12)
-        for i, data in enumerate(frames(Image.open(io.BytesIO(jpeg(track, (48, 48)))), 9, 0.02, 0))
-    }
-    found = choose(write(tmp_path, files)).near_duplicates
-    assert found.examined == 108 and found.found > 54
-    assert len({id.partition("_")[0] for id in found.example}) == 1
-    assert choose(tmp_path, group=r"(t\d+)_").near_duplicates.found == 0
-    assert any(f.warning and "--group" in f.detail for f in examine(tmp_path, limit=40))
-
-
-def test_copies_of_a_file_are_not_near_duplicates(tmp_path):
-    assert duplicates(one_class(tmp_path, {f"{i}.jpg": jpeg(i % 3) for i in range(9)})).found == 0
-
-
-def test_with_placeholders_for_photos_the_corrupted_files_are_examined(tmp_path):
-    track = dict(enumerate(frames(Image.open(io.BytesIO(jpeg(0))), 4, 0.005, 0)))
-    one_class(tmp_path / "c" / "fog" / "1", {f"{i}.jpg": data for i, data in track.items()})
-    empty = one_class(tmp_path / "val", {f"{i}.jpg": b"" for i in track})
-    assert choose(empty, imagenet_c=tmp_path / "c", conditions="fog:1").near_duplicates.found == 4
-
-
-@pytest.mark.parametrize("classes", [3, 43, 1000])
-def test_the_stretches_hold_tracks_among_many_photos_whatever_their_names(classes):
-    names = np.random.default_rng(0).permutation(50_010).reshape(-1, 30)
-    photos = [Photo(f"{t % classes}/{n}", f"{t}") for t, row in enumerate(names) for n in row]
-    _, sizes = np.unique([photo.location for photo in stretches(photos)], return_counts=True)
-    assert sizes.sum() == 512 and sizes[sizes > 1].sum() > 0.2 * 512
-
-
-def test_independent_photos_draw_no_alarm(real_photos):
-    assert duplicates(real_photos / "eval").found == 0
-    lights = duplicates(real_photos.parent / "traffic-lights" / "test")
-    assert lights.found < 0.1 * lights.examined

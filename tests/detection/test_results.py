@@ -70,7 +70,8 @@ def imported(folder, document, files, **options):
         path.write_text(json.dumps(boxes))
     (folder / "labels.json").write_text(json.dumps(document))
     labels = folder / "labels.json"
-    return import_logits(folder / "results", folder / "run", labels=labels, **options).run.folder
+    options = {"labels": labels, "independent": True} | options
+    return import_logits(folder / "results", folder / "run", **options).run.folder
 
 
 def by_pycocotools(labels, boxes):
@@ -394,8 +395,27 @@ def test_what_could_not_fail_is_said(tmp_path):
         imported(tmp_path, document, files, slices="road"), limits={"classes": {"car": 2}}
     )
     assert "what counts as unseen is car" in comparison.missing[0]
-    assert "hold no object: road=empty" in " ".join(comparison.notes)
     assert not any(check.undefined for check in comparison.judgements[0].checks)
+
+
+@pytest.mark.parametrize(("alarms", "verdict"), [(0, "pass"), (2, "fail")])
+def test_false_alarms_on_empty_roads_are_judged(tmp_path, alarms, verdict):
+    document = world(30)
+    boxes = results(document, 0)
+    first = document["images"][0]
+    empty = range(10_000, 10_300)
+    document["images"] = [image | {"road": "busy"} for image in document["images"]]
+    document["images"] += [
+        first | {"id": i, "file_name": f"{i}.jpg", "road": "empty"} for i in empty
+    ]
+    ghosts = [boxes[0] | {"image_id": i, "score": 1.0} for i in empty[::2] for _ in range(alarms)]
+    files = {"fp32/a/clean": boxes, "int8/a/clean": nudged(boxes) + ghosts}
+    run = imported(tmp_path, document, files, slices="road")
+
+    (judged,) = compare(run, limits={"false_alarm_percent": 30}).judgements
+
+    (check,) = (check for check in judged.checks if check.rule.condition == "road=empty")
+    assert (check.verdict, check.change.estimate) == (verdict, alarms / 2)
 
 
 def test_photos_and_labels_are_not_paired_by_guessing(tmp_path, scenes):

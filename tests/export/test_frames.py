@@ -284,7 +284,7 @@ def test_an_earlier_export_of_another_size_is_swept_as_it_was_and_corrected_alou
     Path("export/manifest.json").write_text(json.dumps(stored))
 
     assert sweep("export", "photos", "run", **CLEAN_ON_CPU).info.preprocessing.endswith("224")
-    assert "an earlier ensdiv exported mine" in capsys.readouterr().out
+    assert "An earlier ensdiv exported mine" in capsys.readouterr().out
     export([source], "export", **FP32)
     assert "The frame was 224x224 and is now 96x96" in capsys.readouterr().out
     run = sweep("export", "photos", "run", **CLEAN_ON_CPU)

@@ -24,8 +24,8 @@ def test_the_run_opens_whole_and_gives_the_figures_that_it_gave(tmp_path):
 
     comparison = compare(run.folder)
 
-    (cause,) = comparison.missing  # Its members are untrained, and no record is lacking.
-    assert "is never right on" in cause and len(comparison.speeds.found) == 6
+    assert set(comparison.missing) == {doubt.text for doubt in comparison.doubts}  # no record
+    assert len(comparison.speeds.found) == 6
     with (HERE / "run" / "metrics.csv").open() as file:
         stored = list(csv.DictReader(file))
     assert len(stored) > 200

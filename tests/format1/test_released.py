@@ -86,13 +86,29 @@ def test_a_run_opens_whole_and_gives_the_same_metrics_and_verdict(name, images, 
     comparison = compare(name, "again")
 
     then, now = metrics(name), metrics("again")
-    assert len(then) > 300 and not comparison.missing
+    assert len(then) > 300 and is_whole(comparison)
     for key, figures in then.items():
         assert now[key] == pytest.approx(figures, nan_ok=True), key
     assert verdicts("again") == verdicts(name)
     a, b, _ = run.records("int8", Condition("contrast", 4)).scores.top
     assert now["int8", "a+b", "contrast:4", "disagreement"][0] == pytest.approx(np.mean(a != b))
-    assert any("Near-duplicates were not looked for" in note for note in comparison.notes)
+
+
+def test_repeating_the_export_and_the_sweep_settles_every_doubt():
+    said = " ".join(compare("run", "again").missing)
+    for cause in ("what input it assumed", "could not overflow", "--limit sample", "--independent"):
+        assert cause in said
+    before, members = native("run"), ["members/a.onnx", "members/b.onnx"]
+
+    export(members, "export", precision="fp32,int8", calib="calibration", engines=False)
+    sweep("export", "photos", "run", conditions=CONDITIONS, limit=9, independent=True, **ON_CPU)
+
+    assert not redone(before) and not compare("run").missing
+
+
+def is_whole(comparison):
+    """No record is lacking, whatever is in doubt."""
+    return set(comparison.missing) == {doubt.text for doubt in comparison.doubts}
 
 
 def verdicts(folder):
@@ -125,7 +141,7 @@ def test_a_run_gains_images_and_a_condition_and_only_the_old_simulation_is_redon
     assert len(extended.images) == 15 and len(extended.info.conditions) == 4
     assert_same_logits(extended, fresh, extended.info.conditions)
     comparison = compare("run")
-    assert not comparison.missing
+    assert is_whole(comparison)
     for condition in conditions.split(","):
         assert comparison.row("int8", "a+b", condition, "top1").images == 15
 
@@ -172,7 +188,7 @@ def test_the_corrupted_folder_is_read_as_the_images_that_the_run_saw():
     stored = Run.open("blurred-run")
     assert set(run.info.conditions) == set(stored.info.conditions)
     assert_same_logits(run, stored, stored.info.conditions)
-    assert not compare("from-files").missing
+    assert is_whole(compare("from-files"))
 
 
 def test_only_the_corruptions_whose_pixels_changed_are_redone(capsys):
@@ -183,7 +199,7 @@ def test_only_the_corruptions_whose_pixels_changed_are_redone(capsys):
     changed = [file for file in before if "defocus" in file or "elastic" in file]
     assert redone(before) == sorted(changed) and 0 < len(changed) < len(before)
     assert "other pixels for defocus_blur and elastic_transform" in capsys.readouterr().out
-    assert run.info.corruptions.generator == 2 and not compare("blurred-run").missing
+    assert run.info.corruptions.generator == 2 and is_whole(compare("blurred-run"))
 
 
 def test_runs_of_two_generators_pair_where_their_pixels_are_the_same():

@@ -73,7 +73,8 @@ def test_the_command_line_gates_on_the_verdict(tmp_path):
     names = [field.name for field in fields(Limits) if field.name not in others]
     loose = {name: 1 if "kappa" in name else 88 + i for i, name in enumerate(names)}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in loose.items()]
-    assert ensdiv("compare", run, "--svg", *flags).exit_code == 0
+    assert ensdiv("compare", run, *flags).exit_code == 3
+    assert ensdiv("compare", run, "--svg", "--independent", *flags).exit_code == 0
     assert json.loads((run / "verdict.json").read_text())["limits"] == loose | {
         name: getattr(Limits, name) for name in others
     }
@@ -109,7 +110,7 @@ def test_imports_of_different_conditions_join(tmp_path):
     for condition, logits in FP32.items():
         own = {condition: logits}
         folder = save(tmp_path / condition.slug, {"fp32": own, "int8": faithful(own)})
-        runs.append(import_logits(folder, folder / "run").run.folder)
+        runs.append(import_logits(folder, folder / "run", independent=True).run.folder)
     comparison = compare(runs)
     assert (comparison.verdict, list(comparison.joined.variants)) == ("pass", ["fp32", "int8"])
 
@@ -121,7 +122,8 @@ def test_absent_files_are_listed_and_leave_no_earlier_import_behind(tmp_path):
     )
     import_logits(logits, run)
     (logits / "int8/cnn1/contrast-4.npz").unlink()
-    assert import_logits(logits, run).left_out == ("contrast:4 in int8: no file for cnn1.",)
+    imported = import_logits(logits, run, independent=True)
+    assert imported.left_out == ("contrast:4 in int8: no file for cnn1.",)
     assert compare(run).missing == ("int8 has no results for contrast:4.",)
 
     for path in (logits / "int8/cnn1").iterdir():

@@ -1,6 +1,6 @@
 import json
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +12,8 @@ from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
 from ensdiv.metrics.rule import Rule
-from ensdiv.records import Images, Run, score
-from ensdiv.sweep.rounds import looks_at, play_rounds, round_breaks, until_decided
+from ensdiv.records import Images, Run, Stopping, score
+from ensdiv.sweep.rounds import already_decided, looks_at, play_rounds, round_breaks, until_decided
 from ensdiv.verdict import Case, Judgement, Limits
 from tests.compare.synthetic import (
     CONDITIONS,
@@ -31,11 +31,11 @@ FP32 = make_logits(IMAGES, 2)
 class Sweep:
     """Stores units from ready logits when asked, and counts them."""
 
-    def __init__(self, folder, int8):
-        self.logits = {"fp32": FP32} | ({"int8": int8} if int8 else {})
+    def __init__(self, folder, int8, images=IMAGES, fp32=FP32, **fields):
+        self.logits = {"fp32": fp32} | ({"int8": int8} if int8 else {})
         members, layout = {"a": "CNN", "b": "ViT"}, {"shard_size": 2048, "keep_logits": 0}
         layout["breaks"] = round_breaks(len(IMAGES))
-        write_run(folder, IMAGES, self.logits, members, skip=lambda *unit: True, **layout)
+        write_run(folder, images, self.logits, members, skip=lambda *unit: True, **layout | fields)
         self.run, self.computed = Run.open(folder), dict.fromkeys(CONDITIONS, 0)
 
     def advance(self, wanted):
@@ -43,7 +43,7 @@ class Sweep:
             for shard, span in enumerate(self.run.shards):
                 if self.computed[condition] <= span.start < images:
                     for variant, logits in self.logits.items():
-                        own, labels = logits[condition][:, span], IMAGES.labels[span]
+                        own, labels = logits[condition][:, span], self.run.images.labels[span]
                         scores = score(own, labels, [[0, 1]])
                         self.run.write(variant, condition, shard, scores, 0 * labels, own)
                     self.computed[condition] = span.stop
@@ -134,6 +134,43 @@ def test_a_sweep_that_was_killed_cannot_pass_and_resumes_to_the_same_stops(tmp_p
     assert comparison.verdict == "inconclusive" and "cut short" in comparison.missing[0]
     killed.advance(dict.fromkeys(CONDITIONS, len(IMAGES)))  # More than it needs changes nothing.
     assert killed.play(limits).info.stopping == expected
+
+
+LOOSE = Limits(10, 10, 10, 10, 1, 1000)
+
+
+@pytest.mark.parametrize(("options", "stop"), [({"independent": True}, 512), ({}, 5000)])
+def test_it_stops_only_on_a_pass_that_compare_gives(tmp_path, options, stop):
+    sweep = Sweep(tmp_path, faithful(FP32), options=options)
+    sweep.play(LOOSE)
+    assert set(sweep.computed.values()) == {stop}
+    assert compare(tmp_path).verdict == ("pass" if options else "inconclusive")
+
+
+def test_a_rare_class_is_seen_before_a_pass(tmp_path):
+    """Two of its 20 images are in the first round, and it loses half of the others."""
+    labels = np.arange(5000) % 19
+    labels[100::250] = 19
+    images = Images([f"class{label}/{i}" for i, label in enumerate(labels)], labels)
+    fp32 = make_logits(images, 2)
+    for logits in fp32.values():
+        logits[:, 100::250, 19] += 30
+    int8 = faithful(fp32)
+    for logits in int8.values():
+        logits[:, 600::500, 19] -= 60
+    sweep = Sweep(tmp_path, int8, images, fp32)
+    sweep.advance(dict.fromkeys(CONDITIONS, 512))
+    stopping = Stopping(looks_at(images), {str(condition): 512 for condition in CONDITIONS})
+    info = replace(sweep.run.info, stopping=stopping, limits=asdict(LOOSE))
+    replace(sweep.run, info=info).save()  # as a release stopped
+
+    early = compare(tmp_path)
+    assert {check.verdict for check in early.judgements[0].checks} == {"pass"}
+    assert early.verdict == "inconclusive" and "too few images" in early.missing[0]
+    assert already_decided(sweep.run, LOOSE, []) is None
+    sweep.play(LOOSE)
+    whole = compare(tmp_path)
+    assert whole.verdict != "pass" and whole.judgements[0].checks[0].rule.label == 19
 
 
 def test_one_variant_has_nothing_to_decide(tmp_path):

@@ -49,7 +49,7 @@ SMALL = working(FEW)
 
 @pytest.fixture
 def imported(tmp_path):
-    def imported(fp32, int8, labels=LABELS, name="run", variant="int8", **arrays):
+    def imported(fp32, int8, labels=LABELS, name="run", variant="int8", stated=True, **arrays):
         ids = np.array([f"{NAMES[label]}/{i}" for i, label in enumerate(labels)])
         for precision, logits in (("fp32", fp32), (variant, int8)):
             for condition, both in logits.items():
@@ -57,7 +57,8 @@ def imported(tmp_path):
                     path = tmp_path / f"{name}-logits" / precision / member / f"{condition}.npz"
                     path.parent.mkdir(parents=True, exist_ok=True)
                     np.savez(path, logits=own, labels=labels, ids=ids, **arrays)
-        return import_logits(tmp_path / f"{name}-logits", tmp_path / name).run.folder
+        folder = tmp_path / f"{name}-logits"
+        return import_logits(folder, tmp_path / name, independent=stated).run.folder
 
     return imported
 
@@ -174,36 +175,32 @@ def test_tracks_count_once(imported):
     jitter = np.random.default_rng(1).normal(0, 0.1, (2, 1500, CLASSES)).astype("f4")
     frames, labels = {c: x[:, track] + jitter for c, x in objects.items()}, LABELS[60:110][track]
 
-    ungrouped = compare(imported(frames, rounded(frames), labels), limits=LOOSE)
-    assert ungrouped.verdict == "inconclusive" and "near-duplicate" in ungrouped.missing[-1]
+    ungrouped = compare(imported(frames, rounded(frames), labels, stated=False), limits=LOOSE)
+    assert ungrouped.verdict == "inconclusive" and "--independent" in ungrouped.missing[-1]
     stated = compare(ungrouped.out, limits=LOOSE, independent=True)
     assert (
         stated.missing == ungrouped.missing[:-1]
         and stated.judgements[0].checks[0].verdict == "pass"
     )
 
-    grouped = compare(imported(frames, rounded(frames), labels, "b", groups=track), limits=LOOSE)
+    tracks = imported(frames, rounded(frames), labels, "b", stated=False, groups=track)
+    grouped = compare(tracks, limits=LOOSE)
     row = grouped.row("int8", "a+b", "clean", "top1")
     assert (grouped.verdict, grouped.missing) == ("inconclusive", ())
     assert (row.images, row.groups) == (1500, 50) and row.change.low < -3.9 / 50
     assert json.loads((grouped.out / "verdict.json").read_text())["groups"] == 50
 
 
-@pytest.mark.parametrize("by", ["checksum", "outputs"])
-def test_copies_of_a_photo_are_one_group(imported, typed, monkeypatch, by):
-    photo = np.arange(2000) % 40
-    copies = {c: x[:, photo] for c, x in working(LABELS[60:100]).items()}
-    if by == "checksum":  # A GPU may round each copy in its own way.
-        copies = {
-            c: x + np.arange(2000, dtype="f4")[:, None] % 7 * 1e-4 * x for c, x in copies.items()
-        }
-        write = Run.write
+def test_copies_of_a_photo_are_one_group(imported, typed, monkeypatch):
+    photo, write = np.arange(2000) % 40, Run.write
+    rounding = 1 + np.arange(2000, dtype="f4")[:, None] % 7 * 1e-4  # as a GPU's may differ
+    copies = {c: x[:, photo] * rounding for c, x in working(LABELS[60:100]).items()}
 
-        def with_checksums(run, variant, condition, shard, scores, _, logits):
-            files = [zlib.crc32(bytes([photo[int(id.split("/")[1])]])) for id in run.images.ids]
-            write(run, variant, condition, shard, scores, np.array(files), logits)
+    def with_checksums(run, variant, condition, shard, scores, _, logits):
+        files = [zlib.crc32(bytes([photo[int(id.split("/")[1])]])) for id in run.images.ids]
+        write(run, variant, condition, shard, scores, np.array(files), logits)
 
-        monkeypatch.setattr(Run, "write", with_checksums)
+    monkeypatch.setattr(Run, "write", with_checksums)
     status, said = typed("compare", imported(copies, rounded(copies), LABELS[60:100][photo]))
     assert status == 3 and "2,000 images from 40 groups" in said and "must be new groups" in said
 

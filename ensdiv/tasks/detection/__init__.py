@@ -191,11 +191,6 @@ def hashes(scores: Detections) -> Iterator[int | None]:
         yield zlib.crc32(row.tobytes()) if np.ptp(row) else None
 
 
-def marks(scores: Detections, members: int) -> tuple[np.ndarray, np.ndarray]:
-    checksums = _checksums(scores.boxes[:members])
-    return checksums, checksums.any(0) & np.ptp(checksums, axis=1).any()
-
-
 def _checksums(boxes: np.ndarray) -> np.ndarray:
     """uint32[subject, image], and 0 where there is no box."""
     return np.array([[zlib.crc32(cell.tobytes()) for cell in row] for row in boxes], "u4")
