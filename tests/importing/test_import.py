@@ -128,7 +128,7 @@ def test_absent_files_are_listed_and_leave_no_earlier_import_behind(tmp_path):
 
     for path in (logits / "int8/cnn1").iterdir():
         path.unlink()
-    import_logits(logits, run)
+    import_logits(logits, run, independent=True)
     comparison = compare(run)
     assert (comparison.verdict, comparison.missing) == (
         "inconclusive",
