@@ -110,6 +110,9 @@ def test_a_damaged_graph_is_refused_and_exported_again(own_pair, export_tiny, jo
     options = job | {"folder": own_pair, "out": tmp_path / "run", "limit": 2}
     with pytest.raises(UserError, match=r"resnet\.int8\.onnx is missing, or is not the file"):
         sweep(**options)
+    with pytest.raises(UserError, match=r"resnet\.int8\.onnx is in the way"):  # It may be theirs.
+        export_tiny(own_pair)
+    path.unlink()
     export_tiny(own_pair)
     assert sweep(**options).records("int8", CLEAN)
 

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from math import inf
 from pathlib import Path
 
+from ensdiv.console import printable
 from ensdiv.data.text import plain_name
 from ensdiv.errors import UserError, unknown
 from ensdiv.records import Images
@@ -12,6 +13,10 @@ from ensdiv.records import Images
 
 def class_names(images: Images) -> dict[int, str]:
     """ImageNet's words where the class folders are its wnids, and otherwise the folders."""
+    return {label: printable(name) for label, name in _as_given(images).items()}
+
+
+def _as_given(images: Images) -> dict[int, str]:
     if images.truth:
         return dict(enumerate(images.truth.names))
     names, imagenet = _folders(images), _imagenet()
@@ -44,7 +49,7 @@ def _find(classes: Collection[str], images: Images) -> Iterator[tuple[str, int]]
         return
     present = _present(images)
     if images.truth:  # An index could be taken for COCO's id, which is another number.
-        spellings = [class_names(images)]
+        spellings = [_as_given(images), class_names(images)]
         hint = f"Give a class by its name, such as {images.truth.names[min(present)]}."
     else:
         spellings = [_folders(images), class_names(images), {i: str(i) for i in present}]

@@ -1,6 +1,6 @@
 """`selection.json`: what `ensdiv select` found, kept beside the run so that its report shows it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +8,9 @@ from ensdiv.analysis.join import Joined
 from ensdiv.metrics.estimate import Interval
 from ensdiv.records import Combiner
 from ensdiv.records.timings import Schedule
-from ensdiv.storage import FORMAT, file_digest, read_json
+from ensdiv.storage import FORMAT, file_digest, read_json, write_json
+from ensdiv.storage.ownership import is_ours
+from ensdiv.storage.paths import located, relative, shown
 
 FILE = "selection.json"
 
@@ -67,7 +69,7 @@ class Selection:
     runs: tuple[str, ...]
     """SHA-256 of each `run.json`."""
     timings: dict[str, str]
-    """SHA-256 of each file of timings, by its path."""
+    """SHA-256 of each file of timings, by its path. As stored, that is relative to the run."""
     format: int = FORMAT
 
 
@@ -75,19 +77,32 @@ def run_digests(joined: Joined) -> tuple[str, ...]:
     return tuple(file_digest(run.folder / "run.json") for run in joined.runs)
 
 
+def store_selection(selection: Selection, folder: Path) -> None:
+    timings = {
+        relative(str(Path(file).resolve()), folder): digest
+        for file, digest in selection.timings.items()
+    }
+    notes = tuple(shown(selection.notes))
+    write_json(folder / FILE, replace(selection, timings=timings, notes=notes))
+
+
 def stored_selection(
     joined: Joined, bench: Path | None
 ) -> tuple[Selection | None, tuple[str, ...]]:
     """The first run's selection, or else why it was set aside."""
-    if not (path := joined.runs[0].folder / FILE).is_file():
+    folder = joined.runs[0].folder
+    if not is_ours(path := folder / FILE):
         return None, ()
     selection = read_json(path, Selection)
-    retimed = any(
-        Path(file).is_file() and file_digest(Path(file)) != digest
-        for file, digest in selection.timings.items()
-    )
+    retimed = any(_changed(file, digest, folder) for file, digest in selection.timings.items())
     retimed |= bool(bench and file_digest(bench) not in selection.timings.values())
     if retimed or not set(selection.runs) <= set(run_digests(joined)):
         other = "timings" if retimed else "runs"
         return None, (f"Set aside {path}: it is of other {other}. Repeat `ensdiv select`.",)
     return selection, ()
+
+
+def _changed(file: str, digest: str, run: Path) -> bool:
+    """Earlier releases stored the path as it was typed."""
+    found = next(filter(Path.is_file, (Path(located(file, run)), Path(file))), None)
+    return found is not None and file_digest(found) != digest

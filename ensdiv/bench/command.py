@@ -31,6 +31,8 @@ from ensdiv.records.shipment import WHOLE, Stage, stages_of
 from ensdiv.records.timings import FILE, ONE_ENGINE, Timing, Timings
 from ensdiv.runners import Backend, ModelId, Runner, choose_backend
 from ensdiv.storage import digest, exclusive, read_json, write_json
+from ensdiv.storage.paths import shown
+from ensdiv.storage.signatures import holds_timings
 from ensdiv.tasks import task_of
 
 IMAGES = 64
@@ -61,6 +63,10 @@ def bench(
     manifest, out = Manifest.open(folder), Path(out or folder / FILE)
     if out.is_dir():
         raise UserError(f"--out {out} is a folder. Give a file, such as {out / FILE}.")
+    if out.exists() and not holds_timings(out):
+        raise UserError(
+            f"{out} is in the way: it holds no timings. Move it, or give another --out."
+        )
     names, groups = manifest.choose(options.variants), ensembles_of(manifest.members, ensembles)
     if ensembles is None and len(manifest.members) > 2:
         groups += (tuple(sorted(manifest.members)),)
@@ -134,9 +140,9 @@ def bench(
         executions,
         tuple(timings.values()),
         versions(),
-        origin,
+        shown(origin),
         combiners,
-        tuple(warnings),
+        tuple(shown(warnings)),
         made_from,
         hardware=chosen.hardware,
         cpu_model=chosen.cpu_model,

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from ensdiv.build.compile import NotBuilt
-from ensdiv.build.engine import Blueprint, build_engine, check_member, describe_engine
+from ensdiv.build.engine import Blueprint, build_engine, check_member, claim_engine, describe_engine
 from ensdiv.build.profiles import Builder
 from ensdiv.console import say
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import INPUT, Manifest, is_quantized, number_format, verified
+from ensdiv.formats.manifest import INPUT, TF32, Manifest, is_quantized, number_format, verified
 from ensdiv.options.declare import with_options
 from ensdiv.options.export import BuildOptions
 from ensdiv.runners import ModelId
@@ -39,6 +39,8 @@ def build(folder: str | Path, *, options: BuildOptions) -> Manifest:
     failures: dict[ModelId, str] = {}
     with exclusive(folder):
         manifest = Manifest.open(folder)
+        for member, precision in manifest.used(variants):
+            claim_engine(folder / manifest.graph(member, precision).file, precision == TF32)
         for member, precision in manifest.used(variants):
             graph = manifest.graph(member, precision)
             if graph.engine:

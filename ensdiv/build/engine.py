@@ -25,6 +25,7 @@ from ensdiv.formats.manifest import (
 from ensdiv.graph.probe import distance, read_probe, rounding_limit
 from ensdiv.runners import infer, tensorrt
 from ensdiv.storage import atomic, write_text
+from ensdiv.storage.ownership import claim, remove
 
 LOG, LAYERS = "log", "layers.json"
 """What follows an engine's name in those of TensorRT's warnings and of its inspector's JSON."""
@@ -46,10 +47,8 @@ class Blueprint:
 
 def build_engine(trt: Any, gpu: cuda.Gpu | None, blueprint: Blueprint, profile: Profile) -> Engine:
     graph, shape = blueprint.graph, blueprint.inputs[INPUT]
-    tf32 = TF32 in blueprint.precisions  # Its graph is FP32's, and is named so.
-    path = (
-        graph.with_suffix("").with_suffix(".tf32.engine") if tf32 else graph.with_suffix(".engine")
-    )
+    tf32 = TF32 in blueprint.precisions
+    path = claim_engine(graph, tf32)
     with _reports_beside(path, trt) as reports, atomic(path) as scratch:
         serialized, log = compile_graph(trt, graph, profile, gpu, blueprint.inputs, tf32)
         scratch.write_bytes(serialized)
@@ -79,6 +78,17 @@ def build_engine(trt: Any, gpu: cuda.Gpu | None, blueprint: Blueprint, profile: 
         hardware=gpu.hardware if gpu else None,
         **asdict(profile),
     )
+
+
+def claim_engine(graph: Path, tf32: bool) -> Path:
+    """Where a graph's engine goes. Stops if a file of the user's has its place or its reports'."""
+    # TF32's graph is FP32's, and is named so.
+    path = (
+        graph.with_suffix("").with_suffix(".tf32.engine") if tf32 else graph.with_suffix(".engine")
+    )
+    stems = (path.name, f"{path.name}.failed")
+    claim([path, *(path.with_name(f"{stem}.{end}") for stem in stems for end in (LOG, LAYERS))])
+    return path
 
 
 def built_for(gpu: cuda.Gpu | None) -> str:
@@ -135,7 +145,7 @@ def _reports_beside(engine: Path, trt: Any) -> Iterator[dict[str, str]]:
         reports[LOG] = "".join(f"{message}\n" for message in messages)
         for ending in (LOG, LAYERS):
             for earlier in {stem, failed}:
-                engine.with_name(f"{earlier}.{ending}").unlink(missing_ok=True)
+                remove(engine.with_name(f"{earlier}.{ending}"))
         for ending, text in reports.items():
             write_text(engine.with_name(f"{stem}.{ending}"), text)
         if messages:

@@ -1,6 +1,7 @@
 """The commands that read runs: `compare`, `select` and `ship`."""
 
 import shlex
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from typer.core import TyperCommand
 
 from ensdiv.cli.flags import Given, Runs, flags
 from ensdiv.console import say
+from ensdiv.errors import UserError
 from ensdiv.options.analysis import CompareOptions, SelectOptions
 from ensdiv.options.limits import Limits
 from ensdiv.options.ship import ShipOptions
@@ -30,7 +32,8 @@ class Withdrawing(TyperCommand):
                 after = dict(pairwise(words))
                 runs = [Path(word) for word in words if Path(word, "run.json").is_file()]
                 if folder := folder_of(runs, after.get("--out"), after.get("--reference")):
-                    withdraw(folder)
+                    with suppress(UserError):  # The mistyped flag is what to report.
+                        withdraw(folder)
                 elif self.name == "run":
                     for before, word in pairwise(["", *words]):
                         if word.lower().endswith(".toml") or not before:

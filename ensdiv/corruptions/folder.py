@@ -37,6 +37,7 @@ from ensdiv.options.data import CorruptOptions
 from ensdiv.options.declare import with_options
 from ensdiv.options.frame import parse_size
 from ensdiv.storage import NEWEST_FORMAT, atomic, exclusive, read_json, write_json
+from ensdiv.storage.ownership import claim
 
 
 @with_options
@@ -73,14 +74,16 @@ def write_folder(
         functions={name: function.source for name, function in functions.items()},
     )
     _marker_for(out, chosen, settings)
+    for c in chosen:
+        if (out / c.corruption / str(c.severity)).exists():
+            claim(_file(out, c, photo) for photo in found)
 
     def write(batch: Sequence[Photo]) -> int:
         images = np.stack([load(photo, frame, decoding) for photo in batch])
         for c in chosen:
             copies = corrupted(batch, images, c, seed, target, functions, jpeg=False)
             for photo, pixels in zip(batch, copies, strict=True):
-                name = f"{photo.id}.{'png' if c.is_own else 'JPEG'}"
-                with atomic(out / c.corruption / str(c.severity) / name) as file:
+                with atomic(_file(out, c, photo)) as file:
                     if c.is_own:
                         Image.fromarray(pixels).save(file, "PNG", compress_level=1)
                     else:
@@ -99,6 +102,11 @@ def write_folder(
             done += count
             progress(done, len(found))
     return len(found) * len(chosen)
+
+
+def _file(out: Path, condition: Condition, photo: Photo) -> Path:
+    name = f"{photo.id}.{'png' if condition.is_own else 'JPEG'}"
+    return out / condition.corruption / str(condition.severity) / name
 
 
 def corrupted_only(

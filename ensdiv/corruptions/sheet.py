@@ -22,6 +22,7 @@ from ensdiv.errors import UserError
 from ensdiv.options.data import CorruptOptions
 from ensdiv.options.declare import with_options
 from ensdiv.storage import atomic
+from ensdiv.storage.ownership import claim
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 MAX_TILE, MIN_CELL_WIDTH, CAPTION, GAP = 448, 140, 22, 6
@@ -42,6 +43,7 @@ def write_sheet(
         raise UserError(f"One photo gives a contact sheet, so {out} must end in .png or .jpg.")
     if out.exists() and out.samefile(path):
         raise UserError(f"The sheet would replace the photo {out}. Give it another name.")
+    claim([out])
     source = Photo(unicodedata.normalize("NFC", f"{path.parent.name}/{path.stem}"), path)
     images = load(source, frame_for(options, chosen), decoding_of([source], options))[None]
     functions = ready_functions(options.corruptions, chosen, options.seed, images.shape[1:], 1)

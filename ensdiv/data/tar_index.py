@@ -21,7 +21,7 @@ from ensdiv.data.files import InPlace, Packed, Spool, archive_stamp
 from ensdiv.data.listing import image_id
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET_SIZE
-from ensdiv.storage import NPZ_ERRORS, atomic, digest
+from ensdiv.storage import NPZ_ERRORS, digest, replacing
 
 MARKER = "generated.json"
 _VERSION = 3
@@ -134,7 +134,7 @@ def _write(tar: Path, cache: Path) -> None:
     arrays: dict = {
         str(i): np.asarray(t).reshape(-1, _COLUMNS) for i, t in enumerate(tables.values())
     }
-    with atomic(cache) as scratch, scratch.open("wb") as file:
+    with replacing(cache) as scratch, scratch.open("wb") as file:
         np.savez(file, about=np.frombuffer(about.encode(), np.uint8), **arrays)
 
 

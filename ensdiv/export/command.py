@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,6 +32,7 @@ from ensdiv.formats.manifest import (
     versions,
 )
 from ensdiv.formats.targets import read_target
+from ensdiv.graph.probe import probe_file
 from ensdiv.members.classifier import check_source
 from ensdiv.members.own_onnx import OwnOnnx
 from ensdiv.options.declare import with_options
@@ -40,6 +41,7 @@ from ensdiv.options.frame import FitOptions, spell
 from ensdiv.options.recipe import Recipe
 from ensdiv.runners.backend import why_unusable
 from ensdiv.storage import exclusive, read_json
+from ensdiv.storage.ownership import claim, is_ours
 
 _FAMILIES = {"cnn": "CNN", "vit": "ViT", "mixer": "Mixer"}
 
@@ -89,6 +91,7 @@ def export(
     if to_plan and not calib and not calibration.plans:
         raise _needs_photos(*to_plan[0])
 
+    claim([out / "manifest.json", *_files_of(out, needed)])
     found = _inspect(sources, options)
     weights, calibration = found.weights, calibration.in_frame(found.frame)
     for name, graph in own.items():
@@ -156,11 +159,24 @@ def export(
     return build(out, max_batch=options.max_batch)
 
 
+def _files_of(folder: Path, precisions: dict[str, list[str]]) -> Iterator[Path]:
+    for member in precisions:
+        for precision in precisions[member]:
+            graph = folder / f"{file_stem(member)}.{precision}.onnx"
+            yield from (graph, graph.with_suffix(".onnx.data"), probe_file(graph))
+            if is_quantized(precision):
+                yield graph.with_suffix(".plan.json")
+
+
 def _reusable(folder: Path, weights: dict[str, str], frame: Frame) -> dict[str, Exported]:
     if not (folder / "manifest.json").exists():
         return {}
     earlier = read_json(folder / "manifest.json", Manifest)
     before = earlier.members
+    # The new manifest may drop these, and in a folder of an earlier release only it lists them.
+    graphs = [graph for member in before.values() for graph in member.graphs.values()]
+    listed = (folder / item.file for graph in graphs for item in (graph, graph.engine) if item)
+    claim(filter(is_ours, listed))
     if change := what_changes(earlier.frame, frame):
         say(change)
     if dropped := [name for name in before if name not in weights]:

@@ -17,7 +17,8 @@ from ensdiv.formats.head import Head
 from ensdiv.formats.targets import Target
 from ensdiv.options.frame import Size, parse_size
 from ensdiv.options.recipe import Recipe
-from ensdiv.storage import FORMAT, NEWEST_FORMAT, digest, file_digest, read_json, write_json
+from ensdiv.storage import FORMAT, NEWEST_FORMAT, read_json, write_json
+from ensdiv.storage.hashes import artefact_digest as artefact_digest
 
 INPUT, OUTPUT = "images", "logits"
 """Every graph takes uint8[batch, height, width, 3] and gives float32[batch, classes].
@@ -299,22 +300,13 @@ def ensembles_of(
     return tuple(dict.fromkeys(ensembles))
 
 
-def artefact_digest(path: Path) -> str | None:
-    """The hash of a graph or an engine, with the side file that holds weights past 2 GB."""
-    if not path.is_file():
-        return None
-    weights = path.with_name(f"{path.name}.data")
-    return (
-        digest(file_digest(path), file_digest(weights)) if weights.exists() else file_digest(path)
-    )
-
-
 def verified(folder: Path, artefact: Graph | Engine) -> Path:
     path = folder / artefact.file
     if artefact_digest(path) != artefact.sha256:
         made, step = ("exported", "export") if isinstance(artefact, Graph) else ("built", "build")
         raise UserError(
-            f"{path} is missing, or is not the file that was {made}. Repeat `ensdiv {step}`."
+            f"{path} is missing, or is not the file that was {made}. Move or delete what is there, "
+            f"and repeat `ensdiv {step}`."
         )
     return path
 

@@ -1,10 +1,12 @@
 """ONNX files, written whole or not at all."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import onnx_ir as ir
 
 from ensdiv.storage import atomic
+from ensdiv.storage.ownership import claim, move
 
 _PROTOBUF_LIMIT = 2**31 - 2**24  # 2 GB, less room for the nodes
 
@@ -23,7 +25,13 @@ def drop_weights(model: ir.Model) -> None:
 def save(model: ir.Model, path: Path) -> None:
     """One file, or two where the weights are too large for one: `<name>` and `<name>.data`."""
     data = path.with_name(f"{path.name}.data")
-    side_file = data.name if is_large(model) else None
+    claim([path, data])
+    data.unlink(missing_ok=True)
     with atomic(path) as scratch:
-        data.unlink(missing_ok=True)
-        ir.save(model, scratch, format="protobuf", external_data=side_file)
+        if not is_large(model):
+            ir.save(model, scratch, format="protobuf")
+            return
+        with TemporaryDirectory(prefix=".weights-", dir=path.parent) as folder:
+            ir.save(model, Path(folder, path.name), format="protobuf", external_data=data.name)
+            move(Path(folder, data.name), data)
+            Path(folder, path.name).replace(scratch)

@@ -28,6 +28,7 @@ class CompareOptions(SampleOptions, AnalysisOptions):
     )
     shared_images: bool = option(False, "Use only the images that all runs have.")
     svg: bool = option(False, "Also save the figures as files, in figures/.")
+    embed_photos: bool = option(False, "Put the thumbnails in the page, not in report-photos/.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,12 +18,13 @@ import pyarrow.parquet as pq
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.errors import UserError
-from ensdiv.formats.conclusions import conclusions_in
-from ensdiv.records import sealed
+from ensdiv.formats.conclusions import discard
+from ensdiv.records import portable, sealed
 from ensdiv.records.boxes import TRUTH_COLUMNS, Detections, Truth
 from ensdiv.records.info import FP32, RunInfo
 from ensdiv.records.scores import Scores
 from ensdiv.storage import digest, read_json, write_json
+from ensdiv.storage.ownership import claim, not_ours, remove
 
 _SLICE = "slice:"
 
@@ -117,7 +118,7 @@ class Run:
             raise UserError(
                 f"{folder} is not a run: it has no run.json. Give the --out folder of a sweep."
             )
-        info = read_json(folder / "run.json", RunInfo)
+        info = portable.as_opened(read_json(folder / "run.json", RunInfo), folder)
         try:
             with sealed.verified(folder / "images.parquet") as file:
                 images = Images.from_table(file.read())
@@ -128,17 +129,33 @@ class Run:
             raise _damaged(folder / "images.parquet")
         return cls(folder, info, images)
 
+    @classmethod
+    def claim(cls, folder: Path) -> None:
+        """Stop if a file of the user's is where `save` writes."""
+        claim([folder / "run.json"])
+        if sealed.is_foreign(folder / "images.parquet"):
+            try:
+                cls.open(folder)  # The first release had no seals, but `run.json` vouches for it.
+            except UserError:
+                raise not_ours(folder / "images.parquet") from None
+
     def save(self) -> None:
         """Write the description. Units that are on disk and still fit it become part of it."""
+        self.claim(self.folder)
         if not self._is_saved():
             self.discard_conclusions()
         sealed.write(self.folder / "images.parquet", self.images.table())
-        write_json(self.folder / "run.json", self.info)
+        write_json(self.folder / "run.json", self.stored_info)
 
     def discard_conclusions(self) -> None:
         """Once the description or a unit changes, they are about something else."""
-        for file in (*conclusions_in(self.folder), self.folder / "selection.json"):
-            file.unlink(missing_ok=True)
+        discard(self.folder)
+        remove(self.folder / "selection.json")
+
+    @property
+    def stored_info(self) -> RunInfo:
+        """As `run.json` holds it."""
+        return portable.as_stored(self.info, self.folder)
 
     @cached_property
     def shards(self) -> list[slice]:
@@ -268,6 +285,7 @@ class Run:
     ) -> None:
         """Only a sweep can see that input files changed, so it must not leave the unit behind."""
         for kind in ("records", "logits"):
+            self._claim_unit(kind, variant, condition, shard)
             found = self._read(kind, variant, condition, None, [shard])
             with suppress(UserError):  # A damaged file may stay, as none can read it.
                 if any(metadata.get(b"stamp") != stamp.encode() for _, metadata in list(found)):
@@ -276,8 +294,9 @@ class Run:
     def _is_saved(self) -> bool:
         with suppress(UserError, OSError):
             saved = Run.open(self.folder)
-            same = saved.info == self.info and saved.images.table() == self.images.table()
-            return same and saved.info.near_duplicates == self.info.near_duplicates
+            same = saved.images.table() == self.images.table()
+            same &= saved.info.near_duplicates == self.info.near_duplicates
+            return same and saved.stored_info == self.stored_info
         return False
 
     def _read(
@@ -333,12 +352,17 @@ class Run:
     ) -> None:
         table = pa.table(columns, metadata=self._metadata(kind, variant, condition, shard, stamp))
         sealed.write(
-            self._path(kind, variant, condition, shard),
+            self._claim_unit(kind, variant, condition, shard),
             table,
             use_dictionary=["subject"],
             compression="none" if kind == "logits" else "snappy",  # floats do not compress
             write_statistics=False,
         )
+
+    def _claim_unit(self, kind: str, variant: str, condition: Condition, shard: int) -> Path:
+        if sealed.is_foreign(path := self._path(kind, variant, condition, shard)):
+            raise not_ours(path)
+        return path
 
     def _path(self, kind: str, variant: str, condition: Condition, shard: int) -> Path:
         return self.folder / kind / variant / condition.slug / f"{shard:05}.parquet"

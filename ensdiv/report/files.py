@@ -12,11 +12,13 @@ from ensdiv.analysis.class_doubts import wrong_orders
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import run_digests
 from ensdiv.conditions import CLEAN
+from ensdiv.console import printable
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import z95
 from ensdiv.records.info import FP32, TF32
 from ensdiv.report import advice, headline, wording
 from ensdiv.storage import atomic, write_text
+from ensdiv.storage.paths import shown
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.blame import blame
 from ensdiv.verdict.latency import LatencyCheck
@@ -113,6 +115,7 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "ensdiv": __version__,
         "ensembles": [_judgement(comparison, judgement) for judgement in comparison.judgements],
     }
+    document = shown(document) | {"limits": document["limits"]}  # Those are read back.
     write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
@@ -181,4 +184,5 @@ def _finite(number: float) -> float | None:
 
 def _as_text(name: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    name = printable(name)
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.report import headline, wording
 from ensdiv.storage import write_text
+from ensdiv.storage.paths import shown
 from ensdiv.verdict import Judgement, Verdict
 
 TAGS = {"fail": "failure", "inconclusive": "error"}
@@ -59,4 +60,4 @@ def _evidence(comparison: Comparison, judgement: Judgement) -> Iterator[str]:
 
 def _printable(text: str) -> str:
     """XML cannot hold control characters, even as references."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown(text))

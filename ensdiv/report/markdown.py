@@ -8,6 +8,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.report import headline, overview
 from ensdiv.report.overview import Grid
 from ensdiv.storage import write_text
+from ensdiv.storage.paths import shown
 
 MOST_CHARACTERS = 60_000
 """GitHub takes 65,536 in a comment."""
@@ -27,7 +28,7 @@ def write_summary(comparison: Comparison, path: Path) -> None:
 
 def as_text(text: str) -> str:
     """On one line, and safe in a paragraph, a list or a table's cell."""
-    printable = "".join(char if char.isprintable() else " " for char in text)
+    printable = "".join(char if char.isprintable() else " " for char in shown(text))
     line = " ".join(map(_piece, _PIECES.findall(printable)))
     return re.sub(r"^(\d*)([-+.)=])(?=\s|$|[-=])", r"\1\\\2", line)  # not a list, nor a rule
 

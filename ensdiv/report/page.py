@@ -1,8 +1,8 @@
-"""`report.html`: one file, which fetches nothing. Its figures can be saved as SVG too."""
+"""`report.html`: a page that needs no other file. Its figures can be saved as SVG too."""
 
 from collections.abc import Iterator
 from datetime import datetime, timezone
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,6 +13,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import Selection
 from ensdiv.analysis.tabulate import has_mce
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
+from ensdiv.console import printable
 from ensdiv.metrics.averages import MEAN_MAIN
 from ensdiv.metrics.measure import KS
 from ensdiv.report import (
@@ -30,6 +31,8 @@ from ensdiv.report.heat import HeatFigure, Menus
 from ensdiv.report.retention import STANDARD, retentions
 from ensdiv.report.scatter import Scatter
 from ensdiv.storage import write_text
+from ensdiv.storage.ownership import claim, is_ours
+from ensdiv.storage.paths import shown
 
 PAPER_CONDITIONS = ("clean", "gaussian_blur:5", "contrast:4")
 PAPER_K = 10
@@ -37,7 +40,7 @@ SLOT = "<!--choice-->"
 """Stands on both sides of the selection. No name can spell it, as names are escaped."""
 
 
-def write_page(comparison: Comparison, path: Path) -> None:
+def write_page(comparison: Comparison, path: Path, embed_photos: bool = False) -> None:
     joined = comparison.joined
     variant = (
         comparison.damage[0].case.variant if comparison.damage else next(iter(joined.variants))
@@ -54,6 +57,7 @@ def write_page(comparison: Comparison, path: Path) -> None:
         curves=[r for v in joined.variants for k in KS for r in retentions(comparison, v, k)],
         potentials=potential.potentials(comparison, variant),
         damage=photos.galleries(joined, comparison.damage),
+        address=photos.embedded if embed_photos else cache(partial(photos.saved_beside, path)),
         class_names=comparison.by_class.names,
         not_measured=list(_not_measured(comparison)),
         lookup=heat.lookup(comparison),
@@ -63,7 +67,7 @@ def write_page(comparison: Comparison, path: Path) -> None:
 
 def add_selection(selection: Selection, path: Path) -> bool:
     """Put a selection into a finished page, whose verdict stays. False if there is no such page."""
-    parts = path.read_text("utf-8", "replace").split(SLOT) if path.is_file() else []
+    parts = path.read_text("utf-8", "replace").split(SLOT) if is_ours(path) else []
     if len(parts) != 3:
         return False
     parts[1] = _templates().get_template("choice.html.j2").render(selection=selection)
@@ -91,6 +95,7 @@ def write_figures(comparison: Comparison, folder: Path) -> None:
             for curves in retentions(comparison, variant, k):
                 origin = f"-{curves.origin}" * (curves.origin != STANDARD)
                 figures[own / f"retention{origin}{ending}"] = curves.figure
+    claim(path for path, figure in figures.items() if figure)
     for path, figure in figures.items():
         if figure:
             write_text(path, _render("sheet.svg.j2", comparison, figure=figure))
@@ -133,11 +138,18 @@ def _render(template: str, comparison: Comparison, **context: object) -> str:
     return _templates().get_template(template).render(shared | context)
 
 
+def _for_others(value: object) -> object:
+    """Whatever a template prints has neither an absolute path nor a control character."""
+    is_text = type(value) is str or isinstance(value, Path)  # A macro's markup is done already.
+    return printable(shown(str(value))) if is_text else value
+
+
 @cache
 def _templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("ensdiv.report"),
         autoescape=True,
+        finalize=_for_others,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

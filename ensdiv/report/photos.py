@@ -1,6 +1,7 @@
 """Thumbnails of the images that a variant newly gets wrong."""
 
 import base64
+import hashlib
 import io
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -19,8 +20,10 @@ from ensdiv.data.files import File, checksum, read
 from ensdiv.data.imagenet_c import choose_conditions, find_files
 from ensdiv.data.photos import Photo, files_of, find_data
 from ensdiv.errors import UserError
+from ensdiv.formats.conclusions import PHOTOS
 from ensdiv.formats.frame import Frame
 from ensdiv.records import RunInfo
+from ensdiv.storage import atomic
 
 THUMBNAIL_SIZE, OUTLINED_SIZE = 128, 280
 MOST_THUMBNAILS = 500
@@ -32,8 +35,8 @@ class Gallery:
     lost: Lost
     mistakes: Sequence[Mistake]
     """Those that the page has room for."""
-    sources: dict[int, str]
-    """A `data:` address for each image that is at hand."""
+    sources: dict[int, bytes]
+    """A JPEG of each image that is at hand."""
     uncorrupted: bool
     """Whether they show the clean photo in place of the corrupted one that the members saw."""
 
@@ -72,7 +75,7 @@ def _galleries(joined: Joined, damage: Damage, each: int) -> dict[Condition, Gal
 
 def _thumbnails(
     joined: Joined, info: RunInfo, condition: Condition, mistakes: Collection[Mistake]
-) -> dict[Mistake, str]:
+) -> dict[Mistake, bytes]:
     """A file that is gone, or is no longer the one that was swept, gets none."""
     from_files = condition != CLEAN
     root = info.imagenet_c if from_files else info.data
@@ -104,26 +107,38 @@ def locate(root: str | Path, condition: Condition, ids: Sequence[str]) -> dict[s
     return dict(zip(found, files_of(list(found.values())), strict=True))
 
 
-def _thumbnail(file: File, frame: Frame, cropped: bool, decoding: Decoding) -> str:
+def _thumbnail(file: File, frame: Frame, cropped: bool, decoding: Decoding) -> bytes:
     pixels = np.empty(frame.shape, np.uint8)
     if cropped:
         decode_cropped(read(file), pixels, file, decoding)
     else:
         decode_photo(read(file), pixels, file, frame, decoding)
-    return _address(Image.fromarray(pixels), THUMBNAIL_SIZE)
+    return _jpeg(Image.fromarray(pixels), THUMBNAIL_SIZE)
 
 
-def _outlined(photo: Image.Image, mistake: Mistake) -> str:
+def _outlined(photo: Image.Image, mistake: Mistake) -> bytes:
     """With a box around each object that is newly missed."""
     draw, line = ImageDraw.Draw(photo), max(1, round(max(photo.size) / OUTLINED_SIZE))
     for _, (left, top, width, height) in mistake.answer:
         for colour, margin, lines in ("black", 3 * line, 4), ("yellow", 2 * line, 2):
             ends = left - margin, top - margin, left + width + margin, top + height + margin
             draw.rectangle(ends, outline=colour, width=lines * line)
-    return _address(photo, OUTLINED_SIZE)
+    return _jpeg(photo, OUTLINED_SIZE)
 
 
-def _address(image: Image.Image, side: int) -> str:
+def _jpeg(image: Image.Image, side: int) -> bytes:
     square, jpeg = ImageOps.pad(image, (side, side), color="grey"), io.BytesIO()
     square.save(jpeg, "JPEG", quality=70)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+    return jpeg.getvalue()
+
+
+def embedded(jpeg: bytes) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
+
+
+def saved_beside(page: Path, jpeg: bytes) -> str:
+    """Its address. It is named after its bytes, so that the name tells nothing of the photo."""
+    address = f"{PHOTOS}/{hashlib.sha256(jpeg).hexdigest()[:16]}.jpg"
+    with atomic(page.parent / address) as scratch:
+        scratch.write_bytes(jpeg)
+    return address

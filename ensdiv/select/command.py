@@ -10,7 +10,15 @@ import numpy as np
 from ensdiv.analysis import coverage
 from ensdiv.analysis.doubts import at_chance, dependence
 from ensdiv.analysis.join import Joined, join
-from ensdiv.analysis.selection import FILE, Method, Objective, Option, Selection, run_digests
+from ensdiv.analysis.selection import (
+    FILE,
+    Method,
+    Objective,
+    Option,
+    Selection,
+    run_digests,
+    store_selection,
+)
 from ensdiv.analysis.speeds import speeds
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
@@ -23,8 +31,9 @@ from ensdiv.select.candidates import Candidate, candidates_of, pareto_front, spl
 from ensdiv.select.costs import Costs, costs_of
 from ensdiv.select.counts import Counts, count_answers
 from ensdiv.select.fitting import fitted
-from ensdiv.select.study_file import require_replaceable, write_study
-from ensdiv.storage import exclusive, file_digest, write_json
+from ensdiv.select.study_file import claim_study, write_study
+from ensdiv.storage import exclusive, file_digest
+from ensdiv.storage.ownership import claim
 
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 """In the order of `Counts.merits`."""
@@ -45,9 +54,10 @@ def select(
     """
     budget_ms, conditions = milliseconds(budget, "--budget"), options.conditions
     if out is not None:
-        require_replaceable(Path(out))
+        claim_study(Path(out))
     folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
     joined = join(folders, conditions=conditions)
+    claim([joined.runs[0].folder / FILE])
     require_classifiers(joined.runs[0].info.task, "select")
     if doubts := at_chance(joined):
         raise UserError(doubts[0])
@@ -61,7 +71,7 @@ def select(
         if out is not None:
             backend = next(iter(costs.timed.values())).backend
             gaps = write_study(Path(out), joined, selection, backend, split(joined, costs.parts)[0])
-        write_json(folder / FILE, selection)
+        store_selection(selection, folder)
         if not add_selection(selection, folder / "report.html"):
             gaps.append(f"{folder} has no report yet. That of `ensdiv compare` will show this.")
     return replace(selection, notes=(*selection.notes, *gaps))

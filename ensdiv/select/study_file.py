@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,10 @@ from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.formats.targets import Target, read_target
 from ensdiv.records import ensemble_name
+from ensdiv.records.portable import with_paths
 from ensdiv.storage import write_text
+from ensdiv.storage.ownership import claim
+from ensdiv.storage.paths import relative
 
 MIX = "choice"
 """The variant that the study judges against its reference."""
@@ -29,20 +33,14 @@ HEADER = """\
 """
 
 
-def require_replaceable(path: Path) -> None:
+def claim_study(path: Path) -> None:
     start = HEADER.partition(".")[0].encode()
-    if path.is_dir() or (path.is_file() and not path.read_bytes().startswith(start)):
+    if path.is_file() and not path.read_bytes().startswith(start):
         raise UserError(
             f"{path} exists, and is not a study that select wrote. Give --out a new file name, "
             "such as choice.toml."
         )
-    if _list_beside(path).exists() and not path.exists():
-        try:
-            read_ids(_list_beside(path))
-        except UserError:
-            raise UserError(
-                f"{_list_beside(path)} exists, and would be replaced. Give --out another name."
-            ) from None
+    claim([path, _list_beside(path)])
 
 
 def write_study(
@@ -59,7 +57,7 @@ def write_study(
         study |= _given(run.info.options)
     functions = _functions(joined)
     study |= {
-        "exclude": _list_beside(path).name,
+        "exclude": str(_list_beside(path.parent.resolve() / path.name)),
         "plain_reference": choice.method != "mean" or None,
         "corruptions": _given(functions),
         "conditions": selection.conditions,
@@ -68,7 +66,8 @@ def write_study(
         "precision": [],
         "ensembles": [members] if len(members) > 1 else [],
         "members": [
-            asdict(source) if source else {"name": member} for member, source in sources.items()
+            _member(source, path.parent) if source else {"name": member}
+            for member, source in sources.items()
         ],
         "mixes": {MIX: choice.precisions},
         "combiners": {ensemble_name(members): asdict(choice.combiner)}
@@ -77,6 +76,7 @@ def write_study(
         "limits": runs[0].info.limits | {"max_latency": f"{selection.budget_ms:.12g}ms"},
     }
     base = study.get("reference", "fp32").upper()
+    study = with_paths(study, partial(relative, folder=path.parent))
     text = tomli_w.dumps(_given(study) | {"bench": {}})
     excluded, gaps = _excluded(joined, fitting)
     write_text(_list_beside(path), json.dumps(sorted(excluded), indent=0) + "\n")
@@ -97,6 +97,14 @@ def write_study(
     if "data" not in study:
         gaps.append(f"In {path}, give data: the run does not say where its photos are.")
     return gaps
+
+
+def _member(source: Source, folder: Path) -> dict[str, Any]:
+    keys = asdict(source)
+    for key in ("model", "checkpoint", "quantized", "class_names", "detector"):
+        if keys[key] and Path(keys[key]).is_absolute():
+            keys[key] = relative(keys[key], folder)
+    return keys
 
 
 def _list_beside(study: Path) -> Path:

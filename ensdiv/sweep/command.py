@@ -19,6 +19,7 @@ from ensdiv.records import Combiner, Run, RunInfo, timings
 from ensdiv.records.combiner import checked
 from ensdiv.records.info import FP32, Audited
 from ensdiv.storage import atomic, exclusive, read_json, shared
+from ensdiv.storage.ownership import claim
 from ensdiv.sweep import rounds, tuning, work
 from ensdiv.sweep.compute import compute
 from ensdiv.sweep.forecast import forecast
@@ -47,6 +48,8 @@ def sweep(
     manifest, out = Manifest.open(Path(folder)), Path(out)
     variants, groups = variants_of(manifest, options), ensembles_of(manifest.members, ensembles)
     combiners, unstarted = checked(combiners, groups, manifest.task), host_for(options)
+    if not options.dry_run:
+        claim_run(out)
     # Absolute paths, as workers have another working folder.
     folder, data = Path(folder).resolve(), Path(data).resolve()
     options = changed(options, {name: path.resolve() for name, path in options.paths().items()})
@@ -90,7 +93,7 @@ def sweep(
         )
         described = Sweep(setup, inputs, Run(out, info, inputs.images))
         announce(described)
-        if beside_others and Run.open(out).info != info:
+        if beside_others and Run.open(out).stored_info != described.run.stored_info:
             raise UserError(
                 f"Another job is sweeping into {out} with other settings, data or hardware. Give "
                 "all jobs the same, or use another folder."
@@ -101,6 +104,12 @@ def sweep(
     if not options.dry_run:
         say(f"The records are in {out}.")
     return run
+
+
+def claim_run(out: Path) -> None:
+    """Stop if a file of the user's is where a sweep writes. Units are checked in `_finish`."""
+    Run.claim(out)
+    claim([out / timings.FILE, out / tuning.FILE])
 
 
 def host_for(options: SweepOptions) -> AbstractContextManager[Host]:

@@ -15,6 +15,7 @@ from ensdiv.analysis.class_names import class_names
 from ensdiv.compare import compare, print_summary
 from ensdiv.conditions import ALL_CONDITIONS, parse_conditions
 from ensdiv.records import Corruptions, Images
+from ensdiv.report.page import write_page
 from tests.compare.synthetic import (
     CONDITIONS,
     faithful,
@@ -144,7 +145,9 @@ def test_any_point_of_the_papers_study_is_found_by_a_filter_and_named_by_a_key(p
 
 
 def test_saved_figures_are_svg_files_with_the_right_numbers(comparison):
-    figures = {path.name: path.read_text("utf-8") for path in comparison.out.glob("figures/int8/*")}
+    figures = {
+        path.name: path.read_text("utf-8") for path in comparison.out.glob("figures/int8/*.svg")
+    }
     assert len(figures) == 10
     assert all("int8 (simulated)" in ElementTree.fromstring(f)[1].text for f in figures.values())
     assert (
@@ -235,12 +238,20 @@ def test_thumbnails_show_only_the_files_that_were_swept(tmp_path, origin):
         **{"imagenet_c" if origin == "files" else "data": str(tmp_path / "photos")},
     )
     page = (compare(run).out / "report.html").read_text("utf-8")
-    assert page.count("data:image/jpeg") == 1
+    [address] = re.findall('<img alt="" src="(.*?)"', page)
+    assert re.fullmatch(r"report-photos/[0-9a-f]{16}\.jpg", address)
+    assert "data:image/jpeg" not in page
+    assert Image.open(run / address).getpixel((64, 64)) == pytest.approx((255, 0, 0), abs=3)
     assert ("clean source photo" in page) == (origin == "generated")
+
+    write_page(compare(run), single := tmp_path / "single" / "report.html", embed_photos=True)
+    assert single.read_text("utf-8").count("data:image/jpeg") == 1
+    assert not list(single.parent.rglob("*.jpg"))
 
     shutil.rmtree(tmp_path / "photos")
     page = (compare(run).out / "report.html").read_text("utf-8")
-    assert "not at hand" in page and "data:image/jpeg" not in page
+    assert "not at hand" in page and "<img" not in page
+    assert not list(run.rglob("*.jpg"))
 
 
 @pytest.mark.parametrize("form", ["flat folder", "tar"])
@@ -261,7 +272,7 @@ def test_thumbnails_come_from_other_forms_of_data(tmp_path, monkeypatch, form):
         data=str(photos),
         imagenet_c=str(tmp_path / "digital.tar"),
     )
-    assert (compare(run).out / "report.html").read_text("utf-8").count("data:image/jpeg") == 1
+    assert len(list(compare(run).out.glob("report-photos/*.jpg"))) == 1
 
 
 def test_classes_are_named_only_where_the_ids_say_how():

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from itertools import combinations, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -175,11 +176,13 @@ def test_the_study_file_repeats_the_run_with_the_choice(tmp_path):
 
     choice = select(run, "0.012s", tmp_path / "choice.toml", combiner="weighted").choice
     study = read_study(tmp_path / "choice.toml")
-    assert study.members == tuple(replace(sources[m], name=m) for m in choice.precisions)
+    found = [replace(m, checkpoint=str(Path(m.checkpoint).resolve())) for m in study.members]
+    assert found == [replace(sources[m], name=m) for m in choice.precisions]
     assert (study.precision, study.mixes) == ((), {"choice": choice.precisions})
     assert study.combiners == {"+".join(study.ensembles[0]): choice.combiner}
     assert (study.seed, study.crop_pct, study.recipe.name) == (7, 0.95, "plain")
-    assert (str(study.data), str(study.calib), len(study.conditions)) == ("/val", "/calib", 3)
+    assert (study.data.resolve(), study.calib.resolve()) == (Path("/val"), Path("/calib"))
+    assert len(study.conditions) == 3
     assert (study.limits.max_latency_ms, study.limits.kappa_shift) == (12, 0.1)
     assert study.bench is not None and study.target == "orin"
 

@@ -150,6 +150,12 @@ function save(figure) {
 
 for (const controls of all(document, ".controls")) controls.hidden = false;
 all(document, ".filter").forEach(explore);
+// The page may have been handed on without its folder of photos.
+for (const image of all(document, ".mistakes img")) {
+  if (image.complete && !image.naturalWidth) image.remove();
+  else image.addEventListener("error", () => image.remove());
+}
+
 for (const figure of all(document, "figure")) {
   figure.querySelector("button")?.addEventListener("click", () => save(figure));
   figure.addEventListener("change", () => redraw(figure));

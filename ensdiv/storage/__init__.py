@@ -1,18 +1,21 @@
-"""Files that are whole or absent, and hashes that say what made them."""
+"""Files that are whole or absent, and that never take the place of a file of the user's."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from typing import TypeVar
 from zipfile import BadZipFile
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from ensdiv.errors import UserError
+from ensdiv.storage.hashes import digest as digest
+from ensdiv.storage.hashes import file_digest as file_digest
+from ensdiv.storage.ownership import claim, not_ours, record
 
 FORMAT = 1
 """The version of `manifest.json`, `run.json` and the files that they describe."""
@@ -26,22 +29,19 @@ NPZ_ERRORS = (OSError, ValueError, KeyError, EOFError, BadZipFile)
 T = TypeVar("T")
 
 
-def digest(*parts: object) -> str:
-    """SHA-256 of JSON-like values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    sha = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            sha.update(block)
-    return sha.hexdigest()
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path`, if that is ours, once the block has succeeded."""
+    claim([path])
+    with replacing(path) as scratch:
+        yield scratch
+        claim([path])  # The block may have taken an hour.
+        record(path, scratch)
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once the block has succeeded."""
+def replacing(path: Path) -> Iterator[Path]:
+    """As `atomic`, for a file that needs no journal, as its caller can tell whose it is."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.part")
     try:
@@ -68,8 +68,7 @@ def shared(folder: Path, index: int, count: int, starting: ExitStack) -> Iterato
 
     Jobs start one at a time: the next waits until `starting` is closed.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    starting.enter_context(FileLock(folder / ".starting"))
+    starting.enter_context(_lock(folder / ".starting"))
     starting.enter_context(_held(folder / ".lock"))
     others = _jobs_at_work(folder)
     if any(not name.endswith(f"-of-{count}") for name in others):
@@ -78,17 +77,31 @@ def shared(folder: Path, index: int, count: int, starting: ExitStack) -> Iterato
         yield bool(others)
 
 
-def _held(lock: Path) -> AbstractContextManager[object]:
-    lock.parent.mkdir(parents=True, exist_ok=True)
+def _lock(path: Path) -> BaseFileLock:
+    """Taking a lock empties its file, so one that holds anything is the user's."""
+    if _has_content(path):
+        raise not_ours(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path)
+
+
+def _has_content(path: Path) -> bool:
     try:
-        return FileLock(lock).acquire(timeout=0)
+        return path.stat().st_size > 0 or path.is_dir()
+    except FileNotFoundError:
+        return False
+
+
+def _held(lock: Path) -> AbstractContextManager[object]:
+    try:
+        return _lock(lock).acquire(timeout=0)
     except Timeout:
         raise _busy(lock.parent) from None
 
 
 def _jobs_at_work(folder: Path) -> list[str]:
     names = []
-    for lock in folder.glob(".lock-*"):
+    for lock in filterfalse(_has_content, folder.glob(".lock-*-of-*")):
         try:
             with FileLock(lock, timeout=0):
                 pass

@@ -1,0 +1,57 @@
+"""Paths as they are written down: none is absolute, so that files can move and be handed on."""
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_START = re.compile(r"""(?<![^\s'"`(\[@])/(?=[^\s/])""")
+"""A slash that begins a word."""
+
+_FOLDERS = re.compile(r"(?:[^\s/]+/+(?=\S))*")
+
+
+def relative(path: str, folder: Path) -> str:
+    """For a file in `folder` to hold. `located` finds it again."""
+    return os.path.relpath(path, folder.resolve())
+
+
+def located(path: str, folder: Path) -> str:
+    return os.path.normpath(folder.resolve() / path)
+
+
+def shown(value: Any, folder: Path = Path(), known: Collection[str] = ()) -> Any:
+    """Text, or the values of dicts and lists, for others to read.
+
+    An absolute path below `folder` becomes relative to it. Any other keeps only its last name, as
+    `../../home/me` would tell as much. `known` are paths that may not exist on this machine.
+    """
+    if isinstance(value, dict):
+        return {key: shown(entry, folder, known) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [shown(entry, folder, known) for entry in value]
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    for start in reversed([found.start() for found in _START.finditer(value)]):
+        value = value[:start] + _shortened(value[start:], folder, known)
+    return value
+
+
+def _shortened(text: str, folder: Path, known: Collection[str]) -> str:
+    """`text` starts with a path, whose names may hold spaces, and goes on with other words."""
+    base = f"{folder.resolve()}/"
+    if text.startswith(base):
+        return text.removeprefix(base)
+    prefixes = (text[: slash.end()] for slash in re.finditer(r"/(?=\S)", text))
+    real = [prefix for prefix in prefixes if _is_folder(prefix, known)]
+    rest = _FOLDERS.sub("", text.removeprefix(real[-1]), count=1)
+    is_name = real == ["/"] and text.removesuffix(rest).count("/") <= 2  # as /m/01g317 is
+    return text if is_name else rest
+
+
+def _is_folder(text: str, known: Collection[str]) -> bool:
+    with suppress(OSError):  # It may be a sentence, and too long for a name.
+        return any(path.startswith(text) for path in known) or Path(text).is_dir()
+    return False
