@@ -206,7 +206,8 @@ def test_until_decided_stops_at_the_first_round_that_settles_the_verdict(typed, 
     write_photos(Path("many"), 540, seed=3)
     Path("study.toml").write_text(LOOSE_STUDY)
 
-    typed(f"{SWEEP.replace('photos', 'many')} --until-decided --study study.toml --out run")
+    flags = "--independent --until-decided --study study.toml"
+    typed(f"{SWEEP.replace('photos', 'many')} {flags} --out run")
     typed("compare run")
 
     run = Run.open("run")

@@ -15,6 +15,7 @@ from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.export import export
 from ensdiv.formats.manifest import Manifest, Source
+from ensdiv.options.recipe import Recipe
 from ensdiv.records import Execution, Run, score
 from ensdiv.records.info import Audited
 from ensdiv.ship import ship
@@ -119,7 +120,12 @@ def test_an_exported_tf32_is_audited_as_far_as_the_sweep_goes(
     assert list(exported.variants) == ["fp32", "tf32", "fp16"]
     assert not list(own_pair.glob("*.tf32.onnx"))
     monkeypatch.setattr("ensdiv.sweep.rounds.FIRST_ROUND", 8)
-    monkeypatch.setattr("ensdiv.sweep.rounds._grown", lambda checks, stops, looks: stops)
+
+    def one_round(conditions, looks, play, announce):
+        play(stops := dict.fromkeys(conditions, looks[0]))
+        return stops
+
+    monkeypatch.setattr("ensdiv.sweep.rounds.play_rounds", one_round)
     sweep(own_pair, photo_folder, tmp_path / "run", until_decided=True, **SMALL | {"audit": 12})
     assert counted["vit", "fp32"] == counted["vit", "tf32"] == 16
     assert not any("audit" in gap for gap in compare(tmp_path / "run").missing)
@@ -163,7 +169,8 @@ def test_a_layer_that_overflows_only_under_noise_stops_the_sweep(tmp_path, backe
         (folder := tmp_path / "photos" / name).mkdir(parents=True)
         Image.new("RGB", (256, 256), (ord(name), 128, 128)).save(folder / "0.png")
     source = Source(str(tmp_path / "edges.onnx"), mean=(0.5,), std=(1,))
-    export([source], tmp_path / "export", engines=False)
+    unwarned = Recipe(conditions=("clean",))  # With noise among these, the export would find it.
+    export([source], tmp_path / "export", recipe=unwarned, engines=False)
     given = tmp_path / "export", tmp_path / "photos", tmp_path / "run"
     sweep(*given, conditions="clean", backend=backend)
     with pytest.raises(UserError, match=r"in fp16 gave logits that are not finite.*impulse_noise"):

@@ -52,7 +52,7 @@ def test_until_decided_computes_each_round_once(pair, photo_folder, tmp_path, co
     monkeypatch.setattr(rounds, "FIRST_ROUND", 4)
     options = {"conditions": "clean,contrast:1", "variants": "fp32,fp16", **SMALL}
     run = sweep(pair, photo_folder, tmp_path, until_decided=True, limits=Limits(), **options)
-    assert run.info.stopping.looks == (4, 8, 16, 23)
+    assert run.info.stopping.looks == (8, 16, 23)  # Four images lack one of the five classes.
     assert counted["vit", "fp16"] == sum(run.info.stopping.stops.values()) == 46
     compare(tmp_path)
     again = sweep(pair, photo_folder, tmp_path, until_decided=True, limits=Limits(), **options)
