@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.bench import bench
 from ensdiv.compare import Comparison, compare
 from ensdiv.console import say
@@ -22,7 +23,7 @@ from ensdiv.options.sweep import CombiningOptions, SweepOptions
 from ensdiv.options.timing import Settings
 from ensdiv.records.combiner import Combiner, checked
 from ensdiv.runners import choose_backend
-from ensdiv.sweep.command import host_for, sweep
+from ensdiv.sweep.command import claim_run, host_for, sweep
 from ensdiv.sweep.inputs import check_data
 from ensdiv.tasks import TASKS
 
@@ -118,9 +119,10 @@ def run(
     if study.data is None:
         raise UserError("The study has no photos. Pass --data DIR, laid out as <class>/<file>.")
     # The export can take an hour, so whatever would stop the sweep is looked for first.
+    claim_run(Path(out))
     imagenet = all(member.is_timms and not member.size for member in study.members)
     check_data(study.data, study, IMAGENET if imagenet else None, TASKS[study.task])
-    TASKS[study.task].check_limits(study.limits)
+    limits = RunLimits.of(Path(out)).with_study(study.limits).checked(TASKS[study.task], None)
     checked(
         study.combiners,
         ensembles_of((s.member for s in study.members), study.ensembles),
@@ -137,15 +139,15 @@ def run(
     exporting |= study.only("recipe", "mixes")
     export(study.members, engines, engines=backend == "tensorrt", **exporting)
     joined = study.only("ensembles", "combiners")
-    if timing := _timing(study):
+    if timing := _timing(study, limits):
         running = study.part(CombiningOptions)
         bench(engines, study.data, settings=timing, reuse=True, reading=study, **joined, **running)
     sweep(engines, study.data, out, limits=study.limits, **joined, **study.part(SweepOptions))
-    return compare(out, limits=study.limits)
+    return compare(out)
 
 
-def _timing(study: Study) -> Settings | None:
-    if study.limits.max_latency is None:
+def _timing(study: Study, limits: Limits) -> Settings | None:
+    if limits.max_latency is None:
         return study.bench
     settings = study.bench or Settings(batches=())
     return replace(settings, samples=settings.samples or 1000)  # enough for the limit's p99

@@ -17,6 +17,7 @@ from ensdiv.graph.ensemble_probe import Probes, check_joined
 from ensdiv.options.declare import with_options
 from ensdiv.options.export import BuildOptions
 from ensdiv.records.shipment import FILE, Shipment, Stage
+from ensdiv.records.shipment_files import recover
 from ensdiv.runners import joined, tensorrt
 from ensdiv.storage import exclusive, read_json, write_json
 
@@ -25,6 +26,7 @@ from ensdiv.storage import exclusive, read_json, write_json
 def build_shipment(folder: str | Path, *, options: BuildOptions) -> Shipment:
     """Compile each graph whose engine is missing or stale, and check it if a GPU is here."""
     folder = Path(folder)
+    recover(folder)
     if not (folder / FILE).is_file():
         raise UserError(f"{folder} has no {FILE}. Give the --out folder of `ensdiv ship`.")
     if options.variants:

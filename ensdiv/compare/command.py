@@ -1,15 +1,21 @@
 """`ensdiv compare` as a function."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ensdiv.analysis.comparison import Comparison, evaluate
 from ensdiv.analysis.join import Joined, join
+from ensdiv.analysis.run_limits import (
+    INDEPENDENT,
+    RunLimits,
+    entries_of,
+    names_held,
+    stated,
+    together,
+)
 from ensdiv.analysis.speeds import speeds
-from ensdiv.errors import unknown
-from ensdiv.formats.conclusions import folder_of, forget_withdrawn, withdraw
+from ensdiv.formats.conclusions import claim_figures, folder_of, forget_withdrawn, withdraw
 from ensdiv.options.analysis import CompareOptions
 from ensdiv.options.declare import with_options
 from ensdiv.report.files import write_classes, write_metrics, write_verdict
@@ -26,25 +32,30 @@ def compare(
     out: str | Path | None = None,
     *,
     limits: Limits | Mapping[str, Any] | None = None,
+    reset_limits: Iterable[str] = (),
     options: CompareOptions,
 ) -> Comparison:
     """Judge every variant against its reference, and write the results to `out` or the first run.
 
-    The limits are those that the first run's sweep recorded, or else the defaults. A mapping in
-    `limits` changes some of them, and a `Limits` replaces all.
+    The limits are those that the runs hold, or else the defaults. A mapping in `limits` changes
+    some of them, a `Limits` replaces all, and `reset_limits` names those to take back first. Each
+    judged run keeps these changes.
     """
     folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
     if target := folder_of(folders, out, options.reference):
         withdraw(target)
+        if options.svg:
+            claim_figures(target)
     joined = join(folders, options.reference, options.conditions, options.shared_images)
     out = joined.runs[0].folder if out is None else Path(out)
-    chosen, timed = _limits(joined, limits), speeds(joined, options.bench)
+    timed = speeds(joined, options.bench)
+    held, origin = _keep_limits(joined, limits, list(reset_limits), options.independent, out)
     withdraw(out)
     with exclusive(out):
-        comparison = evaluate(joined, *chosen, timed, out, options.independent)
+        comparison = evaluate(joined, held.limits, origin, timed, out, held.independent)
         write_classes(comparison, out / "classes.csv")
         write_metrics(comparison, out / "metrics.csv")
-        write_page(comparison, out / "report.html")
+        write_page(comparison, out / "report.html", options.embed_photos)
         if options.svg:
             write_figures(comparison, out / "figures")
         write_junit(comparison, out / "junit.xml")
@@ -54,24 +65,40 @@ def compare(
     return comparison
 
 
-def _limits(joined: Joined, given: Limits | Mapping[str, Any] | None) -> tuple[Limits, str]:
-    first, defaults = joined.runs[0], asdict(Limits())
-    recorded = defaults | first.info.limits
-    values = asdict(given) if isinstance(given, Limits) else recorded | dict(given or {})
-    if stray := values.keys() - defaults.keys():
-        raise unknown("limit", min(stray), defaults)
-    values = asdict(Limits(**values))
-    if recorded["classes"] and not isinstance(given, Limits):  # A flag adds to the study's classes.
-        values["classes"] = recorded["classes"] | (values["classes"] or {})
-    origin = f"recorded in {first.folder}" if recorded != defaults else "the defaults"
-    changed = [name for name in values if values[name] != recorded.get(name)]
-    others = [
-        str(r.folder)
-        for r in joined.runs[1:]
-        if defaults | r.info.limits not in (recorded, defaults, values)
-    ]
-    return Limits(**values), (
-        f"Limits: {origin}"
-        + (f", apart from {', '.join(changed)}" if changed else "")
-        + (f", and not those recorded in {', '.join(others)}." if others else ".")
-    )
+def _keep_limits(
+    joined: Joined,
+    given: Limits | Mapping[str, Any] | None,
+    reset: list[str],
+    independent: bool,
+    out: Path,
+) -> tuple[RunLimits, str]:
+    """Store them in each judged run. Returns those that hold for all, and a sentence on them."""
+    before = {folder: RunLimits.of(folder) for folder in _judged_runs(joined)}
+    entries = stated(given) if isinstance(given, Limits) else entries_of(given or {})
+    reset = [*reset, *vars(given)] if isinstance(given, Limits) else reset
+    dropped = dict.fromkeys(names_held(reset, before.values()))
+    changes = dropped | entries | ({INDEPENDENT: True} if independent else {})
+    after, named = {}, RunLimits(entries).limits
+    for folder, limits in before.items():
+        replaced = limits.updated(dropped).respelt(named, joined.images)
+        after[folder] = limits.updated(dict.fromkeys(replaced) | changes)
+    held = together(list(after.values()))
+    held.checked(joined.task, joined.images)
+    for folder, limits in after.items():
+        (limits.with_verdict(folder, out) if joined.runs[1:] else limits).save(folder)
+
+    holders = [folder.resolve().name for folder, limits in before.items() if limits.given]
+    origin = f"those of {', '.join(holders)}" if holders else "the defaults"
+    changed = f", apart from {', '.join(changes)}" if changes else ""
+    return held, " ".join((f"Limits: {origin}{changed}.", *held.loosened()))
+
+
+def _judged_runs(joined: Joined) -> list[Path]:
+    """All but an earlier run that is only the reference, whose variants are named after it."""
+    judged = {
+        source.run.folder
+        for name, variant in joined.variants.items()
+        for source in variant.sources
+        if name in joined.references or name == source.stored_as
+    }
+    return [run.folder for run in joined.runs if run.folder in judged]

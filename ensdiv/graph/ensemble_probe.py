@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -53,10 +54,12 @@ def check_joined(
     call: Call, stage: Stage, probes: Probes, batches: Iterable[int], what: str
 ) -> float:
     """The worst distance of a member's logits from its own graph's. `what` names the culprit."""
-    worst = 0.0
+    worst, count = 0.0, probes.images.shape[1]
     for batch in batches:
-        for row, (member, precision) in stage.computed.items():
-            chosen = (batch + np.arange(batch)) % len(probes.images[row])  # others at each size
+        for (row, (member, precision)), start in product(
+            stage.computed.items(), range(0, count, batch)
+        ):
+            chosen = (start + np.arange(batch)) % count
             inputs = {INPUT: probes.images[row, chosen]}
             if stage.given is not None:
                 inputs[FIRST_LOGITS] = probes.logits[stage.given, chosen, None]

@@ -14,7 +14,10 @@ class ShipOptions(OwnCorruptionOptions):
     variant: str | None = option(None, "Such as int8.", shown="a study's only one besides fp32")
     run: FilePath = option(None, "The run that judged it.", shown="a study's runs/STUDY")
     engines: FilePath = option(None, "A study's export.", shown="its run's")
-    force: bool = option(False, "Ship what failed, or what the run does not cover.")
+    bench: FilePath = option(
+        None, "Timings, if ship has to judge the latency.", shown="the export's, or the run's"
+    )
+    force: bool = option(False, "Ship what did not pass, or was not checked on the run's images.")
     check_images: int = option(
         256,
         "How many of the run's images to check it on, shared among the conditions.",

@@ -10,7 +10,7 @@ from ensdiv.formats.targets import Target
 from ensdiv.records.combiner import Combiner
 from ensdiv.storage import FORMAT
 
-FILE = "shipment.json"
+FILE, CARD_JSON, CARD_MARKDOWN = "shipment.json", "card.json", "card.md"
 
 WHOLE, FIRST, REST = "ensemble.onnx", "first.onnx", "rest.onnx"
 """An ensemble's one graph, and a cascade's two."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,21 +14,21 @@ from ensdiv.formats.frame import Frame
 from ensdiv.formats.hardware import with_power_mode
 from ensdiv.formats.manifest import Manifest, versions
 from ensdiv.records import Combiner, Run
-from ensdiv.records.shipment import Shipment, Tensor
+from ensdiv.records.shipment import CARD_JSON, CARD_MARKDOWN, Shipment, Tensor
+from ensdiv.ship.evidence import Evidence
 from ensdiv.ship.frames import frame_of
 from ensdiv.ship.order import Order
 from ensdiv.ship.replay import Replay
-from ensdiv.ship.standing import Evidence, Outcome, Standing
+from ensdiv.ship.standing import Outcome, Standing
 from ensdiv.storage import FORMAT, file_digest, write_json, write_text
-
-JSON, MARKDOWN = "card.json", "card.md"
+from ensdiv.storage.paths import shown
 
 _MEANINGS: dict[Outcome, str] = {
     "pass": "It passed.",
-    "fail": "It FAILED, and was shipped with --force.",
+    "fail": "It FAILED.",
     "inconclusive": "Its verdict is INCONCLUSIVE: it was not shown to keep its limits.",
     "reference": "It has no verdict of its own.",
-    "not covered": "It was NOT JUDGED, and was shipped with --force.",
+    "not covered": "It was NOT JUDGED.",
 }
 
 
@@ -71,11 +71,11 @@ class ShippedGraph:
 
 @dataclass(frozen=True)
 class EnsembleCard:
+    forced: bool
+    """It is here only because of `--force`: it did not pass, or was checked on no run's images."""
     ensemble: str
     variant: str
     verdict: Outcome
-    forced: bool
-    """It failed or was not judged, and is here only because of `--force`."""
     simulated: bool | None
     """Whether the verdict is of simulated precisions. None where the run does not cover it."""
     reasons: tuple[str, ...]
@@ -99,8 +99,16 @@ class EnsembleCard:
 
     def summary(self) -> Iterator[str]:
         """What a reader must know, as sentences."""
+        if self.forced:
+            yield "It was shipped with --force."
+        if self.judged and not self.checked.images:
+            yield "Its graph was NOT CHECKED on any of the run's images."
         yield _MEANINGS[self.verdict]
         yield from self.reasons
+        if self.judged:
+            yield from self.judged.loosened
+        if self.judged and self.judged.independent:
+            yield "Its images count as independent on the user's word (--independent)."
         if self.simulated:
             yield "Its precisions were SIMULATED, and not run on TensorRT's kernels."
         if self.judged and self.judged.model_labelled:
@@ -121,7 +129,7 @@ class EnsembleCard:
             yield (
                 f"Its top class is the recorded one on {checked.equal:,} of the "
                 f"{checked.images:,} images that it was run on, from {len(checked.conditions)} of "
-                f"the run's conditions.{ties * (checked.equal < checked.images)}"
+                f"the run's conditions.{ties if checked.equal < checked.images else ''}"
             )
         yield from checked.left_out
 
@@ -138,9 +146,9 @@ def describe(
         ensemble=order.subject,
         variant=order.variant,
         verdict=standing.outcome,
-        forced=standing.outcome in ("fail", "not covered"),
+        forced=not (standing.is_cleared and checked.images),
         simulated=standing.evidence.simulated if standing.evidence else None,
-        reasons=standing.reasons,
+        reasons=tuple(shown(standing.reasons)),
         files={path.name: file_digest(path) for path in files},
         input=_input(frame, run.info.preprocessing if run else str(frame)),
         graphs=tuple(
@@ -163,8 +171,8 @@ def describe(
         ),
         combiner=order.combiner,
         class_names=_class_names(manifest, run),
-        judged=standing.evidence,
-        checked=checked,
+        judged=standing.evidence and _anywhere(standing.evidence),
+        checked=replace(checked, left_out=tuple(shown(checked.left_out))),
         warnings=tuple(
             f"In {graph.file}, {problem}"
             for graph in (manifest.graph(*model) for model in order.models)
@@ -183,8 +191,12 @@ def write_card(card: EnsembleCard, folder: Path) -> None:
         finalize=_as_text,
     )
     template = templates.get_template("card.md.j2")
-    write_text(folder / MARKDOWN, template.render(card=card, with_power_mode=with_power_mode))
-    write_json(folder / JSON, card)
+    write_text(folder / CARD_MARKDOWN, template.render(card=card, with_power_mode=with_power_mode))
+    write_json(folder / CARD_JSON, card)
+
+
+def _anywhere(judged: Evidence) -> Evidence:
+    return replace(judged, reference=shown(judged.reference), notes=tuple(shown(judged.notes)))
 
 
 def _input(frame: Frame, preprocessing: str) -> Input:

@@ -1,17 +1,18 @@
 """Settle what is to be shipped, from an export and flags, or from a study."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ensdiv import study as studies
+from ensdiv.analysis.run_limits import RunLimits, stated
 from ensdiv.conditions import parse_conditions
 from ensdiv.console import say
 from ensdiv.data.exclusion import read_ids
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.frame import framed
 from ensdiv.formats.manifest import Manifest, Source, ensembles_of, require_classifiers
-from ensdiv.options.limits import Limits
+from ensdiv.options.declare import FilePath
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Combiner, Run, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN, checked
@@ -30,6 +31,7 @@ class Order:
     run: Run | None
     outdated: tuple[str, ...] = ()
     """How the run differs from the study that it should be of."""
+    bench: FilePath = None
 
     @property
     def subject(self) -> str:
@@ -39,6 +41,15 @@ class Order:
     def models(self) -> list[tuple[str, str]]:
         """Each member, with its precision."""
         return [(member, self.manifest.precisions(self.variant)[member]) for member in self.members]
+
+    @property
+    def is_one_engine(self) -> bool:
+        """Whether `bench` times it as that, besides as its members' separate engines."""
+        return len(self.members) > 1 and self.combiner.first is None
+
+    def records_in(self, run: Run) -> Run:
+        """The run itself, or its audit for FP32 beside a TF32 reference."""
+        return (run.audit or run) if self.variant == FP32 else run
 
     def __str__(self) -> str:
         return f"{self.subject} in {self.variant}"
@@ -55,7 +66,7 @@ def read_order(source: Path, options: ShipOptions) -> Order:
             f"{order} cannot be shipped, as no graph can ask for {TF32}: it is a way to run the "
             f"{FP32} graph. Ship {FP32}, or a narrower precision."
         )
-    return order
+    return replace(order, bench=options.bench)
 
 
 def _of_export(folder: Path, options: ShipOptions) -> Order:
@@ -119,7 +130,9 @@ def _lowered(mix: dict[str, str]) -> dict[str, str]:
 
 
 def _outdated(study: studies.Study, run: Run, manifest: Manifest) -> Iterator[str]:
-    if asdict(Limits()) | run.info.limits != asdict(study.limits):
+    held = RunLimits.of(run.folder)
+    # Those that `compare` loosened after this very study was run are the user's choice.
+    if stated(study.limits) != held.study and held.with_study(study.limits).given != held.given:
         yield f"{run.folder} was made with other limits than the study's."
     if study.exclude and not set(run.images.ids).isdisjoint(read_ids(Path(study.exclude))):
         yield f"{run.folder} includes the photos that the study leaves out."

@@ -55,7 +55,7 @@ def replay(order: Order, run: Run, graphs: Graphs, options: ShipOptions) -> Repl
     left_out: dict[str, list[Condition]] = {}
     for condition in run.info.conditions:
         try:
-            if (records := run.records(order.variant, condition)) is None:
+            if (records := order.records_in(run).records(order.variant, condition)) is None:
                 raise NotAtHand("the run has no records of it")
             found = _leads(order, run, graphs, frames, condition, records, each)
             leads[condition] = np.concatenate(list(found))
@@ -81,7 +81,7 @@ def _leads(
     count: int,
 ) -> Iterator[np.ndarray]:
     """For each image, how far its answer leads the recorded one, or NaN if they are the same."""
-    subjects, scores = run.info_of(order.variant).subjects, records.scores
+    subjects, scores = order.records_in(run).info_of(order.variant).subjects, records.scores
     own, members = subjects.index(order.subject), list(map(subjects.index, order.members))
     rounding, count = _rounding(order, run, condition, records), min(count, len(records.image))
     for start in range(0, count, BATCH):
@@ -108,7 +108,7 @@ def _leads(
                 f"{run.images.ids[rows[i]]} in {condition} it answers {top[i]} and not "
                 f"{recorded[i]}, by {lead[i]:.2g} in probability, where rounding explains "
                 f"{allowed[i]:.2g}. Repeat the sweep in a new folder. To ship without this check, "
-                "which the card will say, pass --check-images 0."
+                "which the card will say, pass --check-images 0 and --force."
             )
         yield np.where(top == recorded, np.nan, lead)
 

@@ -1,61 +1,28 @@
 """What the run's verdict says of the very graphs that are to be shipped."""
 
-import csv
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
-from math import isfinite
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.compare import compare
+from ensdiv.conditions import spell
 from ensdiv.console import say
 from ensdiv.errors import UserError
 from ensdiv.formats.conclusions import PREVIOUS
-from ensdiv.formats.hardware import Hardware
-from ensdiv.options.limits import OF_DETECTORS
-from ensdiv.records import Execution, Run
+from ensdiv.options.limits import Limits
+from ensdiv.records import Run
 from ensdiv.records.combiner import PLAIN_MEAN
 from ensdiv.records.info import FP32
+from ensdiv.ship import objections
+from ensdiv.ship.evidence import Evidence, evidence_of
 from ensdiv.ship.order import Order
 from ensdiv.storage import file_digest
 from ensdiv.verdict import overall
 
 Outcome = Literal["pass", "fail", "inconclusive", "reference", "not covered"]
 """A verdict, or why there is none: the others were judged against it, or the run is not of it."""
-
-FIGURES = ("top1", "disagreement", "same_wrong")
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A fraction, and its change from the reference."""
-
-    value: float | None
-    delta: float | None
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The run, and how it was judged."""
-
-    run: str
-    run_sha256: str
-    verdict_sha256: str
-    reference: str | None
-    simulated: bool
-    model_labelled: bool
-    images: int
-    conditions: tuple[str, ...]
-    slices: tuple[str, ...]
-    limits: dict[str, Any]
-    executions: dict[str, Execution]
-    """By member."""
-    hardware: Hardware | None
-    latency: dict[str, Any] | None
-    """As in `verdict.json`, where there was a limit on it."""
-    figures: dict[str, dict[str, Figure]]
-    """Condition, then metric."""
-    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -65,27 +32,64 @@ class Standing:
     """Why it is not a pass."""
     evidence: Evidence | None = None
 
+    @property
+    def is_cleared(self) -> bool:
+        return self.outcome in ("pass", "reference")
+
 
 def standing_of(order: Order) -> Standing:
     if (run := order.run) is None:
         return Standing("not covered", ("No --run was given.",))
-    if gaps := (*_gaps(order, run), *order.outdated):
+    if gaps := (*_gaps(order, order.records_in(run)), *order.outdated):
         return Standing("not covered", gaps)
-    path = run.folder / "verdict.json"
-    if not path.is_file() and (run.folder / PREVIOUS / path.name).is_file():
-        raise UserError(
-            f"The last comparison of {run.folder} did not finish, and the verdict before it may "
-            "have had other limits than the run's. Repeat `ensdiv compare`."
-        )
-    if not path.is_file():
-        say(f"{run.folder} has no verdict yet, so it is compared with its recorded limits.")
-        compare(run.folder)
+    held = RunLimits.of(run.folder)
     try:
-        return _read(order, run, json.loads(path.read_bytes()))
+        verdict = _current_verdict(order, run, held)
+        if gaps := tuple(_unjudged(run, held, verdict)):
+            return Standing("not covered", gaps)
+        return _read(order, run, held, verdict)
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise UserError(
-            f"The verdict in {run.folder} is damaged ({error!r}). Repeat `ensdiv compare`."
+            f"A verdict on {run.folder} is damaged ({error!r}). Repeat `ensdiv compare`."
         ) from error
+
+
+def _current_verdict(order: Order, run: Run, held: RunLimits) -> dict[str, Any]:
+    """A verdict that other runs are part of is never replaced here, as theirs would be lost."""
+    path = run.folder / "verdict.json"
+    if path.is_file():
+        verdict, own = json.loads(path.read_bytes()), file_digest(run.folder / "run.json")
+        alone = len(verdict["runs"]) == 1
+        # Only the first run's variants are sure to keep their names. Release 0.1 stored no hashes.
+        if verdict.get("run_hashes", [own] if alone else [])[:1] != [own]:
+            raise UserError(
+                f"The verdict in {run.folder} is not of that run as it is now. Repeat `ensdiv "
+                "compare`, with that run first."
+            )
+        answered = held.independent and any("--independent" in gap for gap in verdict["missing"])
+        if not alone or (Limits(**verdict["limits"]) == held.limits and not answered):
+            return verdict
+    elif (run.folder / PREVIOUS / path.name).is_file():
+        raise UserError(
+            f"The last comparison of {run.folder} did not finish, and it may have been given "
+            "other limits than the run's. Repeat `ensdiv compare`."
+        )
+    say(f"{run.folder} has no verdict under the limits that it holds, so it is compared now.")
+    compare(run.folder, bench=order.bench)
+    return json.loads(path.read_bytes())
+
+
+def _unjudged(run: Run, held: RunLimits, verdict: dict[str, Any]) -> Iterator[str]:
+    if names := held.not_kept_by(Limits(**verdict["limits"])):
+        yield (
+            f"The verdict in {run.folder} has wider limits than the run: {', '.join(names)}. "
+            "Repeat its `ensdiv compare`."
+        )
+    if left_out := [c for c in run.info.conditions if str(c) not in verdict["conditions"]]:
+        yield (
+            f"The verdict in {run.folder} leaves out {spell(left_out)}. Repeat `ensdiv compare` "
+            "without --conditions."
+        )
 
 
 def _gaps(order: Order, run: Run) -> Iterator[str]:
@@ -107,98 +111,28 @@ def _gaps(order: Order, run: Run) -> Iterator[str]:
         yield f"{run.folder} has another combiner of {order.subject}: {swept_as}."
 
 
-def _read(order: Order, run: Run, verdict: dict[str, Any]) -> Standing:
-    own = file_digest(run.folder / "run.json")
-    # Only the first run's variants are sure to keep their names. Release 0.1 stored no hashes.
-    if verdict.get("run_hashes", [own] * (len(verdict["runs"]) == 1))[:1] != [own]:
-        raise UserError(
-            f"The verdict in {run.folder} is not of that run as it is now. Repeat `ensdiv "
-            "compare`, with that run first."
-        )
+def _read(order: Order, run: Run, held: RunLimits, verdict: dict[str, Any]) -> Standing:
     entries = verdict["ensembles"]
-    entry = next((e for e in entries if _is_of(order, e["ensemble"], e["variant"])), None)
-    outcome: Outcome
+    entry = next((e for e in entries if objections.is_of(order, e["ensemble"], e["variant"])), None)
     if entry and not entry["checks"]:
         return Standing("not covered", tuple(entry["missing"]))
     if entry:
-        latency = entry["latency"]
-        outcome, reasons = entry["verdict"], [*_unmet(entry["checks"]), *entry["missing"]]
-        if latency and len(order.members) > 1 and order.combiner.first is None:
-            # The limit may have been kept by separate engines, which are not what is shipped.
-            untimed = {"verdict": "inconclusive", "p99_ms": None, "obstacle": "not timed"}
-            latency = entry.get("one_engine_latency") or latency | untimed
-            outcome = overall([entry["verdict"], latency["verdict"]])
+        latency = objections.shipped_latency(order, entry)
+        found = list(objections.of_entry(entry, latency))
+    elif order.variant == FP32 and all(e["variant"] != FP32 for e in entries):
+        latency = objections.reference_latency(order, run, held)
+        found = [("inconclusive", gap) for gap in verdict["missing"]]
         if latency and latency["verdict"] != "pass":
-            reasons.insert(0, _slow(latency, "What is shipped"))
-            if latency["verdict"] != "fail" and entry["latency"]["verdict"] == "fail":
-                reasons.insert(0, _slow(entry["latency"], "As separate engines, it"))
-    elif order.variant == FP32 and any(
-        _is_of(order, e["ensemble"], e["reference"]) for e in entries
-    ):
-        outcome, latency = "reference", None
-        reasons = [f"{order.variant} is what the other variants were judged against."]
-        if limit := verdict["limits"].get("max_latency"):
-            reasons.append(f"It was not held to the latency limit of {limit}.")
-        reasons += verdict["missing"]
+            found.append((latency["verdict"], objections.slow(latency, "What is shipped")))
     else:
         return Standing("not covered", (f"The verdict in {run.folder} does not judge {order}.",))
+    evidence = evidence_of(order, run, held, verdict, entry)
+    found += objections.beside(order, entries)
+    found += objections.elsewhere(order, run, held)
+    found += objections.guessing(order, evidence, verdict.get("groups") or evidence.images)
 
-    ran = {member: run.info.variants[order.variant][member] for member in order.members}
-    evidence = Evidence(
-        run=str(run.folder),
-        run_sha256=own,
-        verdict_sha256=file_digest(run.folder / "verdict.json"),
-        reference=entry and entry["reference"],
-        simulated=bool(entry and entry["simulated"]) or any(e.simulated for e in ran.values()),
-        model_labelled=verdict["model_labelled"],
-        images=verdict["images"],
-        conditions=tuple(verdict["conditions"]),
-        slices=tuple(verdict.get("slices", ())),
-        limits={k: v for k, v in verdict["limits"].items() if k not in OF_DETECTORS},
-        executions=ran,
-        hardware=run.info.hardware,
-        latency=latency,
-        figures=_figures(order, run, verdict["conditions"]),
-        notes=tuple(verdict["notes"]),
-    )
-    return Standing(outcome, tuple(reasons), evidence)
-
-
-def _is_of(order: Order, subject: str, variant: str) -> bool:
-    return (subject, variant) == (order.subject, order.variant)
-
-
-def _unmet(checks: list[dict[str, Any]]) -> Iterator[str]:
-    for verdict, verb in (("fail", "failed"), ("inconclusive", "could not be decided")):
-        if found := [check for check in checks if check["verdict"] == verdict]:
-            worst = found[0]
-            whose = "".join(f" of {worst[k]}" for k in ("class_name", "member") if worst.get(k))
-            yield (
-                f"{len(found)} of the {len(checks)} checks {verb}, such as that on "
-                f"{worst['metric']}{whose} in {worst['condition']}."
-            )
-
-
-def _slow(latency: dict[str, Any], what: str) -> str:
-    limit = f"{latency['limit_ms']:g} ms"
-    if latency["verdict"] == "fail":
-        return f"{what} has a p99 latency of {latency['p99_ms']:.4g} ms, over {limit}."
-    return f"{what} was not held to the latency limit of {limit} ({latency['obstacle']})."
-
-
-def _figures(order: Order, run: Run, conditions: list[str]) -> dict[str, dict[str, Figure]]:
-    def number(cell: str) -> float | None:
-        return float(cell) if cell and isfinite(float(cell)) else None
-
-    # The others are of all the members' answers, which a cascade does not always have.
-    metrics = FIGURES if order.combiner.first is None else FIGURES[:1]
-    figures: dict[str, dict[str, Figure]] = {}
-    with (run.folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
-        for row in csv.DictReader(file):
-            # An apostrophe keeps a spreadsheet from running a name as a formula.
-            ours = row["subject"] in (order.subject, f"'{order.subject}")
-            wanted = row["metric"] in metrics and row["condition"] in conditions
-            if ours and wanted and row["variant"] == order.variant:
-                figure = Figure(number(row["value"]), number(row["delta"]))
-                figures.setdefault(row["condition"], {})[row["metric"]] = figure
-    return figures
+    outcome: Outcome = overall([entry["verdict"] if entry else "pass", *(v for v, _ in found)])
+    reasons = tuple(dict.fromkeys(reason for _, reason in found))
+    if outcome == "pass" and not entry:
+        outcome, reasons = "reference", (f"{FP32} is what other variants are judged against.",)
+    return Standing(outcome, reasons, replace(evidence, latency=latency))

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from ensdiv.analysis.comparison import doubted, judged
 from ensdiv.analysis.join import join
 from ensdiv.analysis.prefixes import stands_for_all, stopped_too_soon
+from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.tabulate import tabulate
 from ensdiv.conditions import CLEAN, Condition
@@ -147,5 +148,5 @@ def _judge(run: Run, limits: Limits) -> tuple[Judgement, ...]:
     """As `compare` will, apart from latency and the audit, which no further image can decide."""
     joined = join([run])
     tables = tabulate(joined, judged_only=True, threshold=limits.score_threshold)
-    found = doubted(joined, tables, limits, independent=False)
+    found = doubted(joined, tables, limits, RunLimits.of(run.folder).independent)
     return judged(joined, tables, replace(limits, max_latency=None), found, Speeds({}, ()))[2]

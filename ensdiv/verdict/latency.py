@@ -1,6 +1,7 @@
 """The check on speed: is an ensemble's p99 latency within its limit?"""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ensdiv.records.timings import Speed
 from ensdiv.verdict.checks import Verdict
@@ -43,3 +44,17 @@ class LatencyCheck:
         if self.obstacle or self.p99_ms is None:
             return "inconclusive"
         return "pass" if self.p99_ms <= self.limit_ms else "fail"
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        """As `verdict.json` and a card hold it."""
+        speed = self.speed
+        return {
+            "verdict": self.verdict,
+            "p99_ms": self.p99_ms,
+            "limit_ms": self.limit_ms,
+            "obstacle": self.obstacle,
+            "samples": speed and speed.timing.end_to_end.samples,
+            "schedule": speed and speed.timing.schedule,
+            "timed_on": speed and speed.timed_on,
+        }

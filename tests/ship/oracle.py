@@ -11,6 +11,11 @@ MIX = {"a": "int8", "b": "fp32", ODD: "int8"}
 WEIGHTED = Combiner({"a": 3.0, ODD: 0.4}, {"b": 4.0})
 CASCADE = Combiner({ODD: 2.0}, {"b": 2.0}, first=ODD, threshold=0.55)
 COMBINERS = {f"a+b+{ODD}": WEIGHTED, f"b+{ODD}": CASCADE}
+WIDE = {
+    **dict.fromkeys(("clean_loss_percent", "mean_drop_points", "worst_drop_points"), 90),
+    **{"joint_error_points": 90, "guard_points": 90, "kappa_shift": 1, "diversity_percent": 1000},
+}
+"""Limits that 45 photos can be shown to keep."""
 
 
 def frames(count=40):

@@ -32,7 +32,10 @@ def test_a_choice_is_run_on_the_other_photos_and_shipped(here, typed):
     study = Path("choice.toml").read_text().replace("[bench]", '[bench]\nduration = "1ms"')
     study += "samples = 2\nbatches = []\n"
     Path("choice.toml").write_text(study)
-    said = typed("ship choice.toml --out ship")
+    said = typed("ship choice.toml --out ship", status=2)
+    assert "it has not passed" in said and "latency limit of 4 ms" in said
+    typed("ship choice.toml --out ship --force")
+    assert read_study("choice.toml").limits.guard_points == 90  # The run held it.
 
     before, run = join([Path("run")]), Run.open("runs/choice")
     held_out = split(before, [Part("a", "fp32", "fp32")])[1]

@@ -27,15 +27,16 @@ def test_the_page(here, judged, typed, capsys):
         shlex.split(line, comments=True)[1:] for line in LINES
     )
     answering, cascading, collecting = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    ship("export", "cascade", ensemble=f"b+{ODD}", variant="mix", run="run", check_images=0)
+    ship("export", "cascade", ensemble=f"b+{ODD}", variant="mix", run="run", check_images=2)
     Path("engines").mkdir()
     Path("export").rename("engines/mine")
     Path("VAL_DIR").symlink_to(judged / "photos")
     how = {"conditions": "clean,gaussian_noise:5", "variants": "fp32,int8", "limit": 9}
+    how |= {"independent": True}
     combiners = {"a+b": Combiner({"a": 3.0})}
     run = sweep("engines/mine", "VAL_DIR", "runs/a", combiners=combiners, **how)
 
-    typed(shlex.join(shipping) + " --check-images 2")
+    typed(shlex.join(shipping) + " --check-images 2 --force")
     assert "ensemble.engine: MACs" in typed(shlex.join(building))
     script = {}
     exec(answering, script)

@@ -38,7 +38,7 @@ main()
 
 
 def shipped(members, variant="int8"):
-    ship("export", "ship", ensemble=members, variant=variant, run="run", check_images=0)
+    ship("export", "ship", ensemble=members, variant=variant, run="run", check_images=2)
 
 
 def kernels_of_the_combiner(trt, stage):

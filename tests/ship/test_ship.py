@@ -59,7 +59,6 @@ def test_the_graph_gives_what_the_members_and_their_combiner_do(here):
 
 def test_a_cascade_is_two_graphs_and_replaces_what_was_shipped_before(here):
     ship("export", "ship", **PAIR)
-    Path("ship/ensemble.engine").touch()
     Path("ship/mine.txt").touch()
     card = ship("export", "ship", ensemble=f"b+{ODD}", variant="mix", run="run")
 
@@ -79,12 +78,12 @@ def test_a_cascade_is_two_graphs_and_replaces_what_was_shipped_before(here):
 
 def test_the_card_says_what_it_is_and_keeps_names_as_text(here, typed):
     comparison = compare("run", limits={"worst_drop_points": 7, "classes": {"0-red": 40}})
-    said = typed(f"ship export --ensemble 'a+{ODD}' --variant int8 --run run --out ship")
+    said = typed(f"ship export --ensemble 'a+{ODD}' --variant int8 --run run --out ship --force")
 
     card, page = read("ship/card.json"), Path("ship/card.md").read_text("utf-8")
     sha256 = hashlib.sha256(Path("ship/ensemble.onnx").read_bytes()).hexdigest()
     assert card["files"] == {"ensemble.onnx": sha256} and sha256 in page
-    assert (card["verdict"], card["forced"], card["simulated"]) == ("inconclusive", False, True)
+    assert (card["verdict"], card["forced"], card["simulated"]) == ("inconclusive", True, True)
     assert all(word in text for word in ("INCONCLUSIVE", "SIMULATED") for text in (page, said))
     assert card["class_names"] == ["0-red", "1-green", "2-blue"]
     assert card["input"]["preprocessing"] == "resize 256 bilinear, centre crop 224"
@@ -133,7 +132,6 @@ def test_what_the_run_does_not_cover_is_shipped_only_by_force(here, judged):
     card = ship("export", "ship", **PAIR, force=True)
     assert (card.verdict, card.forced, card.judged) == ("not covered", True, None)
     assert "NOT JUDGED" in Path("ship/card.md").read_text("utf-8")
-    assert ship("export", "ship", variant="fp32", run="few").verdict == "reference"
 
 
 def test_another_runs_verdict_is_not_taken_for_this_ones(here, judged):
@@ -158,7 +156,7 @@ def test_a_latency_limit_is_held_against_the_one_engine(here):
     [("weights", "`probabilities` that does not follow"), ("order", "does not reproduce a")],
 )
 def test_a_wrong_graph_is_caught_and_the_earlier_one_stays(here, monkeypatch, fault, message):
-    ship("export", "ship", **PAIR, check_images=0)
+    ship("export", "ship", **PAIR, check_images=2)
     before, join = {f: f.read_bytes() for f in Path("ship").iterdir()}, ensemble.join
     faults = {
         "weights": lambda paths, stage: join(paths, replace(stage, weights=(0.6, 0.4))),
@@ -180,14 +178,13 @@ def test_a_graph_that_is_not_the_recorded_ensemble_is_caught(here, monkeypatch):
     assert not list(Path("ship").glob("[!.]*"))
 
 
-def test_images_that_are_not_at_hand_are_named_and_can_be_given(here, judged, typed):
-    shutil.copytree(judged / "photos", "photos")
+def test_images_that_are_not_at_hand_are_named_and_can_be_given(here, typed):
     Path("dark.py").write_text("def dark(frames, severity, generators):\n    return frames // 2")
     typed("corrupt photos --conditions fog:2 --out foggy")
     own = "--corruption dark=dark.py:dark"
     swept = f"--imagenet-c foggy --conditions clean,fog:2,dark:1 {own} --limit 6 --ensemble a+b"
     typed(f"sweep export --data photos {swept} --crop-pct 0.7 --out few")
-    line = "ship export --variant int8 --run few --out ship"
+    line = "ship export --variant int8 --run few --out ship --force"
     assert "on 18 of the 18 images" in typed(f"{line} {own}")
     assert read("ship/card.json")["input"]["resize_to"] == [320, 320]
     assert "not run on dark:1, as your own function" in typed(line)
@@ -264,6 +261,6 @@ def test_the_card_has_the_fit_that_was_judged_and_the_exports_own_class_names(he
     manifest, names = Manifest.open(Path("export")), ("0-Red", "1-Green", "2-Blue")
     frame = replace(manifest.frame, crop_pct=0.95, interpolation="bicubic")
     replace(manifest, frame=frame, class_names=names).save(Path("export"))
-    card = ship("export", "ship", **PAIR, check_images=0)
+    card = ship("export", "ship", **PAIR, check_images=2)
     assert (card.input.resize_to, card.input.interpolation) == ((256, 256), "bilinear")
     assert card.class_names == names

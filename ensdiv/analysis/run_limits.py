@@ -1,0 +1,201 @@
+"""`limits.json`: whatever limits a run was given, which it keeps until the user replaces them."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from ensdiv.analysis.class_names import by_label, labels_of
+from ensdiv.errors import UserError, unknown
+from ensdiv.formats.conclusions import PREVIOUS
+from ensdiv.options.durations import milliseconds
+from ensdiv.options.limits import Limits
+from ensdiv.records import Images
+from ensdiv.storage import FORMAT, file_digest, read_json, write_json
+from ensdiv.storage.paths import relative
+from ensdiv.tasks import Task
+
+FILE = "limits.json"
+
+CLASSES, EXCLUDED, INDEPENDENT = "classes", "exclude_classes", "independent"
+
+DEFAULTS = asdict(Limits())
+
+Entries = dict[str, Any]
+"""Limits by name. Each class has its own, as in `classes.stop` and `exclude_classes.stop`."""
+
+
+@dataclass(frozen=True)
+class RunLimits:
+    given: Entries = field(default_factory=dict)
+    """In force. Any other limit has its default."""
+    tightest: Entries = field(default_factory=dict)
+    """The tightest that each has been, where that is tighter than its default."""
+    study: Entries = field(default_factory=dict)
+    """What a study last gave, which tells an edit of it from a repeat."""
+    verdicts: tuple[str, ...] = ()
+    """Folders, relative to the run, in which it was judged together with other runs."""
+    format: int = FORMAT
+
+    @classmethod
+    def of(cls, run: Path) -> "RunLimits":
+        if (run / FILE).is_file():
+            return read_json(run / FILE, cls)
+        # Earlier releases kept a study's limits in run.json, and those of flags in the verdict.
+        limits = cls()
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            limits = limits.with_study(Limits(**_stored_in(run / "run.json")))
+        for verdict in (run / PREVIOUS / "verdict.json", run / "verdict.json"):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                hashes = json.loads(verdict.read_bytes()).get("run_hashes")
+                if hashes is None or file_digest(run / "run.json") in hashes:
+                    limits = limits.updated(stated(Limits(**_stored_in(verdict))))
+        return limits
+
+    def save(self, run: Path) -> None:
+        before = self.of(run)
+        if self == before and ((run / FILE).is_file() or self == RunLimits()):
+            return
+        try:
+            write_json(run / FILE, self)
+        except OSError as error:
+            if self.given != before.given:
+                raise UserError(
+                    f"{run} cannot keep the limits that it is given ({error.strerror}). Make it "
+                    "writable, or use a copy."
+                ) from error
+
+    @property
+    def independent(self) -> bool:
+        return INDEPENDENT in self.given
+
+    @property
+    def limits(self) -> Limits:
+        def within(table: str) -> Entries:
+            parts = ((*name.partition("."), value) for name, value in self.given.items())
+            return {name: value for head, _, name, value in parts if head == table}
+
+        plain = {name: value for name, value in self.given.items() if name in DEFAULTS}
+        return Limits(
+            **plain, classes=within(CLASSES) or None, exclude_classes=list(within(EXCLUDED))
+        )
+
+    def checked(self, task: Task, images: Images | None) -> Limits:
+        """Refuses a limit of another task, or on a class that the `images` lack."""
+        limits = self.limits
+        try:
+            task.check_limits(limits)
+            if images is not None:
+                by_label(limits.classes, images)
+                labels_of(limits.exclude_classes, images)
+        except UserError as error:
+            raise UserError(
+                f"{error} If the run was given that limit earlier, take it back with `ensdiv "
+                "compare --reset-limit`."
+            ) from error
+        return limits
+
+    def updated(self, entries: Entries) -> "RunLimits":
+        """None takes a limit back."""
+        given = {name: v for name, v in (self.given | entries).items() if v is not None}
+        return replace(self, given=given, tightest=self.tightest | _tighter(given, self.tightest))
+
+    def respelt(self, limits: Limits, images: Images) -> list[str]:
+        """The entries on the classes of `limits`, which may go by another name or by an index."""
+        labels = labels_of(limits.classes, images)
+        return [
+            f"{CLASSES}.{name}"
+            for name in (self.limits.classes or () if labels else ())
+            if labels_of([name], images) <= labels
+        ]
+
+    def with_study(self, limits: Limits | None) -> "RunLimits":
+        """A study loosens a limit only by a new value, and not by a repeat or an omission."""
+        if limits is None:
+            return self
+        study = stated(limits)
+        new = {name: value for name, value in study.items() if value != self.study.get(name)}
+        tighter = _tighter(dict.fromkeys(self.study) | study, self.given)
+        return replace(self.updated(new | tighter), study=study)
+
+    def with_verdict(self, run: Path, folder: Path) -> "RunLimits":
+        verdicts = {*self.verdicts, relative(str(folder.resolve()), run)}
+        return replace(self, verdicts=tuple(sorted(verdicts)))
+
+    def not_kept_by(self, limits: Limits) -> list[str]:
+        """The names of those that are tighter here than in `limits`."""
+        theirs = stated(limits)
+        return sorted(_tighter(dict.fromkeys(theirs) | self.given, theirs))
+
+    def loosened(self) -> Iterator[str]:
+        """A sentence on each limit that is wider than its default, or than it once was."""
+        for name in sorted(self.given.keys() | self.tightest.keys()):
+            now = self.given.get(name, DEFAULTS.get(name))
+            was = self.tightest.get(name, DEFAULTS.get(name))
+            if _width(name, now) <= _width(name, was) or name == INDEPENDENT:
+                continue
+            if name.startswith(EXCLUDED):
+                yield f"The class {name.partition('.')[2]} need not be recognised."
+            elif now is None:
+                yield f"The limit {name} of {_spelt(was)} was taken back."
+            else:
+                yield f"The limit {name} was loosened from {_spelt(was)} to {_spelt(now)}."
+
+
+def together(runs: Sequence[RunLimits]) -> RunLimits:
+    """The first run's, but no wider than any other was given."""
+    joint = runs[0]
+    for other in runs[1:]:
+        joint = joint.updated(_tighter(other.given, joint.given))
+    return joint
+
+
+def names_held(names: Iterable[str], runs: Iterable[RunLimits]) -> Iterator[str]:
+    """The entries that go by these `names`. `classes` stands for all its classes."""
+    held = [name for run in runs for name in run.given]
+    known = [*held, *DEFAULTS, INDEPENDENT]
+    for name in names:
+        if name not in known:
+            raise unknown("limit", name, known)
+        yield from (entry for entry in held if name in (entry, entry.partition(".")[0]))
+
+
+def entries_of(limits: Mapping[str, Any]) -> Entries:
+    """From some fields of `Limits`, as they were typed."""
+    if stray := limits.keys() - DEFAULTS.keys():
+        raise unknown("limit", min(stray), DEFAULTS)
+    values = asdict(Limits(**limits))
+    return (
+        {name: values[name] for name in limits if name not in (CLASSES, EXCLUDED)}
+        | {f"{CLASSES}.{name}": points for name, points in (values[CLASSES] or {}).items()}
+        | {f"{EXCLUDED}.{name}": True for name in values[EXCLUDED] or ()}
+    )
+
+
+def stated(limits: Limits) -> Entries:
+    return entries_of({name: v for name, v in asdict(limits).items() if v != DEFAULTS[name]})
+
+
+def _spelt(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
+
+
+def _stored_in(file: Path) -> dict[str, Any]:
+    return dict(json.loads(file.read_bytes())["limits"])
+
+
+def _tighter(entries: Entries, others: Entries) -> Entries:
+    return {n: v for n, v in entries.items() if _width(n, v) < _width(n, others.get(n))}
+
+
+def _width(name: str, value: Any) -> float:
+    """More passes under a wider limit. None stands for the default."""
+    value = DEFAULTS.get(name) if value is None else value
+    if name.startswith((EXCLUDED, INDEPENDENT)):
+        return bool(value)
+    if value is None:
+        return inf
+    return milliseconds(value, name) if name == "max_latency" else value

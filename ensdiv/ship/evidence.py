@@ -1,0 +1,99 @@
+"""What a card tells of the run that judged the ensemble."""
+
+import csv
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any
+
+from ensdiv.analysis.run_limits import RunLimits
+from ensdiv.formats.hardware import Hardware
+from ensdiv.options.limits import OF_DETECTORS
+from ensdiv.records import Execution, Run
+from ensdiv.ship.order import Order
+from ensdiv.storage import file_digest
+
+Entry = dict[str, Any]
+"""A part of `verdict.json`."""
+
+FIGURES = ("top1", "disagreement", "same_wrong")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A fraction, and its change from the reference."""
+
+    value: float | None
+    delta: float | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The run, and how it was judged."""
+
+    run: str
+    """The name of its folder."""
+    run_sha256: str
+    verdict_sha256: str
+    reference: str | None
+    simulated: bool
+    model_labelled: bool
+    images: int
+    conditions: tuple[str, ...]
+    slices: tuple[str, ...]
+    limits: dict[str, Any]
+    executions: dict[str, Execution]
+    """By member."""
+    hardware: Hardware | None
+    latency: dict[str, Any] | None
+    """As in `verdict.json`, where there was a limit on it."""
+    figures: dict[str, dict[str, Figure]]
+    """Condition, then metric."""
+    notes: tuple[str, ...]
+    loosened: tuple[str, ...] = ()
+    """A sentence on each limit that is wider than its default, or than the run once had it."""
+    independent: bool = False
+    """The user stated that the images are independent."""
+
+
+def evidence_of(
+    order: Order, run: Run, held: RunLimits, verdict: Entry, entry: Entry | None
+) -> Evidence:
+    swept = order.records_in(run)
+    ran = {member: swept.info.variants[order.variant][member] for member in order.members}
+    return Evidence(
+        run=run.folder.resolve().name,
+        run_sha256=file_digest(run.folder / "run.json"),
+        verdict_sha256=file_digest(run.folder / "verdict.json"),
+        reference=entry["reference"] if entry else None,
+        simulated=bool(entry and entry["simulated"]) or any(e.simulated for e in ran.values()),
+        model_labelled=verdict["model_labelled"],
+        images=min(verdict["images"], len(swept.images)),
+        conditions=tuple(verdict["conditions"]),
+        slices=tuple(verdict.get("slices", ())),
+        limits={k: v for k, v in verdict["limits"].items() if k not in OF_DETECTORS},
+        executions=ran,
+        hardware=run.info.hardware,
+        latency=None,
+        figures=_figures(order, run, verdict["conditions"]),
+        notes=tuple(verdict["notes"]),
+        loosened=tuple(held.loosened()),
+        independent=held.independent or bool(run.info.options.get("independent")),
+    )
+
+
+def _figures(order: Order, run: Run, conditions: list[str]) -> dict[str, dict[str, Figure]]:
+    def number(cell: str) -> float | None:
+        return float(cell) if cell and isfinite(float(cell)) else None
+
+    # The others are of all the members' answers, which a cascade does not always have.
+    metrics = FIGURES if order.combiner.first is None else FIGURES[:1]
+    figures: dict[str, dict[str, Figure]] = {}
+    with (run.folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            # An apostrophe keeps a spreadsheet from running a name as a formula.
+            ours = row["subject"] in (order.subject, f"'{order.subject}")
+            wanted = row["metric"] in metrics and row["condition"] in conditions
+            if ours and wanted and row["variant"] == order.variant:
+                figure = Figure(number(row["value"]), number(row["delta"]))
+                figures.setdefault(row["condition"], {})[row["metric"]] = figure
+    return figures

@@ -1,0 +1,101 @@
+"""Made-up images to check a shipment on, so that it holds nothing of the user's photos."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.special import softmax
+
+from ensdiv.errors import UserError
+from ensdiv.formats.manifest import verified
+from ensdiv.graph.ensemble_probe import Probes
+from ensdiv.graph.probe import COUNT, synthetic_images
+from ensdiv.records.info import FP32
+from ensdiv.records.shipment import Stage
+from ensdiv.runners import infer
+from ensdiv.runners.onnxruntime import cpu_runner
+from ensdiv.ship.order import Order
+
+CANDIDATES = 16
+
+STEPS = 400
+"""The most images that the search for one side of a cascade's threshold tries."""
+
+MARGIN = 0.02
+"""In probability, how far past the threshold it goes, as another runtime rounds otherwise."""
+
+Model = Callable[[np.ndarray], np.ndarray]
+
+
+def made_up(order: Order, stage: Stage) -> Probes:
+    """For each member, the images that it tells apart best, and its own graph's logits on them."""
+    pool = synthetic_images(CANDIDATES, size=stage.frame[:2])
+    rows = []
+    for member, precision in zip(stage.members, stage.precisions, strict=True):
+        exact = _model(order, member, FP32)
+        own = exact if precision == FP32 else _model(order, member, precision)
+        images = pool[_farthest_apart(exact(pool))]
+        if stage.threshold is not None:
+            lead, wider = partial(_lead, own, stage), np.concatenate([pool, _patterns(pool)])
+            images = np.concatenate([images, [_towards(side, lead, wider) for side in (1, -1)]])
+        logits, reference = own(images), exact(images)
+        if not (np.isfinite(logits).all() and np.ptp(reference, axis=0).any()):
+            raise UserError(
+                f"{member} in {precision} gives logits that are not finite, or the same for every "
+                "made-up image, so nothing could be checked. Try a wider precision."
+            )
+        rows.append((images, logits, reference))
+    return Probes(*map(np.stack, zip(*rows, strict=True)))
+
+
+def has_both_branches(stage: Stage, probes: Probes) -> bool:
+    """Whether a cascade's first graph is sure of some probe image, and unsure of another."""
+    return len(set(_lead(np.asarray, stage, probes.logits[0]) >= 0)) == 2
+
+
+def _model(order: Order, member: str, precision: str) -> Model:
+    runner = cpu_runner(verified(order.folder, order.manifest.graph(member, precision)), precision)
+    classes = order.manifest.classes
+    return lambda images: np.concatenate([infer(runner, image[None], classes) for image in images])
+
+
+def _farthest_apart(logits: np.ndarray) -> list[int]:
+    apart = np.linalg.norm(logits[:, None] - logits, axis=2)
+    chosen = [int(apart.sum(1).argmax())]
+    while len(chosen) < COUNT:
+        chosen.append(int(apart[chosen].min(0).argmax()))
+    return chosen
+
+
+def _patterns(clouds: np.ndarray) -> np.ndarray:
+    """Each as a mosaic and as rings, in pure colours. Networks are surest of textures."""
+    height, width = clouds.shape[1:3]
+    y, x = np.mgrid[:height, :width]
+    radius = np.hypot(y - y.mean(), x - x.mean()).astype(int)
+    patterns = []
+    for cloud, period in zip(clouds, np.geomspace(6, 64, len(clouds)).astype(int), strict=True):
+        for rows, columns in ((y, x), (radius, np.zeros_like(x))):
+            down = rows % period * height // period
+            across = columns % period * width // period
+            patterns.append(cloud[down, across] > np.median(cloud))
+    return np.uint8(255) * np.stack(patterns)
+
+
+def _lead(model: Model, stage: Stage, images: np.ndarray) -> np.ndarray:
+    """Of the top probability over the threshold."""
+    return softmax(model(images) / stage.temperatures[0], axis=1).max(1) - stage.threshold
+
+
+def _towards(side: int, lead: Model, pool: np.ndarray) -> np.ndarray:
+    """Paste patches of the `pool` on its best image, and keep those that raise `side * lead`."""
+    random, leads = np.random.default_rng(0), side * lead(pool)
+    best, reached = pool[leads.argmax()], leads.max()
+    for _ in range(STEPS):
+        if reached >= MARGIN:
+            break
+        patch = tuple(slice(*np.sort(random.integers(0, n + 1, 2))) for n in best.shape[:2])
+        tried = best.copy()
+        tried[patch] = random.choice(pool)[patch]
+        if (now := side * lead(tried[None])[0]) > reached:
+            best, reached = tried, now
+    return best
