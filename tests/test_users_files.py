@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -16,6 +17,7 @@ from ensdiv.corruptions.sheet import write_sheet
 from ensdiv.errors import UserError
 from ensdiv.export import export
 from ensdiv.formats.conclusions import FILES
+from ensdiv.graph import files
 from ensdiv.options.timing import Settings
 from ensdiv.records import Images, Run
 from ensdiv.select import select
@@ -152,6 +154,18 @@ def test_an_export_beside_the_users_model(tmp_path, monkeypatch, ending):
     with refused(f"net.{ending}"):
         export(["net.onnx"], ".", engines=False)
     assert contents(tmp_path) == before
+
+
+def test_weights_in_a_side_file_are_ours_too(tmp_path, monkeypatch):
+    weight = ir.Value(name="w", const_value=ir.tensor(np.ones(1000, "f4"), name="w"))
+    model = ir.Model(ir.Graph([], [weight], nodes=[], initializers=[weight]), ir_version=10)
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "_PROTOBUF_LIMIT", 100)
+        files.save(model, path := tmp_path / "a.onnx")
+    assert ir.load(path).graph.initializers["w"].const_value.numpy().sum() == 1000
+    assert (tmp_path / "a.onnx.data").exists()
+    files.save(model, path)
+    assert {file.name for file in tmp_path.iterdir()} == {"a.onnx", JOURNAL}
 
 
 def test_a_released_export_keeps_the_graphs_that_its_manifest_drops(released):

@@ -41,7 +41,7 @@ def claim(paths: Iterable[Path]) -> None:
 def not_ours(path: Path) -> UserError:
     return UserError(
         f"{path} is in the way: ensdiv did not write it, or it has changed since. Move or delete "
-        "it, or give another --out."
+        "it, or have ensdiv write somewhere else."
     )
 
 

@@ -109,6 +109,9 @@ def test_a_stale_engine_is_named_and_rebuilt(own_pair, fake_tensorrt, fake_gpu, 
     assert "another version: TensorRT 10.3.0, not TensorRT 11.0.0" in said()
     assert "batches of up to 2, not 3" in said(max_batch=3)
     (own_pair / "vit.fp32.engine").write_bytes(b"")
+    with pytest.raises(UserError, match=r"vit\.fp32\.engine is in the way"):  # It may be theirs.
+        said()
+    (own_pair / "vit.fp32.engine").unlink()
     assert "vit.fp32.engine is missing or damaged" in said()
     assert said().count("up to date") == 2
 
