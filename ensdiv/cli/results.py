@@ -47,17 +47,25 @@ def compare(
     out: Annotated[
         Path | None, Option(help="Where to write.", show_default="the first run")
     ] = None,
+    reset_limit: Annotated[
+        list[str] | None,
+        Option(
+            help="A limit to take back, as in max_latency or classes.stop. Repeat for more.",
+            show_default="none",
+            rich_help_panel="Limits",
+        ),
+    ] = None,
     *,
     given: Given,
     limits: Given,
 ) -> None:
     """Say whether accuracy and diversity survived. Exits 0 pass, 1 fail, 3 inconclusive.
 
-    Limits that a study recorded in the first run take the place of the defaults.
+    A run keeps the limits that it is given, here or by a study, in place of the defaults.
     """
     from ensdiv.compare import compare, print_summary
 
-    comparison = compare(runs, out, limits=limits, **given)
+    comparison = compare(runs, out, limits=limits, reset_limits=reset_limit or (), **given)
     print_summary(comparison, Console())
     raise Exit(comparison.exit_status)
 

@@ -76,8 +76,7 @@ def halved(
 ) -> ir.Model | None:
     """A user's quantized graph with the rest in FP16, unless that changes more than rounding does.
 
-    `reference` is the float member's logits on `images`. The copy runs in PyTorch, as ONNX Runtime
-    computes FP16 in FP32 on a CPU, and would hide an overflow.
+    `reference` is the float member's logits on `images`.
     """
     half = model.clone()
     to_half(half, too_large, quantized_nodes(half.graph))

@@ -18,7 +18,7 @@ class AnalysisOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class SampleOptions(Options):
-    independent: bool = option(False, "State that near-duplicate images are still independent.")
+    independent: bool = option(False, "State that no images belong together, as a video's do.")
 
 
 @dataclass(frozen=True, kw_only=True)

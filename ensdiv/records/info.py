@@ -150,8 +150,6 @@ class RunInfo:
     stratified: bool = False
     """A `limit` took each class in proportion. Earlier releases took as many of each."""
 
-    near_duplicates = None
-
     def __post_init__(self) -> None:
         is_own = any(condition.is_own for condition in self.conditions)
         if self.plain_reference or is_own or self.task != CLASSIFICATION:

@@ -295,7 +295,6 @@ class Run:
         with suppress(UserError, OSError):
             saved = Run.open(self.folder)
             same = saved.images.table() == self.images.table()
-            same &= saved.info.near_duplicates == self.info.near_duplicates
             return same and saved.stored_info == self.stored_info
         return False
 

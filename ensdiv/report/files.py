@@ -21,7 +21,6 @@ from ensdiv.storage import atomic, write_text
 from ensdiv.storage.paths import shown
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.blame import blame
-from ensdiv.verdict.latency import LatencyCheck
 
 COLUMNS = (
     *("variant", "subject", "condition", "metric"),
@@ -133,21 +132,8 @@ def _judgement(comparison: Comparison, judgement: Judgement) -> dict[str, object
         "undefined_kappa": wording.undefined_kappa(comparison, case),
         "checks": [_check(check) for check in judgement.checks],
         "worst_classes": [_check(check) for check in judgement.worst_classes],
-        "latency": _latency(judgement.latency) if judgement.latency else None,
-        "one_engine_latency": judgement.latency and _latency(judgement.latency.of_one_engine),
-    }
-
-
-def _latency(check: LatencyCheck) -> dict[str, object]:
-    speed = check.speed
-    return {
-        "verdict": check.verdict,
-        "p99_ms": check.p99_ms,
-        "limit_ms": check.limit_ms,
-        "obstacle": check.obstacle,
-        "samples": speed and speed.timing.end_to_end.samples,
-        "schedule": speed and speed.timing.schedule,
-        "timed_on": speed and speed.timed_on,
+        "latency": judgement.latency.entry if judgement.latency else None,
+        "one_engine_latency": judgement.latency and judgement.latency.of_one_engine.entry,
     }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import tomli_w
 
 from ensdiv.analysis.join import Joined
+from ensdiv.analysis.run_limits import DEFAULTS, RunLimits, together
 from ensdiv.analysis.selection import Selection
 from ensdiv.data.exclusion import read_ids
 from ensdiv.errors import UserError
@@ -55,7 +56,10 @@ def write_study(
     for run in reversed(runs):
         study |= _given({"data": run.info.data, "imagenet_c": run.info.imagenet_c})
         study |= _given(run.info.options)
-    functions = _functions(joined)
+    functions, held = _functions(joined), together([RunLimits.of(run.folder) for run in runs])
+    limits = {name: value for name, value in asdict(held.limits).items() if value != DEFAULTS[name]}
+    if held.independent:
+        study["independent"] = True
     study |= {
         "exclude": str(_list_beside(path.parent.resolve() / path.name)),
         "plain_reference": choice.method != "mean" or None,
@@ -73,7 +77,7 @@ def write_study(
         "combiners": {ensemble_name(members): asdict(choice.combiner)}
         if choice.method != "mean"
         else None,
-        "limits": runs[0].info.limits | {"max_latency": f"{selection.budget_ms:.12g}ms"},
+        "limits": limits | {"max_latency": f"{selection.budget_ms:.12g}ms"},
     }
     base = study.get("reference", "fp32").upper()
     study = with_paths(study, partial(relative, folder=path.parent))

@@ -22,10 +22,13 @@ _DOCUMENTS = (
     {"format", "choice", "front", "budget_ms"},  # selection.json
     {"format", "generator_version", "keep_size"},  # generated.json
     {"format", "stages", "graphs"},  # shipment.json
+    {"format", "ensemble", "forced", "checked"},  # card.json
+    {"format", "given", "tightest"},  # limits.json
     {"ensdiv", "verdict", "ensembles", "limits_from"},  # verdict.json
 )
 
 _STARTS = {
+    r"card\.md": rb"# [^\n]+ in [^\n]+\n\n\*\*Verdict: ",
     r"summary\.md": rb"## ensdiv: [A-Z]+\n",
     r"junit\.xml": rb'<\?xml [^>]*>\n<testsuites name="ensdiv"',
     r"report\.html": rb"\s*<!doctype html>.*<title>ensdiv: ",

@@ -3,11 +3,11 @@
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from ensdiv.analysis.class_names import by_label
+from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
 from ensdiv.errors import UserError
@@ -43,7 +43,7 @@ def sweep(
     """Sweep an export `folder` over the photos in `data`. Finished units are reused.
 
     `ensembles` defaults to every pair, and `keep_logits=None` keeps the logits of all images.
-    `limits` are stored for `compare`, and are what `until_decided` decides on.
+    `limits` join those that the run holds, on which `compare` and `until_decided` decide.
     """
     manifest, out = Manifest.open(Path(folder)), Path(out)
     variants, groups = variants_of(manifest, options), ensembles_of(manifest.members, ensembles)
@@ -54,9 +54,9 @@ def sweep(
     folder, data = Path(folder).resolve(), Path(data).resolve()
     options = changed(options, {name: path.resolve() for name, path in options.paths().items()})
     inputs = choose_inputs(data, manifest, options, out)
-    task_of(manifest).check_limits(limits or Limits())
-    if limits and not options.unlabelled:
-        by_label(limits.classes, inputs.images)  # A misspelt class should not wait for `compare`.
+    # A misspelt class should not wait for `compare`.
+    held = RunLimits.of(out).with_study(limits)
+    held.checked(task_of(manifest), None if options.unlabelled else inputs.images)
     options = replace(options, shard_size=_shard_size(out, inputs, options.shard_size))
     if not task_of(manifest).HAS_LOGITS:
         options = replace(options, keep_logits=0)
@@ -70,6 +70,8 @@ def sweep(
             beside_others = locks.enter_context(shared(out, *options.array_job, starting))
         elif not options.dry_run:
             locks.enter_context(exclusive(out))
+        if not options.dry_run:
+            RunLimits.of(out).with_study(limits).save(out)
 
         if options.unlabelled and options.dry_run:
             say("A dry run labels no frames, so it counts finished work as left too.")
@@ -87,7 +89,6 @@ def sweep(
             combiners=combiners,
             plain_reference=options.plain_reference and bool(combiners),
             data=str(data),
-            limits=asdict(limits) if limits else {},
             audited=exact
             and Audited(min(options.audit, len(inputs.images)), exact.executions[FP32]),
         )
@@ -98,7 +99,7 @@ def sweep(
                 f"Another job is sweeping into {out} with other settings, data or hardware. Give "
                 "all jobs the same, or use another folder."
             )
-        run = _finish(host, described, options, limits or Limits(), started=starting.close)
+        run = _finish(host, described, options, held.limits, started=starting.close)
         if exact:
             _audit(host, exact, inputs, run, options)
     if not options.dry_run:

@@ -17,13 +17,14 @@ from torchvision import transforms
 from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN, parse_conditions
 from ensdiv.corruptions import corrupt
+from ensdiv.data import feed
 from ensdiv.data.decode import read_photo
 from ensdiv.data.photos import find_photos
 from ensdiv.errors import UserError
 from ensdiv.records import Run
 from ensdiv.runners import Backend
 from ensdiv.storage import exclusive
-from ensdiv.sweep import sweep, work
+from ensdiv.sweep import sweep
 
 SMALL = {"device": "cpu", "batch": 4, "shard_size": 10}
 FOG, NOISE = parse_conditions("fog:1,gaussian_noise:3")
@@ -77,10 +78,8 @@ def test_records_equal_a_plain_timm_loop_and_a_brute_force_ensemble(
 def test_generated_conditions_share_one_decode_and_one_sample(
     pair, tiny_members, photo_folder, tmp_path, monkeypatch
 ):
-    decoded, decode = [], work.decode_photo
-    monkeypatch.setattr(
-        work, "decode_photo", lambda *a, **crop: decoded.append(a[2]) or decode(*a, **crop)
-    )
+    decoded, decode = [], feed.decode_jpegs
+    monkeypatch.setattr(feed, "decode_jpegs", lambda *a: decoded.extend(a[0]) or decode(*a))
 
     run = sweep(
         pair,
@@ -215,7 +214,7 @@ def test_calibration_photos_among_the_images_are_found_by_content(
     run = sweep(pair, data, tmp_path / "run", conditions="clean", variants="int8", **SMALL)
     assert "1 of the 24 images, such as n01440764/renamed" in run.info.notes[0]
     assert run.info.notes[0] in capsys.readouterr().out
-    assert run.info.notes[0] in compare(run.folder).notes
+    assert any(run.info.notes[0] in gap for gap in compare(run.folder).missing)
 
 
 def test_mistakes(pair, photo_folder, imagenet_c_folder, tmp_path):
@@ -245,7 +244,7 @@ def test_a_stopped_sweep_leaves_no_records_of_files_that_changed(
     run = sweep(pair, photo_folder, tmp_path / "run", imagenet_c=imagenet_c_folder, **options)
     other = shutil.copytree(imagenet_c_folder, tmp_path / "other")
     shutil.copy(*(other / name / f"{run.images.ids[0]}.JPEG" for name in ("snow/5", "fog/1")))
-    monkeypatch.setattr(work, "decode_cropped", lambda *arguments, decoding: sys.exit())
+    monkeypatch.setattr(feed, "decode_jpegs", lambda *arguments: sys.exit())
 
     with pytest.raises(SystemExit):
         sweep(pair, photo_folder, tmp_path / "run", imagenet_c=other, **options)
