@@ -11,10 +11,9 @@ from ensdiv.console import say
 from ensdiv.corruptions import own_code
 from ensdiv.errors import UserError
 from ensdiv.formats import toml_files
-from ensdiv.formats.conclusions import withdraw, withdraw_study
 from ensdiv.formats.frame import IMAGENET
 from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, Source, ensembles_of
-from ensdiv.moved import by_position
+from ensdiv.formats.report_files import withdraw, withdraw_study
 from ensdiv.options.declare import FilePath, changed
 from ensdiv.options.export import ExportOptions
 from ensdiv.options.limits import Limits
@@ -28,11 +27,6 @@ from ensdiv.sweep.inputs import check_data
 from ensdiv.tasks import TASKS
 
 
-@by_position(
-    "members name precision mixes ensembles conditions data imagenet_c calib limit seed "
-    "keep_logits backend device batch recipe limits combiners labels class_map unlabelled "
-    "skip_unreadable crop_pct interpolation until_decided target devices scheduler bench"
-)
 @dataclass(frozen=True, kw_only=True)
 class Study(SweepOptions, ExportOptions):
     """Every option of an export and of a sweep is a key too."""

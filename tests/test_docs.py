@@ -1,11 +1,10 @@
 """The docs' links lead somewhere, and the modules and names in them exist."""
 
-import json
 import re
 import sys
 from importlib import import_module
 from pathlib import Path
-from pkgutil import iter_modules, resolve_name
+from pkgutil import iter_modules
 
 import pytest
 
@@ -61,9 +60,3 @@ def test_every_name_on_the_api_page_imports():
     assert API
     for name in API:
         imported(name)
-
-
-def test_the_api_page_names_all_that_was_released():
-    released = json.loads((ROOT / "tests" / "public" / "released.json").read_text())["names"]
-    named = [imported(name) for name in API]
-    assert [path for path in released if resolve_name(path) not in named] == []

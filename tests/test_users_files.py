@@ -16,7 +16,7 @@ from ensdiv.corruptions.folder import write_folder
 from ensdiv.corruptions.sheet import write_sheet
 from ensdiv.errors import UserError
 from ensdiv.export import export
-from ensdiv.formats.conclusions import FILES
+from ensdiv.formats.report_files import FILES
 from ensdiv.graph import files
 from ensdiv.options.timing import Settings
 from ensdiv.records import Images, Run

@@ -14,12 +14,12 @@ import typer
 from bench.detection.made_up import SUBJECTS, World, made_up
 from bench.record import RESULTS, record
 from ensdiv.metrics.estimate import Interval, Paired
-from ensdiv.metrics.findings import Findings, measure_findings
+from ensdiv.metrics.figures import Roster
 from ensdiv.metrics.groups import Groups
-from ensdiv.metrics.measure import Roster
-from ensdiv.metrics.objects import break_even
 from ensdiv.metrics.recall import Classes
 from ensdiv.records.boxes import BOX, flat
+from ensdiv.tasks.detection.metrics.measure import Findings, measure_findings
+from ensdiv.tasks.detection.metrics.objects import break_even
 
 ROSTER = Roster(SUBJECTS[:2], (SUBJECTS[:2],))
 JUDGED = ("ap", "recall", "false_alarms", "joint_miss", "kappa")

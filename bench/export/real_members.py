@@ -17,8 +17,8 @@ from ensdiv.conditions import CLEAN
 from ensdiv.data.photos import find_photos
 from ensdiv.export import export
 from ensdiv.formats.manifest import Source
-from ensdiv.members.classifier import load
 from ensdiv.sweep import sweep
+from ensdiv.tasks.classification.members.classifier import load
 
 MEMBERS = ("resnet18.a1_in1k", "resnet50.a1_in1k", "google/vit-base-patch16-224")
 VARIANTS = "fp32,fp16,int8"

@@ -14,7 +14,7 @@ from ensdiv.data.decode import read_photo
 from ensdiv.data.photos import Photo, find_photos, sample
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import Source
-from ensdiv.members.classifier import Classifier, load
+from ensdiv.tasks.classification.members.classifier import Classifier, load
 
 MEMBER, SHARED, SIDES, BATCH = "resnet18.a1_in1k", 224, (160, 112, 96), 16
 

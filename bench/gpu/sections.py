@@ -22,10 +22,10 @@ from ensdiv.data.photos import first_pixels
 from ensdiv.device import cuda
 from ensdiv.export import export
 from ensdiv.formats.manifest import Manifest
-from ensdiv.members.classifier import load
 from ensdiv.runners import Backend, Runner, choose_backend
 from ensdiv.runners.backend import BACKENDS, why_unusable
 from ensdiv.sweep.setup import CPU_BATCH
+from ensdiv.tasks.classification.members.classifier import load
 
 Result = dict[str, Any]
 

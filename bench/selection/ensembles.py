@@ -22,7 +22,7 @@ from ensdiv.analysis.mixed_pairs import claims
 from ensdiv.analysis.tabulate import tabulate
 from ensdiv.formats.manifest import Manifest
 from ensdiv.metrics.estimate import Interval, Paired, level
-from ensdiv.metrics.measure import Figures
+from ensdiv.metrics.figures import Figures
 from ensdiv.records import Run, ensemble_name, score
 from ensdiv.select.candidates import Candidate, Part, read, split
 from ensdiv.select.counts import count_answers

@@ -18,9 +18,9 @@ from bench.sweep.harness import GPU_BATCH, Data
 from bench.timing import side_by_side
 from ensdiv.export import export
 from ensdiv.formats.manifest import Manifest
-from ensdiv.members.classifier import load
 from ensdiv.runners import Backend, choose_backend
 from ensdiv.sweep.setup import CPU_BATCH
+from ensdiv.tasks.classification.members.classifier import load
 
 Ratios = dict[str, dict[str, float]]
 

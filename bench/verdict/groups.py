@@ -18,10 +18,10 @@ from bench.verdict.simulation import ROSTER, Population, at_the_limit, blind_spo
 from ensdiv.conditions import ALL_CONDITIONS
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, Averages
 from ensdiv.metrics.groups import Groups
-from ensdiv.metrics.measure import measure_judged
 from ensdiv.metrics.recall import Classes
 from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Scores
+from ensdiv.tasks.classification.metrics.measure import measure_judged
 from ensdiv.verdict import Case, Limits
 from ensdiv.verdict.classes import ByClass
 from ensdiv.verdict.guards import Guards

@@ -21,11 +21,12 @@ import numpy as np
 from bench.record import RESULTS, record
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN, Condition
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, Averages
-from ensdiv.metrics.drift import flip_rate, kl, mean_kl, softmaxes
-from ensdiv.metrics.measure import Roster, measure
+from ensdiv.metrics.figures import Roster
 from ensdiv.metrics.rule import Rule
 from ensdiv.metrics.table import Key, Table, rows
 from ensdiv.records import Scores, score
+from ensdiv.tasks.classification.metrics.drift import flip_rate, kl, mean_kl, softmaxes
+from ensdiv.tasks.classification.metrics.measure import measure
 from ensdiv.verdict import Case, Judgement, Limits, judge
 from ensdiv.verdict.checks import DIVERSITY_METRICS
 

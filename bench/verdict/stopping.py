@@ -22,10 +22,11 @@ from bench.verdict import simulation
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN, Condition
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, Averages
 from ensdiv.metrics.estimate import z95
-from ensdiv.metrics.measure import Figures, Roster, measure_judged
+from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Scores, score
 from ensdiv.sweep.rounds import Stops, play_rounds, round_breaks
+from ensdiv.tasks.classification.metrics.measure import measure_judged
 from ensdiv.verdict import Case, Judgement, Limits, judge, overall
 
 IMAGES = 50_000

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ensdiv.analysis.class_names import by_label
-from ensdiv.analysis.doubts import Doubt
 from ensdiv.analysis.join import Joined, join
+from ensdiv.analysis.validation import Doubt
 from ensdiv.conditions import spell
 from ensdiv.errors import UserError
 from ensdiv.metrics.averages import MEAN_ALL

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ensdiv.analysis import coverage, doubts, mixed_pairs
+from ensdiv.analysis import coverage, mixed_pairs, validation
 from ensdiv.analysis.audit import audit
 from ensdiv.analysis.class_names import by_label, class_names, labels_of
 from ensdiv.analysis.compatible import describe_all
-from ensdiv.analysis.doubts import Doubt
+from ensdiv.analysis.early_stopping import stopped_too_soon
 from ensdiv.analysis.join import FP32, Joined
-from ensdiv.analysis.lost_answers import Damage, damage
 from ensdiv.analysis.mixed_pairs import Claim, claims
-from ensdiv.analysis.no_faster import no_faster
-from ensdiv.analysis.prefixes import stopped_too_soon
+from ensdiv.analysis.regressions import Damage, damage
 from ensdiv.analysis.selection import Selection, stored_selection
 from ensdiv.analysis.speeds import Speeds
+from ensdiv.analysis.speedup import no_faster
 from ensdiv.analysis.tabulate import Tables, tabulate
+from ensdiv.analysis.validation import Doubt
 from ensdiv.metrics.estimate import z95
 from ensdiv.metrics.table import Key, Row, Table
 from ensdiv.verdict import Case, Judgement, Limits, Verdict, judge, overall
@@ -73,10 +73,10 @@ class Comparison:
 
 def doubted(joined: Joined, tables: Tables, limits: Limits, independent: bool) -> list[Doubt]:
     """Every doubt but the audit's. Those of chance come first, and explain most of the others."""
-    found = [Doubt(text, doubts.NEAR_CHANCE) for text in doubts.at_chance(joined)]
+    found = [Doubt(text, validation.NEAR_CHANCE) for text in validation.at_chance(joined)]
     by_class = _by_class(joined, tables, limits)
-    found = found or list(doubts.doubts(joined, tables.evidence, tables.table, by_class))
-    return [*found, *doubts.described(joined), *doubts.dependence(joined, independent)]
+    found = found or list(validation.doubts(joined, tables.evidence, tables.table, by_class))
+    return [*found, *validation.described(joined), *validation.dependence(joined, independent)]
 
 
 def judged(
@@ -118,7 +118,7 @@ def evaluate(
     selection, set_aside = stored_selection(joined, timed.named)
     tables = tabulate(joined, keep=mixed_pairs.METRICS, threshold=limits.score_threshold)
     table, found = tables.table, doubted(joined, tables, limits, independent)
-    at_chance = tuple(doubt.text for doubt in found if doubt.headline == doubts.NEAR_CHANCE)
+    at_chance = tuple(doubt.text for doubt in found if doubt.headline == validation.NEAR_CHANCE)
     audited = audit(joined, limits, _judged_alone)
     found += audited.doubts
     by_class, cases, judgements = judged(joined, tables, limits, found, timed)

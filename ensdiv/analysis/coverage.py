@@ -7,8 +7,8 @@ import numpy as np
 
 from ensdiv.analysis.class_names import class_names
 from ensdiv.analysis.compatible import different_combiners
-from ensdiv.analysis.doubts import Doubt
 from ensdiv.analysis.join import FP32, Joined
+from ensdiv.analysis.validation import Doubt
 from ensdiv.conditions import CLEAN, spell
 from ensdiv.metrics.averages import MEAN_CORRUPTED
 from ensdiv.metrics.table import Key, Table

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ensdiv.analysis.variant import Variant
 from ensdiv.conditions import CLEAN, Condition
-from ensdiv.data.boxes import box_in
+from ensdiv.data.crops import box_in
 from ensdiv.metrics.groups import Groups
 from ensdiv.records import Images
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ensdiv.metrics.estimate import Z95, Interval, Paired, average
+from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.groups import Groups
-from ensdiv.metrics.measure import Figures, Roster
 from ensdiv.records.info import UNKNOWN
 
 CLAIM_KS = (1, 10)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ensdiv.analysis.class_names import by_label, labels_of
 from ensdiv.errors import UserError, unknown
-from ensdiv.formats.conclusions import PREVIOUS
+from ensdiv.formats.report_files import PREVIOUS
 from ensdiv.options.durations import milliseconds
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images

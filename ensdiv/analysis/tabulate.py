@@ -11,22 +11,22 @@ import numpy as np
 
 from ensdiv.analysis.compatible import require_same_bytes
 from ensdiv.analysis.divergence import divergences
-from ensdiv.analysis.doubts import Evidence
 from ensdiv.analysis.join import FP32, Joined
-from ensdiv.analysis.lost_answers import LostAnswers, lost_answers
+from ensdiv.analysis.regressions import LostAnswers, lost_answers
+from ensdiv.analysis.validation import Evidence
 from ensdiv.analysis.variant import Variant, scores_of
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import progress
 from ensdiv.device.cpu import cores
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_MAIN, Averages
-from ensdiv.metrics.drift import mean_kl
 from ensdiv.metrics.estimate import z95
+from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.groups import Groups
-from ensdiv.metrics.measure import Figures, Roster
-from ensdiv.metrics.objects import size_names
 from ensdiv.metrics.recall import Classes
 from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Records, Run, ensemble_name
+from ensdiv.tasks.classification.metrics.drift import mean_kl
+from ensdiv.tasks.detection.metrics.objects import size_names
 from ensdiv.verdict.classes import Recalls
 
 MAX_READERS = 4

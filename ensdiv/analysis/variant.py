@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ensdiv.conditions import Condition
-from ensdiv.metrics.measure import Roster
+from ensdiv.metrics.figures import Roster
 from ensdiv.records import Execution, Logits, Records, Run
 
 

@@ -21,7 +21,7 @@ from ensdiv.runners import Backend, ModelId, Runner
 from ensdiv.runners.reduced import reduced
 from ensdiv.runners.resident import Resident
 from ensdiv.tasks import task_of
-from ensdiv.tasks.detection.suppression import one_frame
+from ensdiv.tasks.detection.scores.nms import one_frame
 
 REPEATS, WARM_UP_FRAMES = 3, 3
 

@@ -27,7 +27,7 @@ class Withdrawing(TyperCommand):
             return super().parse_args(ctx, args)
         except Exception:
             if "--help" not in words:
-                from ensdiv.formats.conclusions import folder_of, withdraw, withdraw_study
+                from ensdiv.formats.report_files import folder_of, withdraw, withdraw_study
 
                 after = dict(pairwise(words))
                 runs = [Path(word) for word in words if Path(word, "run.json").is_file()]

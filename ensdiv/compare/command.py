@@ -15,7 +15,7 @@ from ensdiv.analysis.run_limits import (
     together,
 )
 from ensdiv.analysis.speeds import speeds
-from ensdiv.formats.conclusions import claim_figures, folder_of, forget_withdrawn, withdraw
+from ensdiv.formats.report_files import claim_figures, folder_of, forget_withdrawn, withdraw
 from ensdiv.options.analysis import CompareOptions
 from ensdiv.options.declare import with_options
 from ensdiv.report.files import write_classes, write_metrics, write_verdict

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ensdiv.data import parquet
-from ensdiv.data.boxes import check_order, crop_of, read_box
+from ensdiv.data.crops import check_order, crop_of, read_box
 from ensdiv.data.photos import Photo, slices_of
 from ensdiv.data.text import whole_number
 from ensdiv.errors import UserError

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from ensdiv.data.listing import image_id
 from ensdiv.errors import UserError
-from ensdiv.records.sealed import DAMAGE
+from ensdiv.records.checksum import DAMAGE
 
 SUFFIX = ".parquet"
 _NUMBERED = re.compile(r"(.+?)-(\d+)-of-(\d+)")

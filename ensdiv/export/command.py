@@ -33,7 +33,6 @@ from ensdiv.formats.manifest import (
 )
 from ensdiv.formats.targets import read_target
 from ensdiv.graph.probe import probe_file
-from ensdiv.members.classifier import check_source
 from ensdiv.members.own_onnx import OwnOnnx
 from ensdiv.options.declare import with_options
 from ensdiv.options.export import ExportOptions
@@ -42,6 +41,7 @@ from ensdiv.options.recipe import Recipe
 from ensdiv.runners.backend import why_unusable
 from ensdiv.storage import exclusive, read_json
 from ensdiv.storage.ownership import claim, is_ours
+from ensdiv.tasks.classification.members.classifier import check_source
 
 _FAMILIES = {"cnn": "CNN", "vit": "ViT", "mixer": "Mixer"}
 

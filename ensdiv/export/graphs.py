@@ -37,7 +37,6 @@ from ensdiv.graph.half import FP16, FP16_MAX, to_half
 from ensdiv.graph.macs import count_macs
 from ensdiv.graph.operators import Unsupported
 from ensdiv.graph.simplify import cast_first, drop_restriding
-from ensdiv.members.classifier import Classifier
 from ensdiv.members.own_onnx import OwnOnnx
 from ensdiv.members.trace import trace
 from ensdiv.options.recipe import Recipe
@@ -47,6 +46,7 @@ from ensdiv.quantize.rewrite import quantized
 from ensdiv.quantize.search import plain_plan, robust_plan
 from ensdiv.quantize.sites import quantizable, why_few
 from ensdiv.storage import digest, read_json, write_json
+from ensdiv.tasks.classification.members.classifier import Classifier
 
 EXPORTER = 1
 """Raise it when the same inputs should give another graph, so that old graphs are redone."""

@@ -4,10 +4,10 @@ from ensdiv.corruptions import own_code
 from ensdiv.corruptions.own_digest import code_digest
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.manifest import Source
-from ensdiv.members.box_heads import FORMS, Form
-from ensdiv.members.classifier import Classifier, load
-from ensdiv.members.detector import Detector
 from ensdiv.members.own_onnx import OwnOnnx
+from ensdiv.tasks.classification.members.classifier import Classifier, load
+from ensdiv.tasks.detection.members.box_heads import FORMS, Form
+from ensdiv.tasks.detection.members.detector import Detector
 
 
 def load_member(source: Source) -> Classifier | OwnOnnx:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ensdiv.graph.layers import attribute, dequantizer, operand, products
-from ensdiv.graph.refusals import refusals
+from ensdiv.graph.tensorrt_support import refusals
 
 INTEGER_OPERATORS = {
     *("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear"),

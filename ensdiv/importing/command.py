@@ -9,14 +9,14 @@ from ensdiv import __version__
 from ensdiv.conditions import Condition, in_order
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, ensembles_of
-from ensdiv.importing.files import Slot, find_outputs
-from ensdiv.importing.logits import LogitFiles
-from ensdiv.importing.results import Results
 from ensdiv.options.declare import with_options
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Corruptions, Execution, Member, Run, RunInfo
 from ensdiv.records.info import CALIBRATED_ON, UNKNOWN
 from ensdiv.storage import digest, exclusive, file_digest, read_json
+from ensdiv.tasks.classification.scores.imported import LogitFiles
+from ensdiv.tasks.classification.scores.npz import Slot, find_outputs
+from ensdiv.tasks.detection.scores.imported import Results
 
 SHARD_SIZE = 2000
 

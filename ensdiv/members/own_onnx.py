@@ -11,6 +11,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 import torch
 from onnx_ir.passes import common as passes
+from timm.data import ImageNetInfo
 
 from ensdiv.errors import UserError
 from ensdiv.formats.card import Card
@@ -23,7 +24,7 @@ from ensdiv.graph.lint import INTEGER_OPERATORS
 from ensdiv.graph.probe import synthetic_images
 from ensdiv.graph.rebatch import rebatch
 from ensdiv.graph.simplify import cast_first
-from ensdiv.members.classifier import LUMA, channels_of, default_names
+from ensdiv.members.channels import LUMA, channels_of
 from ensdiv.members.head import MULTI_LABEL, ONE_SCORE, as_rows, drop_squashing
 from ensdiv.members.shrinking import SHRINKING, Shrink, taps
 from ensdiv.members.trace import OPSET
@@ -451,3 +452,8 @@ def tidy(model: ir.Model) -> ir.Model:
     ):
         model = step(model).model
     return model
+
+
+def default_names(classes: int) -> tuple[str, ...] | None:
+    """A head of 1,000 classes that does not name them is taken to be ImageNet's."""
+    return tuple(ImageNetInfo("imagenet-1k").label_names()) if classes == 1000 else None

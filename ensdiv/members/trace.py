@@ -13,7 +13,6 @@ from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.manifest import INPUT, OUTPUT
 from ensdiv.graph.layers import PRODUCTS
-from ensdiv.members.classifier import Classifier
 from ensdiv.members.shrinking import SHRINKING
 
 OPSET = 20
@@ -22,7 +21,7 @@ OPSET = 20
 TRACED_BATCH = 2
 
 
-def trace(member: Classifier, name: str, frame: Frame = IMAGENET) -> ir.Model:
+def trace(member: torch.nn.Module, name: str, frame: Frame = IMAGENET) -> ir.Model:
     return traced(member, torch.zeros(TRACED_BATCH, *frame.shape, dtype=torch.uint8), name)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, SEVERITIES, Condition
 from ensdiv.metrics.estimate import Estimate
-from ensdiv.metrics.measure import Figures
+from ensdiv.metrics.figures import Figures
 
 MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN = "mean_all", "mean_corrupted", "mean_main"
 """What stands in place of a condition for a mean over all, the corrupted, or mCE's 15 x 5."""

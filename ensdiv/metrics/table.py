@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ensdiv.metrics.drift import DRIFT_METRICS
 from ensdiv.metrics.estimate import Z95, Interval, Paired, from_zero
+from ensdiv.metrics.figures import Figures
 from ensdiv.metrics.groups import Groups
-from ensdiv.metrics.measure import Figures
 
 
 class Key(NamedTuple):
@@ -60,3 +59,7 @@ def rows(
         else:
             table[key] = Row(value, images, groups=count)
     return table
+
+
+DRIFT_METRICS = ("flip_rate", "kl", "objects_lost", "objects_gained")
+"""Zero for the reference itself, so that their value is also their change."""

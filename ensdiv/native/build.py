@@ -23,7 +23,7 @@ _CORRUPTIONS = (
 KERNELS = (
     "native/device.h",
     *(f"corruptions/kernels/{name}" for name in _CORRUPTIONS.split()),
-    "tasks/detection/candidates.cu",
+    "tasks/detection/scores/candidates.cu",
 )
 """Each may use those before it."""
 

@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.errors import UserError
-from ensdiv.formats.conclusions import discard
-from ensdiv.records import portable, sealed
+from ensdiv.formats.report_files import discard
+from ensdiv.records import checksum, portable
 from ensdiv.records.boxes import TRUTH_COLUMNS, Detections, Truth
 from ensdiv.records.info import FP32, RunInfo
 from ensdiv.records.scores import Scores
@@ -120,10 +120,10 @@ class Run:
             )
         info = portable.as_opened(read_json(folder / "run.json", RunInfo), folder)
         try:
-            with sealed.verified(folder / "images.parquet") as file:
+            with checksum.verified(folder / "images.parquet") as file:
                 images = Images.from_table(file.read())
             listed = images.digest()
-        except sealed.DAMAGE as error:
+        except checksum.DAMAGE as error:
             raise _damaged(folder / "images.parquet") from error
         if listed != info.image_list:
             raise _damaged(folder / "images.parquet")
@@ -133,7 +133,7 @@ class Run:
     def claim(cls, folder: Path) -> None:
         """Stop if a file of the user's is where `save` writes."""
         claim([folder / "run.json"])
-        if sealed.is_foreign(folder / "images.parquet"):
+        if checksum.is_foreign(folder / "images.parquet"):
             try:
                 cls.open(folder)  # The first release had no seals, but `run.json` vouches for it.
             except UserError:
@@ -144,7 +144,7 @@ class Run:
         self.claim(self.folder)
         if not self._is_saved():
             self.discard_conclusions()
-        sealed.write(self.folder / "images.parquet", self.images.table())
+        checksum.write(self.folder / "images.parquet", self.images.table())
         write_json(self.folder / "run.json", self.stored_info)
 
     def discard_conclusions(self) -> None:
@@ -273,10 +273,10 @@ class Run:
                 path = self._path(kind, variant, condition, shard)
                 if not expected.items() <= _footer(path).items():
                     return False
-                with sealed.verified(path) as file:
+                with checksum.verified(path) as file:
                     self._check_layout(file, kind, variant, shard)
                     self._read_scores(file) if kind == "records" else _read_logits(file)
-            except sealed.DAMAGE:
+            except checksum.DAMAGE:
                 return False
         return True
 
@@ -321,11 +321,11 @@ class Run:
                 if not read and (footer := _footer(path)).get(b"fingerprint") == expected:
                     yield shard, footer
                     continue
-                with sealed.verified(path) as file:  # A damaged fingerprint would pass for stale.
+                with checksum.verified(path) as file:  # A damaged fingerprint would pass for stale.
                     if read and (file.metadata.metadata or {})[b"fingerprint"] == expected:
                         self._check_layout(file, kind, variant, shard)
                         yield shard, read(file)
-            except sealed.DAMAGE as error:
+            except checksum.DAMAGE as error:
                 raise _damaged(path) from error
 
     def _read_scores(self, file: pq.ParquetFile) -> pa.Table:
@@ -350,7 +350,7 @@ class Run:
         self, kind: str, variant: str, condition: Condition, shard: int, columns: dict, stamp: str
     ) -> None:
         table = pa.table(columns, metadata=self._metadata(kind, variant, condition, shard, stamp))
-        sealed.write(
+        checksum.write(
             self._claim_unit(kind, variant, condition, shard),
             table,
             use_dictionary=["subject"],
@@ -359,7 +359,7 @@ class Run:
         )
 
     def _claim_unit(self, kind: str, variant: str, condition: Condition, shard: int) -> Path:
-        if sealed.is_foreign(path := self._path(kind, variant, condition, shard)):
+        if checksum.is_foreign(path := self._path(kind, variant, condition, shard)):
             raise not_ours(path)
         return path
 

@@ -8,7 +8,7 @@ from math import isfinite
 from pathlib import Path
 
 from ensdiv import __version__
-from ensdiv.analysis.class_doubts import wrong_orders
+from ensdiv.analysis.class_validation import wrong_orders
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import run_digests
 from ensdiv.conditions import CLEAN

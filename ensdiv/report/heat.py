@@ -11,11 +11,11 @@ from typing import ClassVar
 
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.conditions import CLEAN, SEVERITIES, Condition
-from ensdiv.metrics.measure import KS
 from ensdiv.metrics.table import Row
 from ensdiv.records import ensemble_name
 from ensdiv.report import wording
 from ensdiv.report.overview import letters
+from ensdiv.tasks.classification.metrics.measure import KS
 
 SHEET_WIDTH = 1170
 """Of a saved figure."""

@@ -10,9 +10,9 @@ from string import ascii_uppercase
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.conditions import CLEAN, spell
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN
-from ensdiv.metrics.objects import SIZES
 from ensdiv.records import ensemble_name
 from ensdiv.report import headline, wording
+from ensdiv.tasks.detection.metrics.objects import SIZES
 from ensdiv.verdict import Check, Judgement, Verdict
 from ensdiv.verdict.latency import LatencyCheck
 

@@ -15,15 +15,14 @@ from ensdiv.analysis.tabulate import has_mce
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.console import printable
 from ensdiv.metrics.averages import MEAN_MAIN
-from ensdiv.metrics.measure import KS
 from ensdiv.report import (
     agreement,
     choice,
+    ensemble_gain,
     headline,
     heat,
     overview,
     photos,
-    potential,
     speed,
     wording,
 )
@@ -33,6 +32,7 @@ from ensdiv.report.scatter import Scatter
 from ensdiv.storage import write_text
 from ensdiv.storage.ownership import claim, is_ours
 from ensdiv.storage.paths import shown
+from ensdiv.tasks.classification.metrics.measure import KS
 
 PAPER_CONDITIONS = ("clean", "gaussian_blur:5", "contrast:4")
 PAPER_K = 10
@@ -55,7 +55,7 @@ def write_page(comparison: Comparison, path: Path, embed_photos: bool = False) -
         and heat.matrices(comparison, Menus(variant, condition=str(worst))),
         heat_map=_heat_map(comparison, variant),
         curves=[r for v in joined.variants for k in KS for r in retentions(comparison, v, k)],
-        potentials=potential.potentials(comparison, variant),
+        potentials=ensemble_gain.potentials(comparison, variant),
         damage=photos.galleries(joined, comparison.damage),
         address=photos.embedded if embed_photos else cache(partial(photos.saved_beside, path)),
         class_names=comparison.by_class.names,
@@ -85,7 +85,7 @@ def write_figures(comparison: Comparison, folder: Path) -> None:
     for variant in comparison.joined.variants:
         own = folder / quote(variant, safe="@")
         figures[own / "heat-map.svg"] = _heat_map(comparison, variant)
-        figures[own / "potential.svg"] = potential.potential(comparison, variant)
+        figures[own / "potential.svg"] = ensemble_gain.potential(comparison, variant)
         for k, ending in ((1, ".svg"), (PAPER_K, f".top{PAPER_K}.svg")):
             for condition in (
                 () if comparison.joined.images.truth else _papers_conditions(comparison)
@@ -159,7 +159,7 @@ def _templates() -> Environment:
         agreement=agreement,
         choice=choice,
         headline=headline,
-        potential=potential,
+        potential=ensemble_gain,
         overview=overview,
         speed=speed,
         wording=wording,

@@ -12,16 +12,16 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from ensdiv.analysis.join import Joined
-from ensdiv.analysis.lost_answers import MOST, Damage, Lost, Mistake
+from ensdiv.analysis.regressions import MOST, Damage, Lost, Mistake
 from ensdiv.conditions import CLEAN, Condition
-from ensdiv.data.boxes import find_again
+from ensdiv.data.crops import find_again
 from ensdiv.data.decode import Decoding, decode_cropped, decode_photo, open_photo
 from ensdiv.data.files import File, checksum, read
 from ensdiv.data.imagenet_c import choose_conditions, find_files
 from ensdiv.data.photos import Photo, files_of, find_data
 from ensdiv.errors import UserError
-from ensdiv.formats.conclusions import PHOTOS
 from ensdiv.formats.frame import Frame
+from ensdiv.formats.report_files import PHOTOS
 from ensdiv.records import RunInfo
 from ensdiv.storage import atomic
 

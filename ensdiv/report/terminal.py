@@ -12,7 +12,7 @@ from rich.text import Text
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import Selection
 from ensdiv.console import printable
-from ensdiv.formats.conclusions import FILES
+from ensdiv.formats.report_files import FILES
 from ensdiv.report import choice, headline, overview, wording
 from ensdiv.report.overview import Cell, Grid
 

@@ -6,8 +6,8 @@ from math import isinf, isnan
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
 from ensdiv.metrics.estimate import Interval
-from ensdiv.metrics.objects import SIZES
 from ensdiv.metrics.rule import MEMBER_TOP1, RECALL, Rule
+from ensdiv.tasks.detection.metrics.objects import SIZES
 from ensdiv.verdict import Case, Check, Judgement
 from ensdiv.verdict.blame import blame
 from ensdiv.verdict.checks import DIVERSITY_METRICS

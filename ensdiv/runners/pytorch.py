@@ -17,8 +17,8 @@ from ensdiv.formats.frame import Frame, Shape, framed
 from ensdiv.formats.manifest import Exported
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.simulation import simulate
-from ensdiv.members.classifier import load
 from ensdiv.runners.runner import CudaRunner, Runner
+from ensdiv.tasks.classification.members.classifier import load
 
 Model = Callable[[torch.Tensor], torch.Tensor]
 

@@ -8,7 +8,6 @@ from typing import cast, get_args
 import numpy as np
 
 from ensdiv.analysis import coverage
-from ensdiv.analysis.doubts import at_chance, dependence
 from ensdiv.analysis.join import Joined, join
 from ensdiv.analysis.selection import (
     FILE,
@@ -20,6 +19,7 @@ from ensdiv.analysis.selection import (
     store_selection,
 )
 from ensdiv.analysis.speeds import speeds
+from ensdiv.analysis.validation import at_chance, dependence
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import require_classifiers

@@ -17,9 +17,9 @@ from ensdiv.records import Combiner, Run
 from ensdiv.records.shipment import CARD_JSON, CARD_MARKDOWN, Shipment, Tensor
 from ensdiv.ship.evidence import Evidence
 from ensdiv.ship.frames import frame_of
-from ensdiv.ship.order import Order
-from ensdiv.ship.replay import Replay
-from ensdiv.ship.standing import Outcome, Standing
+from ensdiv.ship.request import Order
+from ensdiv.ship.run_verdict import Outcome, Standing
+from ensdiv.ship.validation import Replay
 from ensdiv.storage import FORMAT, file_digest, write_json, write_text
 from ensdiv.storage.paths import shown
 

@@ -14,10 +14,10 @@ from ensdiv.records.shipment import FILE, Shipment, Stage, stages_of
 from ensdiv.records.shipment_files import recover, require_replaceable, swapping
 from ensdiv.runners.joined import on_cpu
 from ensdiv.ship.card import EnsembleCard, describe, write_card
-from ensdiv.ship.order import Order, read_order
 from ensdiv.ship.probes import has_both_branches, made_up
-from ensdiv.ship.replay import Replay, replay
-from ensdiv.ship.standing import Standing, standing_of
+from ensdiv.ship.request import Order, read_order
+from ensdiv.ship.run_verdict import Standing, standing_of
+from ensdiv.ship.validation import Replay, replay
 from ensdiv.storage import write_json
 
 _REFUSALS = {

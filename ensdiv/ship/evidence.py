@@ -9,7 +9,7 @@ from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.formats.hardware import Hardware
 from ensdiv.options.limits import OF_DETECTORS
 from ensdiv.records import Execution, Run
-from ensdiv.ship.order import Order
+from ensdiv.ship.request import Order
 from ensdiv.storage import file_digest
 
 Entry = dict[str, Any]

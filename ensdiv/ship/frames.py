@@ -13,7 +13,6 @@ from ensdiv.data.decode import Decoding, decode_cropped, decode_photo
 from ensdiv.data.depth import FULL
 from ensdiv.data.files import File, checksum, read
 from ensdiv.data.imagenet_c import choose_conditions, find_files
-from ensdiv.data.labels import label_photos
 from ensdiv.data.photos import files_of
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
@@ -23,6 +22,7 @@ from ensdiv.native import cpu
 from ensdiv.options.frame import FitOptions
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Run
+from ensdiv.tasks.classification.labels.photos import label_photos
 
 
 class NotAtHand(Exception):

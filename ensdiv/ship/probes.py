@@ -14,7 +14,7 @@ from ensdiv.records.info import FP32
 from ensdiv.records.shipment import Stage
 from ensdiv.runners import infer
 from ensdiv.runners.onnxruntime import cpu_runner
-from ensdiv.ship.order import Order
+from ensdiv.ship.request import Order
 
 CANDIDATES = 16
 

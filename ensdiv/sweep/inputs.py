@@ -12,7 +12,7 @@ from ensdiv.conditions import CLEAN, Condition, pixel_version
 from ensdiv.console import say
 from ensdiv.corruptions.generate import check_frame
 from ensdiv.corruptions.own import OwnFunction, ready_functions
-from ensdiv.data.boxes import form_of
+from ensdiv.data.crops import form_of
 from ensdiv.data.damaged import (
     LISTED,
     OPENED,

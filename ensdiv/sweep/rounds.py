@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 
 from ensdiv.analysis.comparison import doubted, judged
+from ensdiv.analysis.early_stopping import stands_for_all, stopped_too_soon
 from ensdiv.analysis.join import join
-from ensdiv.analysis.prefixes import stands_for_all, stopped_too_soon
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.tabulate import tabulate

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ensdiv.analysis import run_doubts
+from ensdiv.analysis import run_validation
 from ensdiv.build import build, shortfall, unverified
 from ensdiv.build.profiles import gpu_batch
 from ensdiv.console import say
@@ -181,8 +181,10 @@ def announce(sweep: Sweep) -> None:
         say(f"Simulated, not run on TensorRT's kernels: {', '.join(simulated)}.")
     for note in (note for note in info.notes if CALIBRATED_ON not in note):
         say(f"Warning: {note}")
-    of_variants = (found for v in info.variants for found in run_doubts.of_variant(sweep.run, v))
-    for text in dict([*run_doubts.of_run(sweep.run), *of_variants]):
+    of_variants = (
+        found for v in info.variants for found in run_validation.of_variant(sweep.run, v)
+    )
+    for text in dict([*run_validation.of_run(sweep.run), *of_variants]):
         say(f"{NO_PASS} {text}")
 
 

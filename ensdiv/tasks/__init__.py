@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from ensdiv.conditions import Condition
-from ensdiv.data.labels import LabelledPhotos
+from ensdiv.data.labelled import LabelledPhotos
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, Manifest
-from ensdiv.metrics.measure import Figures, Roster
+from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.rule import Rule
 from ensdiv.native.program import Program
 from ensdiv.options.data import DataOptions

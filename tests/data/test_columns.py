@@ -11,8 +11,6 @@ import pytest
 from PIL import Image
 
 from ensdiv.compare import compare
-from ensdiv.data.class_map import read_class_map
-from ensdiv.data.labels import label_photos
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import Manifest
@@ -20,6 +18,8 @@ from ensdiv.options.data import DataOptions
 from ensdiv.study import run
 from ensdiv.sweep import sweep
 from ensdiv.sweep.inputs import choose_inputs
+from ensdiv.tasks.classification.labels.class_map import read_class_map
+from ensdiv.tasks.classification.labels.photos import label_photos
 from tests.data.forms import FLAT, choose, fed, jpeg, write, write_parquet
 
 RELEASED = Path(__file__).parents[1] / "format1" / "released"

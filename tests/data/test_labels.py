@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensdiv.data.class_map import read_class_map
 from ensdiv.data.columns import Columns
 from ensdiv.data.label_file import read_label_file
-from ensdiv.data.labels import label_photos
 from ensdiv.data.photos import Photo
 from ensdiv.errors import UserError
+from ensdiv.tasks.classification.labels.class_map import read_class_map
+from ensdiv.tasks.classification.labels.photos import label_photos
 from tests.data.forms import WNIDS, write
 
 

@@ -9,10 +9,10 @@ from PIL import Image
 from ensdiv.data.columns import NO_COLUMNS, Columns
 from ensdiv.data.decode import read_photo
 from ensdiv.data.listing import EXTENSIONS
-from ensdiv.data.objects import label_objects
 from ensdiv.data.photos import find_photos
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
+from ensdiv.tasks.detection.labels.objects import label_objects
 from tests.data.forms import choose, jpeg, write
 
 HEAD = 2, ("go", "stop")

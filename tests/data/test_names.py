@@ -4,9 +4,9 @@ import pytest
 
 from ensdiv.analysis.class_names import by_label
 from ensdiv.console import say
-from ensdiv.data.class_map import read_class_map
-from ensdiv.data.names import read_names
+from ensdiv.data.name_files import read_names
 from ensdiv.errors import UserError
+from ensdiv.tasks.classification.labels.class_map import read_class_map
 from tests.data.forms import choose, jpeg, write
 
 

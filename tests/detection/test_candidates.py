@@ -7,7 +7,7 @@ from ensdiv.device import cuda
 from ensdiv.formats.head import Head
 from ensdiv.runners import CudaRunner, infer
 from ensdiv.runners.reduced import reduced
-from ensdiv.tasks.detection.candidates import COLUMNS, MOST_CANDIDATES, compaction
+from ensdiv.tasks.detection.scores.candidates import COLUMNS, MOST_CANDIDATES, compaction
 
 HEAD, LABELS = Head("", 701, 7, None, 0, 0.5), np.array([3, 0, -1, 5, 1, 2, 4])
 

@@ -27,16 +27,16 @@ from ensdiv.export.loading import load_member
 from ensdiv.formats.head import Head
 from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.graph.layers import is_decoding
-from ensdiv.members.transformers_detr import as_preprocessed, find_detr, load_detr
-from ensdiv.metrics.overlap import corners
 from ensdiv.native import cpu
 from ensdiv.options.timing import Settings
 from ensdiv.quantize.distance import box_distance
 from ensdiv.records import Run
 from ensdiv.records.boxes import BOX, flat
 from ensdiv.runners.backend import Backend
-from ensdiv.tasks.detection import suppression
-from ensdiv.tasks.detection.candidates import compaction
+from ensdiv.tasks.detection.members.transformers_detr import as_preprocessed, find_detr, load_detr
+from ensdiv.tasks.detection.metrics.overlap import corners
+from ensdiv.tasks.detection.scores import nms
+from ensdiv.tasks.detection.scores.candidates import compaction
 
 
 def all_boxes(run, variant="fp32", condition=CLEAN):
@@ -180,8 +180,8 @@ def test_the_command_line_from_a_study_to_the_page(typed, toys, scenes, detector
 
 
 def test_bench_times_suppression_and_fusion_too(detectors, tmp_path, monkeypatch):
-    calls, fused = [], suppression.fused
-    monkeypatch.setattr(suppression, "fused", lambda *a: calls.append(f := fused(*a)) or f)
+    calls, fused = [], nms.fused
+    monkeypatch.setattr(nms, "fused", lambda *a: calls.append(f := fused(*a)) or f)
     quick = Settings(duration="0.01s", samples=3, batches=())
     bench(detectors, out=tmp_path / "t.json", variants="fp32", device="cpu", settings=quick)
     assert len(calls) >= 3 * 4 and any(len(boxes.score) for boxes in calls)
@@ -300,7 +300,7 @@ def test_suppression_is_torchvisions(seed):
     boxes = np.concatenate([starts, starts + 0.1 + random.random((4, 300, 2), "f4") / 2], 2)
     scores = random.random((4, 300, 3), "f4") ** (3 + 20 * seed)
     rows = np.hstack([boxes.reshape(4, -1), scores.reshape(4, -1)])
-    found = suppression.suppressed(cpu.run(compaction(head, np.arange(3)), rows), head)
+    found = nms.suppressed(cpu.run(compaction(head, np.arange(3)), rows), head)
     for image in range(4):
         place, label = np.nonzero(scores[image] > 0.01)
         own = boxes[image, place], scores[image, place, label], label

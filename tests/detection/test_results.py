@@ -13,12 +13,12 @@ from bench.detection.made_up import made_up
 from ensdiv.compare import compare
 from ensdiv.conditions import MAIN_CORRUPTIONS
 from ensdiv.data.columns import Columns
-from ensdiv.data.objects import label_objects
 from ensdiv.errors import UserError
 from ensdiv.importing import import_logits
-from ensdiv.metrics.overlap import corners
 from ensdiv.records.boxes import Boxes
-from ensdiv.tasks.detection.fusion import fused
+from ensdiv.tasks.detection.labels.objects import label_objects
+from ensdiv.tasks.detection.metrics.overlap import corners
+from ensdiv.tasks.detection.scores.fusion import fused
 
 CATEGORIES = {1: "person", 2: "bicycle", 4: "car", 7: "unseen"}
 

@@ -20,8 +20,8 @@ from ensdiv.export import export, graphs
 from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.probe import distance, synthetic_images
-from ensdiv.members.classifier import load
 from ensdiv.options.recipe import Recipe
+from ensdiv.tasks.classification.members.classifier import load
 
 IMAGES = synthetic_images(5, seed=7)
 FED = {"input_size": 160, "mean": (0.5,), "std": (0.5,)}

@@ -122,7 +122,7 @@ def test_a_grey_vit_with_img_size_96_and_timms_transform():
 
 
 def test_a_checkpoint_may_take_bgr():
-    from ensdiv.members.classifier import load
+    from ensdiv.tasks.classification.members.classifier import load
 
     net = randomise(timm.create_model("test_vit", num_classes=3, img_size=(64, 32)))
     torch.save(net.state_dict(), "vit.pth")

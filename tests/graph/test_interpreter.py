@@ -12,8 +12,8 @@ from ensdiv.graph.half import widen
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.operators import Unsupported
 from ensdiv.graph.probe import distance, synthetic_images
-from ensdiv.members.classifier import Classifier
 from ensdiv.members.trace import trace
+from ensdiv.tasks.classification.members.classifier import Classifier
 
 IMAGES = synthetic_images(3)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

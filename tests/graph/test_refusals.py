@@ -8,7 +8,7 @@ from ensdiv.build.compile import Profile, compile_graph
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.graph.lint import problems
-from ensdiv.graph.refusals import MISSING
+from ensdiv.graph.tensorrt_support import MISSING
 from ensdiv.runners.tensorrt import logger
 
 trt = pytest.importorskip("tensorrt_rtx")

@@ -16,7 +16,7 @@ from ensdiv.errors import UserError
 from ensdiv.export import export
 from ensdiv.formats.manifest import Source
 from ensdiv.graph.probe import synthetic_images
-from ensdiv.members.classifier import load
+from ensdiv.tasks.classification.members.classifier import load
 
 
 def trained(seed, model="test_resnet", **options):

@@ -22,11 +22,11 @@ from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.manifest import Exported, Source
 from ensdiv.graph.layers import family
 from ensdiv.graph.probe import synthetic_images
-from ensdiv.members.classifier import load
 from ensdiv.members.trace import trace
 from ensdiv.options.recipe import Recipe
 from ensdiv.runners.pytorch import as_timm_module
 from ensdiv.sweep import sweep
+from ensdiv.tasks.classification.members.classifier import load
 
 IMAGES = synthetic_images(4, size=(32, 32))
 SCALED = {"mean": (0.5,), "std": (0.5,)}

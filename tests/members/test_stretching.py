@@ -6,8 +6,8 @@ from torch.nn import functional as F
 from ensdiv.formats.head import Head
 from ensdiv.graph.layers import PRODUCTS
 from ensdiv.members.own_onnx import plain_session
-from ensdiv.members.stretching import Stretch
 from ensdiv.members.trace import traced
+from ensdiv.tasks.detection.members.stretching import Stretch
 
 HEAD, FRAME = Head("detr", 2, 3, None, 114, 1.0, True), (40, 56)
 EXTENTS = [(40, 56), (23, 56), (40, 17), (1, 1), (39, 55)]

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Source
 from ensdiv.graph.probe import synthetic_images
-from ensdiv.members.classifier import load
+from ensdiv.tasks.classification.members.classifier import load
 
 WIDTH, HEADS, EPSILON = 32, 4, 1e-2
 LAYER = "vit.encoder.layer.0."

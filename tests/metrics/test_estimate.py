@@ -10,8 +10,9 @@ from scipy import stats
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.metrics.averages import MEAN_CORRUPTED, Averages
 from ensdiv.metrics.estimate import Z95, Estimate, Paired, maximum
-from ensdiv.metrics.measure import Roster, measure
+from ensdiv.metrics.figures import Roster
 from ensdiv.records import Scores, score
+from ensdiv.tasks.classification.metrics.measure import measure
 from tests.compare.synthetic import make_images, make_logits
 
 quick = settings(max_examples=100, derandomize=True, deadline=None)

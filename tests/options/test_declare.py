@@ -10,12 +10,10 @@ from typer.testing import CliRunner
 from ensdiv.cli import app
 from ensdiv.cli.flags import flags
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import Source
 from ensdiv.options.declare import Options, flag_of, option, with_options, within
 from ensdiv.options.sweep import LogitOptions, SweepOptions
 from ensdiv.study import Study, read_study, run
 from ensdiv.sweep import sweep
-from tests.public.listing import describe_commands
 
 
 def test_one_declaration_gives_the_argument_the_flag_the_check_and_the_help():
@@ -39,14 +37,23 @@ def test_one_declaration_gives_the_argument_the_flag_the_check_and_the_help():
         look(focal_length=7)
 
 
+def flags_of(command):
+    return {
+        flag: (p.is_flag, p.multiple, p.required, p.default, p.show_default)
+        for p in typer.main.get_command(app).commands[command].params
+        if p.param_type_name == "option"
+        for flag in (*p.opts, *p.secondary_opts)
+    }
+
+
 def test_every_option_of_a_sweep_is_one_of_a_study_and_of_both_commands():
-    commands = describe_commands(app)
+    of_run, of_sweep = flags_of("run"), flags_of("sweep")
     for entry in fields(SweepOptions):
         for takes in (sweep, Study):
             assert inspect.signature(takes).parameters[entry.name].default == entry.default
         if entry.name != "shard_size":
             flag = flag_of(entry)
-            assert commands["ensdiv run"][flag] == commands["ensdiv sweep"][flag]
+            assert of_run[flag] == of_sweep[flag]
 
 
 @pytest.mark.parametrize(("given", "kept"), [("all", 99), (" ALL", 99), ("7", 7), (0, 0)])
@@ -61,9 +68,3 @@ def test_keep_logits_is_read_alike_everywhere(given, kept, tmp_path):
 def test_a_misspelt_keyword_gets_the_right_one(call):
     with pytest.raises(UserError, match=r"Unknown option 'limt'\. Did you mean 'limit'"):
         call()
-
-
-def test_a_study_takes_its_released_fields_by_position():
-    members = (Source("a"),)
-    expected = Study(members=members, name="mine", precision="int8", conditions="fog", seed=2)
-    assert Study(members, "mine", "int8", {}, None, "fog", seed=2) == expected

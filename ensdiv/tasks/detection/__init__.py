@@ -10,24 +10,24 @@ import numpy as np
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.columns import Columns
-from ensdiv.data.objects import LabelledObjects, label_objects
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
-from ensdiv.metrics import objects
 from ensdiv.metrics.averages import MEAN_ALL
-from ensdiv.metrics.findings import Findings, measure_findings
-from ensdiv.metrics.measure import Figures, Roster
+from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.rule import RECALL, Rule, accuracy_rules, clean_and_corrupted
 from ensdiv.native.program import Program
 from ensdiv.options.data import DataOptions
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images, Run, RunInfo
 from ensdiv.records.boxes import BOX, Boxes, Detections, Truth, flat
-from ensdiv.tasks.detection.candidates import compaction
-from ensdiv.tasks.detection.class_order import check_classes, class_order, shared_names
-from ensdiv.tasks.detection.matching import score_boxes
-from ensdiv.tasks.detection.misreading import misreading
-from ensdiv.tasks.detection.suppression import boxes_on_photos
+from ensdiv.tasks.detection.labels.class_order import check_classes, class_order, shared_names
+from ensdiv.tasks.detection.labels.objects import LabelledObjects, label_objects
+from ensdiv.tasks.detection.metrics import objects
+from ensdiv.tasks.detection.metrics.measure import Findings, measure_findings
+from ensdiv.tasks.detection.scores.candidates import compaction
+from ensdiv.tasks.detection.scores.format_check import misreading
+from ensdiv.tasks.detection.scores.matching import score_boxes
+from ensdiv.tasks.detection.scores.nms import boxes_on_photos
 
 ACCURACY, UNIT, HAS_LOGITS = "ap", "object", False
 

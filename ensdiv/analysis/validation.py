@@ -1,0 +1,232 @@
+"""Records that are not what they claim to be, so that passing every check would prove nothing."""
+
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from shlex import quote
+
+import numpy as np
+
+from ensdiv.analysis import run_validation
+from ensdiv.analysis.class_validation import WrongOrder, never_right, reference_names, wrong_orders
+from ensdiv.analysis.join import FP32, Joined
+from ensdiv.analysis.variant import scores_of
+from ensdiv.conditions import CLEAN, Condition, spell
+from ensdiv.data.independence import UNSTATED, is_settled
+from ensdiv.metrics.averages import MEAN_ALL
+from ensdiv.metrics.table import Key, Table
+from ensdiv.records import Records
+from ensdiv.records.info import UNKNOWN
+from ensdiv.verdict.classes import ByClass
+
+MOST_NAMED = 10
+"""Classes in one sentence."""
+
+NEAR_CHANCE = "Figures are near chance: check the order of the labels."
+
+CLEAR_GAIN = 0.1
+"""In top-1, more than any rounding brings."""
+
+_LOW_PRECISION = re.compile(r"(int|b?fp?|w)\d+(a\d+)?(-plain)?")
+
+
+@dataclass(frozen=True)
+class Doubt:
+    text: str
+    """The cause and the fix."""
+    headline: str | None = None
+    """A short sentence to stand beside the verdict. With one, a pass is ruled out."""
+    variant: str | None = None
+    """The only one that it bears on."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is noted of each variant's members in each condition, as the records stream past."""
+
+    outputs: dict[tuple[str, Condition], dict[str, int]] = field(default_factory=dict)
+    """A hash of each member's scores, unless it answers alike to every image."""
+    files: dict[Condition, int] = field(default_factory=dict)
+    guessing: dict[tuple[str, Condition], list[str]] = field(default_factory=dict)
+
+    def add(
+        self,
+        joined: Joined,
+        name: str,
+        condition: Condition,
+        records: Mapping[str, list[Records]],
+        images: np.ndarray,
+    ) -> None:
+        members, scores = joined.variants[name].roster.members, scores_of(records[name], images)
+        hashes = zip(members, joined.task.hashes(scores), strict=False)
+        self.outputs[name, condition] = {m: mark for m, mark in hashes if mark is not None}
+        if joined.corruptions.origin == "files" and (part := records[name][0]).checksum.any():
+            self.files.setdefault(condition, zlib.crc32(part.checksum.tobytes()))
+        classes = joined.variants[name].sources[0].run.info.classes
+        guesses = joined.task.guesses(scores, joined.images.labels[images], classes)
+        self.guessing[name, condition] = [m for m, g in zip(members, guesses, strict=False) if g]
+
+
+def at_chance(joined: Joined) -> tuple[str, ...]:
+    """Two variants that both guess differ in nothing, which must not count as a pass."""
+    sources = (
+        source for name in reference_names(joined) for source in joined.variants[name].sources
+    )
+    found = (joined.task.doubt(s.run, s.stored_as, joined.conditions) for s in sources)
+    if causes := tuple(filter(None, found)):
+        return *causes, *(_with_fix(joined, order) for order in wrong_orders(joined))
+    return ()
+
+
+def doubts(joined: Joined, evidence: Evidence, table: Table, by_class: ByClass) -> Iterator[Doubt]:
+    """Besides `at_chance`, which explains most of these where it holds."""
+    yield from _unquantized(joined, evidence)
+    yield from _copied_conditions(joined, evidence)
+    yield from _guessing(joined, evidence, table)
+    yield from _classes(joined, by_class)
+
+
+def dependence(joined: Joined, stated: bool = False) -> Iterator[Doubt]:
+    """`stated` is the user's word that the images are independent, which a run may hold too."""
+    stated = stated or any(run.info.options.get("independent") for run in joined.runs)
+    if not (stated or any(is_settled(run.images) for run in joined.runs)):
+        yield Doubt(UNSTATED, "The images are not known to be independent.")
+
+
+def described(joined: Joined) -> Iterator[Doubt]:
+    """Those that show without any record."""
+    for run in joined.runs:
+        yield from (Doubt(*found) for found in run_validation.of_run(run))
+    for name in joined.references:
+        for source in joined.variants[name].sources:
+            for text, headline in run_validation.of_variant(source.run, source.stored_as):
+                yield Doubt(text, headline, name)
+
+
+def _unquantized(joined: Joined, evidence: Evidence) -> Iterator[Doubt]:
+    """A lower precision never gives the very bits of a higher one."""
+    for name, reference in joined.references.items():
+        variant = joined.variants[name]
+        for other in dict.fromkeys([reference, *(joined.variants.keys() & {FP32}) - {name}]):
+            theirs, copied = joined.variants[other].executions, dict[Condition, list[str]]()
+            differing = [
+                member
+                for member, ran in variant.executions.items()
+                if member in theirs and ran.precision != theirs[member].precision
+            ]
+            # An imported variant's name is all that is known of it, and a mix may keep members.
+            named_mix = all(
+                ran.device == UNKNOWN and not _LOW_PRECISION.fullmatch(ran.precision.lower())
+                for ran in variant.executions.values()
+            )
+            for condition in joined.conditions:
+                ours, base = (evidence.outputs.get((v, condition), {}) for v in (name, other))
+                same = [m for m in differing if m in ours and ours[m] == base.get(m)]
+                if same and (same == differing or not named_mix):
+                    copied[condition] = same
+            if copied:
+                members = " and ".join(dict.fromkeys(m for same in copied.values() for m in same))
+                yield Doubt(
+                    f"In {spell(copied)}, the outputs of {members} in {name} are those of {other}, "
+                    f"bit for bit, so {name} was not tested there. Write its logits from the model "
+                    "that will ship. If a member is meant to keep its precision, give the variant "
+                    "a name of its own, such as mixed.",
+                    f"Outputs of {name} are copies of {other}'s.",
+                    name,
+                )
+                break
+
+
+def _copied_conditions(joined: Joined, evidence: Evidence) -> Iterator[Doubt]:
+    seen: dict[tuple[object, ...], Condition] = {}
+    copies: dict[Condition, Condition] = {}
+    marks: list[tuple[tuple[object, ...], Condition]] = [
+        ((mark,), condition) for condition, mark in evidence.files.items()
+    ]
+    for (name, condition), outputs in evidence.outputs.items():
+        marks += [((name, *mark), condition) for mark in outputs.items()]
+    for mark, condition in marks:
+        if (first := seen.setdefault(mark, condition)) != condition:
+            copies.setdefault(condition, first)
+    for first in dict.fromkeys(copies.values()):
+        same = [condition for condition in copies if copies[condition] == first]
+        yield Doubt(
+            f"The images or a member's outputs in {spell(same)} are those of {first}, bit for bit. "
+            "Replace the copy, or leave it out of --conditions.",
+            f"A condition is a copy of {first}.",
+        )
+
+
+def _guessing(joined: Joined, evidence: Evidence, table: Table) -> Iterator[Doubt]:
+    """A member may well be blind in a harsh condition, but not if its quantized form can see."""
+    for reference in reference_names(joined):
+        blind = {c: m for c in joined.conditions if (m := evidence.guessing.get((reference, c)))}
+        if blind:
+            members = " and ".join(dict.fromkeys(m for found in blind.values() for m in found))
+            yield Doubt(
+                f"In {spell(blind)}, {members} in {reference} did no better than chance, so "
+                "nothing could be lost there. If that is a surprise, check the order of the rows."
+            )
+        for name in (n for n, r in joined.references.items() if r == reference == FP32):
+            changes = (
+                (c, member, table.get(Key(name, member, str(c), "top1")))
+                for c, members in blind.items()
+                for member in members
+            )
+            for condition, member, row in changes:
+                if row and row.change and row.change.low > CLEAR_GAIN:
+                    yield Doubt(
+                        f"In {condition}, {member} is at chance in {FP32} and far better in "
+                        f"{name}. Its {FP32} rows are probably in another order than their ids: "
+                        "write them again.",
+                        f"{FP32} is at chance where {name} is not.",
+                        name,
+                    )
+                    break
+
+
+def _classes(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
+    orders = list(wrong_orders(joined, by_class.excluded))
+    for order in orders:
+        yield Doubt(_with_fix(joined, order), "Another order of the classes fits clearly better.")
+    misplaced = {label for order in orders for label in order.moved}
+    for name in () if joined.model_labelled else reference_names(joined):
+        dead = _never_right(joined, name, by_class)
+        if labels := sorted(dead.keys() - misplaced - by_class.excluded):
+            names = [by_class.name(label) for label in labels]
+            rest = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+            yield Doubt(
+                f"{dead[labels[0]]} in {name} is never right on {names[0]}, so no loss can show "
+                "there. "
+                + (
+                    f"The same holds for {', '.join(names[1:MOST_NAMED])}{rest}. "
+                    if names[1:]
+                    else ""
+                )
+                + "Check the labels and their order, or add images. If the model need not "
+                f"recognise a class, say so: --exclude-class {quote(_typed(by_class, labels[0]))}.",
+                f"A class is never right in {name}.",
+            )
+
+
+def _never_right(joined: Joined, name: str, by_class: ByClass) -> dict[int, str]:
+    """By label, a subject that is never right on it. Luck excuses no class that has a limit."""
+    where = str(CLEAN) if CLEAN in joined.conditions else MEAN_ALL
+    dead: dict[int, str] = {}
+    for subject in joined.variants[name].roster.subjects:
+        if recall := by_class.recalls.get((name, subject, where)):
+            limited = by_class.limits.keys() & recall.classes.labels[recall.value == 0].tolist()
+            dead |= dict.fromkeys([*never_right(recall).tolist(), *limited], subject)
+    return dead
+
+
+def _typed(by_class: ByClass, label: int) -> str:
+    """A class as a flag takes it: by its index, unless it has a name that no other has."""
+    names = list(by_class.names.values())
+    return by_class.names[label] if names.count(by_class.names.get(label, "")) == 1 else str(label)
+
+
+def _with_fix(joined: Joined, order: WrongOrder) -> str:
+    flag = "--class-names" if joined.images.truth else "--class-map"
+    return f"{order} Give it as {flag}, or correct the labels."

@@ -1,0 +1,111 @@
+"""Everything that keeps an ensemble from being shipped as a pass."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from scipy.stats import binom
+
+from ensdiv.analysis.join import join
+from ensdiv.analysis.run_limits import RunLimits
+from ensdiv.analysis.speeds import speeds
+from ensdiv.records import Run
+from ensdiv.records.info import FP32
+from ensdiv.ship.evidence import Entry, Evidence
+from ensdiv.ship.request import Order
+from ensdiv.storage import file_digest
+from ensdiv.verdict import Verdict
+from ensdiv.verdict.latency import LatencyCheck
+
+Objection = tuple[Verdict, str]
+"""The best verdict that is left, and why."""
+
+LEAST_TOP1 = 0.05
+"""However many classes there are, a top-1 below this counts as guessing."""
+
+
+def of_entry(entry: Entry, latency: Entry | None) -> Iterator[Objection]:
+    if latency and latency["verdict"] != "pass":
+        if latency["verdict"] != "fail" and entry["latency"]["verdict"] == "fail":
+            yield "fail", slow(entry["latency"], "As separate engines, it")
+        yield latency["verdict"], slow(latency, "What is shipped")
+    yield from _unmet(entry["checks"])
+    yield from (("inconclusive", gap) for gap in entry["missing"])
+
+
+def shipped_latency(order: Order, entry: Entry) -> Entry | None:
+    """The limit may have been kept by separate engines, which are not what is shipped."""
+    latency = entry.get("latency")
+    if latency and order.is_one_engine:
+        untimed = {"verdict": "inconclusive", "p99_ms": None, "obstacle": "not timed"}
+        return entry.get("one_engine_latency") or latency | untimed
+    return latency
+
+
+def reference_latency(order: Order, run: Run, held: RunLimits) -> Entry | None:
+    """The one limit that a reference can break, and `compare` does not hold it to that."""
+    if (limit := held.limits.max_latency_ms) is None:
+        return None
+    timed = speeds(join([order.records_in(run)]), order.bench)
+    check = LatencyCheck(limit, timed.found.get((FP32, order.subject)))
+    return (check.of_one_engine if order.is_one_engine else check).entry
+
+
+def beside(order: Order, entries: list[Entry]) -> Iterator[Objection]:
+    """The same variant as it ran elsewhere, such as `int8@orin`."""
+    for entry in entries:
+        name = entry["variant"]
+        if entry["ensemble"] == order.subject and name.startswith(f"{order.variant}@"):
+            for verdict, reason in of_entry(entry, shipped_latency(order, entry)):
+                yield verdict, f"{name} did not pass. {reason}"
+
+
+def elsewhere(order: Order, run: Run, held: RunLimits) -> Iterator[Objection]:
+    """Its failures in comparisons with other runs, whose verdicts are in other folders."""
+    own = file_digest(run.folder / "run.json")
+    for folder in held.verdicts:
+        if folder == "." or not (path := run.folder / folder / "verdict.json").is_file():
+            continue
+        verdict = json.loads(path.read_bytes())
+        for entry in verdict["ensembles"] if own in verdict["run_hashes"] else ():
+            name = entry["variant"]
+            if is_of(order, entry["ensemble"], name.partition("@")[0]):
+                objections = of_entry(entry, shipped_latency(order, entry))
+                for reason in (reason for kind, reason in objections if kind == "fail"):
+                    yield "fail", f"{name} failed in {path.resolve().parent}. {reason}"
+
+
+def guessing(order: Order, evidence: Evidence, groups: int) -> Iterator[Objection]:
+    """Limits are on changes, so a reference keeps them however bad it is."""
+    top1 = max((figures["top1"].value or 0 for figures in evidence.figures.values()), default=0)
+    count, chance = min(groups, evidence.images), max(1 / order.manifest.classes, LEAST_TOP1)
+    if binom.sf(round(top1 * count) - 1, count, chance) > 0.025:
+        yield (
+            "inconclusive",
+            f"A top-1 of {top1:.1%} on {count:,} images does not show that it is better than "
+            "guessing. Check the labels, or add images.",
+        )
+
+
+def is_of(order: Order, subject: str, variant: str) -> bool:
+    return (subject, variant) == (order.subject, order.variant)
+
+
+def _unmet(checks: list[Entry]) -> Iterator[Objection]:
+    verbs: dict[Verdict, str] = {"fail": "failed", "inconclusive": "could not be decided"}
+    for verdict, verb in verbs.items():
+        if found := [check for check in checks if check["verdict"] == verdict]:
+            worst = found[0]
+            whose = "".join(f" of {worst[k]}" for k in ("class_name", "member") if worst.get(k))
+            yield (
+                verdict,
+                f"{len(found)} of the {len(checks)} checks {verb}, such as that on "
+                f"{worst['metric']}{whose} in {worst['condition']}.",
+            )
+
+
+def slow(latency: dict[str, Any], what: str) -> str:
+    limit = f"{latency['limit_ms']:g} ms"
+    if latency["verdict"] == "fail":
+        return f"{what} has a p99 latency of {latency['p99_ms']:.4g} ms, over {limit}."
+    return f"{what} was not held to the latency limit of {limit} ({latency['obstacle']})."

@@ -1,0 +1,138 @@
+"""What the run's verdict says of the very graphs that are to be shipped."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from ensdiv.analysis.run_limits import RunLimits
+from ensdiv.compare import compare
+from ensdiv.conditions import spell
+from ensdiv.console import say
+from ensdiv.errors import UserError
+from ensdiv.formats.report_files import PREVIOUS
+from ensdiv.options.limits import Limits
+from ensdiv.records import Run
+from ensdiv.records.combiner import PLAIN_MEAN
+from ensdiv.records.info import FP32
+from ensdiv.ship import blockers
+from ensdiv.ship.evidence import Evidence, evidence_of
+from ensdiv.ship.request import Order
+from ensdiv.storage import file_digest
+from ensdiv.verdict import overall
+
+Outcome = Literal["pass", "fail", "inconclusive", "reference", "not covered"]
+"""A verdict, or why there is none: the others were judged against it, or the run is not of it."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    outcome: Outcome
+    reasons: tuple[str, ...]
+    """Why it is not a pass."""
+    evidence: Evidence | None = None
+
+    @property
+    def is_cleared(self) -> bool:
+        return self.outcome in ("pass", "reference")
+
+
+def standing_of(order: Order) -> Standing:
+    if (run := order.run) is None:
+        return Standing("not covered", ("No --run was given.",))
+    if gaps := (*_gaps(order, order.records_in(run)), *order.outdated):
+        return Standing("not covered", gaps)
+    held = RunLimits.of(run.folder)
+    try:
+        verdict = _current_verdict(order, run, held)
+        if gaps := tuple(_unjudged(run, held, verdict)):
+            return Standing("not covered", gaps)
+        return _read(order, run, held, verdict)
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise UserError(
+            f"A verdict on {run.folder} is damaged ({error!r}). Repeat `ensdiv compare`."
+        ) from error
+
+
+def _current_verdict(order: Order, run: Run, held: RunLimits) -> dict[str, Any]:
+    """A verdict that other runs are part of is never replaced here, as theirs would be lost."""
+    path = run.folder / "verdict.json"
+    if path.is_file():
+        verdict, own = json.loads(path.read_bytes()), file_digest(run.folder / "run.json")
+        alone = len(verdict["runs"]) == 1
+        # Only the first run's variants are sure to keep their names. Release 0.1 stored no hashes.
+        if verdict.get("run_hashes", [own] if alone else [])[:1] != [own]:
+            raise UserError(
+                f"The verdict in {run.folder} is not of that run as it is now. Repeat `ensdiv "
+                "compare`, with that run first."
+            )
+        answered = held.independent and any("--independent" in gap for gap in verdict["missing"])
+        if not alone or (Limits(**verdict["limits"]) == held.limits and not answered):
+            return verdict
+    elif (run.folder / PREVIOUS / path.name).is_file():
+        raise UserError(
+            f"The last comparison of {run.folder} did not finish, and it may have been given "
+            "other limits than the run's. Repeat `ensdiv compare`."
+        )
+    say(f"{run.folder} has no verdict under the limits that it holds, so it is compared now.")
+    compare(run.folder, bench=order.bench)
+    return json.loads(path.read_bytes())
+
+
+def _unjudged(run: Run, held: RunLimits, verdict: dict[str, Any]) -> Iterator[str]:
+    if names := held.not_kept_by(Limits(**verdict["limits"])):
+        yield (
+            f"The verdict in {run.folder} has wider limits than the run: {', '.join(names)}. "
+            "Repeat its `ensdiv compare`."
+        )
+    if left_out := [c for c in run.info.conditions if str(c) not in verdict["conditions"]]:
+        yield (
+            f"The verdict in {run.folder} leaves out {spell(left_out)}. Repeat `ensdiv compare` "
+            "without --conditions."
+        )
+
+
+def _gaps(order: Order, run: Run) -> Iterator[str]:
+    if order.variant not in run.info.variants:
+        yield f"{run.folder} has no variant {order.variant}."
+        return
+    info = run.info_of(order.variant)
+    if order.subject not in info.subjects:
+        yield f"{run.folder} has no results for {order.subject}."
+        return
+    for member, precision in order.models:
+        swept, graph = info.variants[order.variant][member], order.manifest.graph(member, precision)
+        if not swept.graph:
+            yield f"The logits of {member} were imported, so nothing ties them to {graph.file}."
+        elif swept.graph != graph.sha256:
+            yield f"{run.folder} swept another graph of {member} than {graph.file} is now."
+    swept_as = info.combiners.get(order.subject, PLAIN_MEAN)
+    if swept_as.mixing(order.members) != order.combiner.mixing(order.members):
+        yield f"{run.folder} has another combiner of {order.subject}: {swept_as}."
+
+
+def _read(order: Order, run: Run, held: RunLimits, verdict: dict[str, Any]) -> Standing:
+    entries = verdict["ensembles"]
+    entry = next((e for e in entries if blockers.is_of(order, e["ensemble"], e["variant"])), None)
+    if entry and not entry["checks"]:
+        return Standing("not covered", tuple(entry["missing"]))
+    if entry:
+        latency = blockers.shipped_latency(order, entry)
+        found = list(blockers.of_entry(entry, latency))
+    elif order.variant == FP32 and all(e["variant"] != FP32 for e in entries):
+        latency = blockers.reference_latency(order, run, held)
+        found = [("inconclusive", gap) for gap in verdict["missing"]]
+        if latency and latency["verdict"] != "pass":
+            found.append((latency["verdict"], blockers.slow(latency, "What is shipped")))
+    else:
+        return Standing("not covered", (f"The verdict in {run.folder} does not judge {order}.",))
+    evidence = evidence_of(order, run, held, verdict, entry)
+    found += blockers.beside(order, entries)
+    found += blockers.elsewhere(order, run, held)
+    found += blockers.guessing(order, evidence, verdict.get("groups") or evidence.images)
+
+    outcome: Outcome = overall([entry["verdict"] if entry else "pass", *(v for v, _ in found)])
+    reasons = tuple(dict.fromkeys(reason for _, reason in found))
+    if outcome == "pass" and not entry:
+        outcome, reasons = "reference", (f"{FP32} is what other variants are judged against.",)
+    return Standing(outcome, reasons, replace(evidence, latency=latency))

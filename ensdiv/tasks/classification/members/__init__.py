@@ -1,0 +1,1 @@
+"""Read a classifier, and give its graph from frames to outputs."""

@@ -1,0 +1,59 @@
+"""How far a variant's outputs are from its reference's, whatever the label."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import log_softmax
+
+from ensdiv.metrics.estimate import Estimate
+from ensdiv.metrics.figures import Roster
+from ensdiv.records.combiner import PLAIN_MEAN, Mixing, confidence
+
+
+def flip_rate(top: np.ndarray, reference_top: np.ndarray) -> Estimate:
+    return Estimate.mean(top != reference_top)
+
+
+def mean_kl(divergences: np.ndarray) -> Estimate:
+    # KL has no worst case. The largest seen stands in, and at least that of a sure answer lost.
+    return Estimate.mean(divergences, reach=max(float(divergences.max()), 10.0))
+
+
+def softmaxes(roster: Roster, logits: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each subject with its p and log p, [N, C] each, from float32[member, N, C] logits."""
+    log_p = logits - logits.max(2, keepdims=True)
+    p = np.exp(log_p)
+    total = p.sum(2, keepdims=True)
+    p /= total
+    log_p -= np.log(total)
+    yield from zip(roster.members, p, log_p, strict=True)
+
+    underflows = log_p.min((1, 2)) < np.log(np.finfo("f4").tiny)
+    for ensemble, (first, *rest) in roster.groups.items():
+        rows = [first, *rest]
+        if mix := roster.combiners.get(ensemble, PLAIN_MEAN).mixing(roster.members_of(ensemble)):
+            mixed = _mixed(logits[rows], mix)
+            yield ensemble, np.exp(mixed), mixed
+            continue
+        mean = sum((p[row] for row in rest), p[first])
+        mean /= len(rows)
+        if underflows[rows].all():  # exact but slow, so only where the mean could be zero
+            yield ensemble, mean, np.logaddexp.reduce(log_p[rows]) - np.log(np.float32(len(rows)))
+        else:
+            yield ensemble, mean, np.log(mean)
+
+
+def _mixed(logits: np.ndarray, mix: Mixing) -> np.ndarray:
+    """An ensemble's log p, from its own members' logits."""
+    temperatures, weights = np.array([mix.temperatures, mix.weights], "f4")[..., None, None]
+    log_p = log_softmax(logits / temperatures, axis=2)
+    mixed = np.logaddexp.reduce(log_p + np.log(weights))
+    if mix.first is not None:
+        alone = confidence(logits[mix.first], mix.temperatures[mix.first]) >= mix.threshold
+        mixed[alone] = log_p[mix.first, alone]
+    return mixed
+
+
+def kl(reference_p: np.ndarray, reference_log_p: np.ndarray, log_p: np.ndarray) -> np.ndarray:
+    """KL(reference || variant) in nats for each image, from [N, C] arrays."""
+    return np.einsum("nc,nc->n", reference_p, reference_log_p - log_p).clip(min=0)

@@ -1,0 +1,1 @@
+"""Reduce a classifier's outputs to what a run stores."""

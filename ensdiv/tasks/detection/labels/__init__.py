@@ -1,0 +1,1 @@
+"""Read the labels of a detector's photos."""

@@ -1,0 +1,1 @@
+"""Read a detector, and give its graph from frames to outputs."""

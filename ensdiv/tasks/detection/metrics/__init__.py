@@ -1,0 +1,1 @@
+"""A detector's metrics, and their limits."""

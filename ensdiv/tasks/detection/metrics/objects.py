@@ -1,0 +1,135 @@
+"""Figures on the objects that detectors find and miss. Their intervals are by image."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from ensdiv.metrics.estimate import Estimate, average
+from ensdiv.records.boxes import BOX, Boxes, Truth, flat
+from ensdiv.tasks.detection.metrics.overlap import SAME_OBJECT, corners, covered, iou, pairs
+
+SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
+"""The area in pixels from which an object is of each of COCO's sizes."""
+
+
+def by_image(estimate: Estimate, image: np.ndarray, images: int) -> Estimate:
+    """From a figure on objects, each in its `image`. Those of one image are not independent."""
+    scale = images / len(image)
+    influence = np.bincount(image, estimate.influence, images) * scale
+    return Estimate(estimate.value, influence.astype("f4"), estimate.reach * _bunch(image) * scale)
+
+
+def share(which: np.ndarray, image: np.ndarray, images: int) -> Estimate:
+    """The share of the things, each in its `image`, of which bool[thing] holds."""
+    if not len(image):
+        return Estimate.undefined(images)
+    return by_image(Estimate.mean(which), image, images)
+
+
+def per_image(image: np.ndarray, images: int) -> Estimate:
+    """How many things an image has."""
+    return Estimate.mean(np.bincount(image, minlength=images), _bunch(image))
+
+
+def finding_scores(boxes: np.ndarray, image: np.ndarray, truth: Truth) -> np.ndarray:
+    """float[object]: the score of the box that found it, or -1. Boxes are matched from the highest
+    score down, so a threshold takes matches away and changes none."""
+    holder, right = truth.counted[1], boxes["object"] >= 0
+    scores = np.full(len(holder), -1, "f4")
+    scores[np.searchsorted(holder, image[right]) + boxes["object"][right]] = boxes["score"][right]
+    return scores
+
+
+def false_alarms(boxes: np.ndarray, image: np.ndarray, threshold: float) -> Boxes:
+    false = ((boxes["matched"] | boxes["ignored"]) & 1 == 0) & (boxes["score"] >= threshold)
+    return Boxes(image, boxes["box"], boxes["score"], boxes["label"])[false]
+
+
+def break_even(boxes: np.ndarray, objects: int) -> float:
+    """The threshold that leaves as many boxes as there are objects: precision then equals recall.
+
+    It never looks at which boxes are right. The threshold of the best F1 would, and its luck
+    would count against every other variant.
+    """
+    scores = np.sort(boxes["score"][boxes["ignored"] & 1 == 0])[::-1][: max(objects, 1)]
+    last = float(scores[-1]) if len(scores) else 1.0
+    return (last + float(boxes["score"].max(initial=0, where=boxes["score"] < last))) / 2
+
+
+def size_names(truth: Truth) -> np.ndarray:
+    """str[object]"""
+    return np.array(list(SIZES))[_size_index(truth)]
+
+
+def taken_for(cells: np.ndarray, truth: Truth) -> np.ndarray:
+    """int[object]: the class of the surest box that lies on it, or -1. From [image] cells."""
+    (boxes, image), (objects, holder) = flat(cells, BOX), truth.counted
+    sure = boxes["score"] >= break_even(boxes, len(objects))
+    boxes, image = boxes[sure], image[sure]
+    thing, box = pairs(holder, image)
+    near = iou(corners(objects["box"][thing]).T, corners(boxes["box"][box]).T) >= SAME_OBJECT
+    found, first = np.unique(thing[near], return_index=True)  # Cells start with the surest.
+    answers = np.full(len(objects), -1)
+    answers[found] = boxes["label"][box[near][first]]
+    return answers
+
+
+def recalls(found: np.ndarray, truth: Truth) -> Iterator[tuple[str, Estimate]]:
+    image = truth.counted[1]
+    yield "recall", share(found, image, len(truth))
+    for name, among in _sizes(truth).items():
+        yield f"recall_{name}", share(found[among], image[among], len(truth))
+
+
+def overlap_of_misses(found: np.ndarray, truth: Truth) -> Iterator[tuple[str, Estimate]]:
+    """From bool[member, object]."""
+    image, images, sizes = truth.counted[1], len(truth), _sizes(truth)
+    yield "joint_miss", share(~np.logical_or.reduce(found), image, images)
+    alone = [share(~row, image, images) for row in found]
+    rates = np.array([miss.value for miss in alone])
+    slopes = average(miss * np.delete(rates, i).prod() for i, miss in enumerate(alone)) * len(alone)
+    yield "joint_miss_if_independent", Estimate(rates.prod(), slopes.influence, slopes.reach)
+
+    def kappa(strata: Sequence[np.ndarray]) -> Estimate:
+        among = np.any(strata, 0)
+        if not among.any():
+            return Estimate.undefined(images)
+        pairs = combinations(found[:, among], 2)
+        mean = average(_kappa(a, b, [stratum[among] for stratum in strata]) for a, b in pairs)
+        return by_image(mean, image[among], images)
+
+    yield "kappa", kappa(list(sizes.values()))
+    yield from ((f"kappa_{name}", kappa([among])) for name, among in sizes.items())
+
+
+def shared_alarms(members: Sequence[Boxes], images: int) -> Estimate:
+    """The share of the members' false alarms that each of the other members makes too."""
+    by_all = [np.all([covered(a, b) for b in members if b is not a], 0) for a in members]
+    return share(np.concatenate(by_all), Boxes.joined(list(members)).image, images)
+
+
+def _kappa(a: np.ndarray, b: np.ndarray, strata: Sequence[np.ndarray]) -> Estimate:
+    """1 - observed / expected disagreement, where chance is reckoned within each stratum."""
+    chance = np.zeros(len(a))
+    for among in filter(np.any, strata):
+        ours, theirs = a[among].astype("f8"), b[among].astype("f8")
+        p, q = ours.mean(), theirs.mean()
+        # Its mean is p (1 - q) + q (1 - p), and it departs from that by each object's influence.
+        chance[among] = ours * (1 - 2 * q) + theirs * (1 - 2 * p) + 2 * p * q
+    ratio = Estimate.mean(a ^ b) / Estimate.mean(chance, reach=float(np.ptp(chance)))
+    return Estimate(1 - ratio.value, -ratio.influence, ratio.reach)
+
+
+def _sizes(truth: Truth) -> dict[str, np.ndarray]:
+    size = _size_index(truth)
+    return {name: size == i for i, name in enumerate(SIZES)}
+
+
+def _size_index(truth: Truth) -> np.ndarray:
+    return np.searchsorted(list(SIZES.values()), truth.counted[0]["area"], "right") - 1
+
+
+def _bunch(image: np.ndarray) -> float:
+    """How many things a random thing's image has: as many as one unseen image could sway."""
+    return float(np.square(np.bincount(image)).sum() / len(image)) if len(image) else 1.0

@@ -1,0 +1,1 @@
+"""Reduce a detector's outputs to what a run stores."""
