@@ -11,6 +11,7 @@ import typer
 
 from ensdiv import __version__
 from ensdiv.cli import engines, photos, results, runs
+from ensdiv.cli.help import Command, Group
 from ensdiv.console import printable
 from ensdiv.errors import UserError
 
@@ -18,12 +19,14 @@ INPUT_ERROR = 2
 BUG = 70
 """Python's own status for a crash is 1, which a gate would take for a failed verdict."""
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 for command in (
     *(engines.export, engines.build, engines.bench, runs.sweep, results.compare, results.select),
     *(results.ship, runs.run, runs.demo, runs.import_logits, photos.corrupt, photos.doctor),
 ):
-    kind = results.Withdrawing if command in (results.compare, runs.run) else None
+    kind = results.Withdrawing if command in (results.compare, runs.run) else Command
     app.command(command.__name__.removesuffix("_logits"), cls=kind)(command)
 
 

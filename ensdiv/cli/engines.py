@@ -27,59 +27,90 @@ def export(
         list[str],
         Argument(help="timm names, NAME=CHECKPOINT, hub repositories, folders or ONNX files."),
     ],
-    out: Annotated[Path, Option(help="The folder to write.")],
+    out: Annotated[Path, Option(help="The folder to write.", metavar="DIR")],
     called: Annotated[
         list[str] | None,
-        _members("--name", help="One for each member, in order, or FILE=NAME."),
+        _members("--name", help="One for each member, in order, or FILE=NAME.", metavar="NAMES"),
     ] = None,
     input_size: Annotated[
         list[str] | None,
-        _members(help="[MEMBER=]96, or 128x256 with the height first.", show_default="its own"),
+        _members(
+            help="[MEMBER=]96, or 128x256 with the height first.",
+            show_default="its own",
+            metavar="SIZE",
+        ),
     ] = None,
     num_classes: Annotated[
-        int | None, _members(help="Refuse a head of another size.", show_default="from the head")
+        int | None,
+        _members(help="Refuse a head of another size.", show_default="from the head", metavar="N"),
     ] = None,
     weights: Annotated[
         list[str] | None,
-        _members(help="[MEMBER=]ema, plain or a key, where a checkpoint holds several."),
+        _members(
+            help="[MEMBER=]ema, plain or a key, where a checkpoint holds several.", metavar="KEY"
+        ),
     ] = None,
     output: Annotated[
         list[str] | None,
-        _members(help="[MEMBER=]the tensor of an ONNX file to judge, or a detector's as a,b."),
+        _members(
+            help="[MEMBER=]the tensor of an ONNX file to judge, or a detector's as a,b.",
+            metavar="NAME",
+        ),
     ] = None,
     mean: Annotated[
         list[str] | None,
-        _members(help="[MEMBER=]0.5,0.5,0.5: what your file takes, in its order of channels."),
+        _members(
+            help="[MEMBER=]0.5,0.5,0.5: what your file takes, in its order of channels.",
+            metavar="R,G,B",
+        ),
     ] = None,
-    std: Annotated[list[str] | None, _members(help="The same for the standard deviation.")] = None,
+    std: Annotated[
+        list[str] | None, _members(help="The same for the standard deviation.", metavar="R,G,B")
+    ] = None,
     bgr: Annotated[bool, _members("--bgr", help="Your files take blue first, as OpenCV.")] = False,
     family: Annotated[
         list[str] | None,
-        _members(help="MEMBER=FAMILY. Repeat for more.", show_default="from the graph"),
+        _members(
+            help="MEMBER=FAMILY. Repeat for more.", show_default="from the graph", metavar="NAME"
+        ),
     ] = None,
     detector: Annotated[
         list[str] | None,
-        _detectors(help="[MEMBER=]yolox, yolov8, detr or MODULE:FUNCTION: the form of its head."),
+        _detectors(
+            help="[MEMBER=]yolox, yolov8, detr or MODULE:FUNCTION: the form of its head.",
+            metavar="FORM",
+        ),
     ] = None,
     class_names: Annotated[
-        list[str] | None, _detectors(help="[MEMBER=]FILE of its classes in order, one a line.")
+        list[str] | None,
+        _detectors(help="[MEMBER=]FILE of its classes in order, one a line.", metavar="FILE"),
     ] = None,
     pad: Annotated[
-        list[str] | None, _detectors(help="[MEMBER=]the bars' grey level.", show_default="114")
+        list[str] | None,
+        _detectors(help="[MEMBER=]the bars' grey level.", show_default="114", metavar="LEVEL"),
     ] = None,
     nms_iou: Annotated[
         list[str] | None,
-        _detectors(help="[MEMBER=]the overlap that suppresses a box.", show_default="the form's"),
+        _detectors(
+            help="[MEMBER=]the overlap that suppresses a box.",
+            show_default="the form's",
+            metavar="IOU",
+        ),
     ] = None,
     mix: Annotated[
         list[str] | None,
-        Option(help="A variant with one precision a member, in their order: NAME=int8,fp16."),
+        Option(
+            help="A variant with one precision a member, in their order: NAME=int8,fp16.",
+            metavar="MIX",
+        ),
     ] = None,
     plan: Annotated[
-        list[Path] | None, _quantization(help="Apply this plan, and do not calibrate.")
+        list[Path] | None,
+        _quantization(help="Apply this plan, and do not calibrate.", metavar="FILE"),
     ] = None,
     quantized: Annotated[
-        list[str] | None, _quantization(help="MEMBER=FILE: your own Q/DQ graph of that member.")
+        list[str] | None,
+        _quantization(help="MEMBER=FILE: your own Q/DQ graph of that member.", metavar="FILE"),
     ] = None,
     *,
     given: Given,
@@ -154,10 +185,11 @@ def build(
 def bench(
     folder: Export,
     data: Annotated[
-        Path | None, Option(help="Photos to time on.", show_default="four from the export")
+        Path | None,
+        Option(help="Photos to time on.", show_default="four from the export", metavar="DIR"),
     ] = None,
     out: Annotated[
-        Path | None, Option(help="The JSON file.", show_default="FOLDER/bench.json")
+        Path | None, Option(help="The JSON file.", show_default="FOLDER/bench.json", metavar="FILE")
     ] = None,
     ensemble: Ensembles = None,
     study: Study = None,

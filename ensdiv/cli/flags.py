@@ -19,12 +19,20 @@ Export = Annotated[Path, Argument(help="A folder that export wrote.")]
 Runs = Annotated[list[Path], Argument(help="Folders that sweep or import wrote.")]
 Ensembles = Annotated[
     list[str] | None,
-    Option(help="Members, as in a+b+c. Repeat for more.", show_default="every pair"),
+    Option(help="Members, as in a+b+c. Repeat for more.", show_default="every pair", metavar="A+B"),
 ]
 Study = Annotated[
-    str | None, Option(help="A study file to take ensembles, combiners, limits and exclude from.")
+    str | None,
+    Option(
+        help="A study file to take ensembles, combiners, limits and exclude from.", metavar="FILE"
+    ),
 ]
-DATA = Option(help="Photos: <class>/<file>, a flat folder with --labels, or Parquet.")
+DATA = Option(
+    help="Photos: <class>/<file>, a flat folder with --labels, or Parquet.", metavar="PATH"
+)
+
+_METAVARS = {Path: "FILE", str: "NAME", bool: "", int: "N", float: "NUMBER"}
+"""What `--help` calls a value of each type. An option of several types takes the first here."""
 
 
 def flags(**groups: type[Options]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -51,15 +59,20 @@ def flags(**groups: type[Options]) -> Callable[[Callable[..., None]], Callable[.
 
 def _parameter(entry: Field) -> Parameter:
     declared, flag, kinds = entry.metadata["option"], flag_of(entry), get_args(entry.type)
-    kind: Any = next((k for k in (Path, str, bool, int, float) if k in (entry.type, *kinds)), str)
-    if declared.repeated:
-        kind = list[str]
+    kind: Any = next((k for k in _METAVARS if k in (entry.type, *kinds)), str)
+    metavar = declared.metavar or _METAVARS[kind]
     if entry.type == bool | None:
         flag += f"/--no-{flag[2:]}"
-    shown = declared.shown or (
-        entry.default is not None and kind is not bool and str(entry.default)
+    shown = declared.shown
+    if not shown and entry.default is not None and kind is not bool:
+        shown = str(entry.default)
+    how = Option(
+        flag,
+        help=declared.help,
+        metavar=metavar,
+        show_default=shown or False,
+        rich_help_panel=declared.panel,
     )
-    how = Option(flag, help=declared.help, show_default=shown, rich_help_panel=declared.panel)
     kind = list[str] if declared.repeated else str if declared.parse else kind
     annotation: Any = Annotated[kind | None, how]
     return Parameter(entry.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

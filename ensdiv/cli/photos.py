@@ -16,8 +16,11 @@ from ensdiv.options.data import CorruptOptions, DataOptions
 @flags(given=CorruptOptions)
 def corrupt(
     photos: Annotated[Path, Argument(help="A folder of photos, or one photo.")],
-    out: Annotated[Path, Option(help="The folder to write, or for one photo a .png or .jpg file.")],
-    conditions: Annotated[str, Option(help="Such as fog,contrast:4.")] = "all",
+    out: Annotated[
+        Path,
+        Option(help="The folder to write, or for one photo a .png or .jpg file.", metavar="PATH"),
+    ],
+    conditions: Annotated[str, Option(help="Such as fog,contrast:4.", metavar="LIST")] = "all",
     *,
     given: Given,
 ) -> None:
@@ -48,7 +51,9 @@ def doctor(
     export: Annotated[
         Path | None, Argument(help="An export folder, whose classes the labels must fit.")
     ] = None,
-    data: Annotated[Path | None, Option(help="Check these photos, not the installation.")] = None,
+    data: Annotated[
+        Path | None, Option(help="Check these photos, not the installation.", metavar="PATH")
+    ] = None,
     *,
     given: Given,
 ) -> None:

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from rich.console import Console
 from typer import Argument, Exit, Option
-from typer.core import TyperCommand
 
 from ensdiv.cli.flags import Given, Runs, flags
+from ensdiv.cli.help import Command
 from ensdiv.console import say
 from ensdiv.errors import UserError
 from ensdiv.options.analysis import CompareOptions, SelectOptions
@@ -18,7 +18,7 @@ from ensdiv.options.limits import Limits
 from ensdiv.options.ship import ShipOptions
 
 
-class Withdrawing(TyperCommand):
+class Withdrawing(Command):
     """A mistyped flag stops `compare` before it starts, and must not leave an old pass either."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -45,7 +45,7 @@ class Withdrawing(TyperCommand):
 def compare(
     runs: Runs,
     out: Annotated[
-        Path | None, Option(help="Where to write.", show_default="the first run")
+        Path | None, Option(help="Where to write.", show_default="the first run", metavar="DIR")
     ] = None,
     reset_limit: Annotated[
         list[str] | None,
@@ -53,6 +53,7 @@ def compare(
             help="A limit to take back, as in max_latency or classes.stop. Repeat for more.",
             show_default="none",
             rich_help_panel="Limits",
+            metavar="NAME",
         ),
     ] = None,
     *,
@@ -73,9 +74,14 @@ def compare(
 @flags(given=SelectOptions)
 def select(
     runs: Runs,
-    budget: Annotated[str, Option(help="The most p99 latency at batch 1, as in 12ms.")],
+    budget: Annotated[
+        str, Option(help="The most p99 latency at batch 1, as in 12ms.", metavar="TIME")
+    ],
     out: Annotated[
-        Path | None, Option(help="The study file to write, as in choice.toml.", show_default="none")
+        Path | None,
+        Option(
+            help="The study file to write, as in choice.toml.", show_default="none", metavar="FILE"
+        ),
     ] = None,
     *,
     given: Given,
@@ -94,7 +100,7 @@ def select(
 @flags(given=ShipOptions)
 def ship(
     source: Annotated[Path, Argument(help="A folder that export wrote, or a study file.")],
-    out: Annotated[Path, Option(help="The folder to write.")],
+    out: Annotated[Path, Option(help="The folder to write.", metavar="DIR")],
     *,
     given: Given,
 ) -> None:

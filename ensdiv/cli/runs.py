@@ -24,7 +24,7 @@ from ensdiv.options.sweep import ImportOptions, JobOptions, SweepOptions
 def sweep(
     folder: Export,
     data: Annotated[Path, DATA],
-    out: Annotated[Path, Option(help="The run to write, or to resume.")],
+    out: Annotated[Path, Option(help="The run to write, or to resume.", metavar="DIR")],
     ensemble: Ensembles = None,
     study: Study = None,
     *,
@@ -41,14 +41,17 @@ def import_logits(
     logits: Annotated[
         Path, Argument(help="Holds VARIANT/MEMBER/CONDITION.npz of logits, or .json of boxes.")
     ],
-    out: Annotated[Path, Option(help="The run to write.")],
+    out: Annotated[Path, Option(help="The run to write.", metavar="DIR")],
     ensemble: Ensembles = None,
     family: Annotated[
         list[str] | None,
-        Option(help="MEMBER=FAMILY. Repeat for more.", show_default="from the name"),
+        Option(
+            help="MEMBER=FAMILY. Repeat for more.", show_default="from the name", metavar="NAME"
+        ),
     ] = None,
     like: Annotated[
-        Path | None, Option(help="A run whose corrupted images these logits saw too.")
+        Path | None,
+        Option(help="A run whose corrupted images these logits saw too.", metavar="RUN"),
     ] = None,
     *,
     given: Given,
@@ -80,9 +83,11 @@ def import_logits(
 def run(
     study: Annotated[str, Argument(help="A TOML study file, or paper or demo.")],
     data: Annotated[Path | None, DATA] = None,
-    out: Annotated[Path | None, Option(help="The run.", show_default="runs/STUDY")] = None,
+    out: Annotated[
+        Path | None, Option(help="The run.", show_default="runs/STUDY", metavar="DIR")
+    ] = None,
     engines: Annotated[
-        Path | None, Option(help="The export.", show_default="engines/STUDY")
+        Path | None, Option(help="The export.", show_default="engines/STUDY", metavar="DIR")
     ] = None,
     *,
     exporting: Given,
@@ -98,8 +103,10 @@ def run(
 
 
 def demo(
-    out: Annotated[Path, Option(help="The run to write.")] = Path("runs/demo"),
-    engines: Annotated[Path, Option(help="The export to write.")] = Path("engines/demo"),
+    out: Annotated[Path, Option(help="The run to write.", metavar="DIR")] = Path("runs/demo"),
+    engines: Annotated[Path, Option(help="The export to write.", metavar="DIR")] = Path(
+        "engines/demo"
+    ),
 ) -> None:
     """Show plain INT8 failing on two real CNNs and bundled photos. Exits 0 whatever the verdict."""
     from ensdiv.compare import print_summary

@@ -9,7 +9,11 @@ from ensdiv.options.declare import FilePath, Options, one_of, option, text_or_tu
 @dataclass(frozen=True, kw_only=True)
 class AnalysisOptions(Options):
     conditions: tuple[str, ...] | str | None = option(
-        None, "Use only these, as in clean,fog,contrast:4.", text_or_tuple, shown="the run's"
+        None,
+        "Use only these, as in clean,fog,contrast:4.",
+        text_or_tuple,
+        shown="the run's",
+        metavar="LIST",
     )
     bench: FilePath = option(
         None, "Timings from `ensdiv bench`.", shown="the export's, or the run's"
@@ -18,7 +22,7 @@ class AnalysisOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class SampleOptions(Options):
-    independent: bool = option(False, "State that no images belong together, as a video's do.")
+    independent: bool = option(False, "State that each image stands alone, unlike video frames.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +38,9 @@ class CompareOptions(SampleOptions, AnalysisOptions):
 @dataclass(frozen=True, kw_only=True)
 class SelectOptions(AnalysisOptions):
     by: str = option(
-        "mean", "mean or worst top-1, or joint error.", one_of("--by", "mean", "worst", "joint")
+        "mean",
+        "What to optimise: mean or worst top-1, or joint error.",
+        one_of("--by", "mean", "worst", "joint"),
     )
     combiner: str | None = option(
         None,

@@ -43,4 +43,5 @@ class OwnCorruptionOptions(Options):
         flag="--corruption",
         repeated=True,
         panel="Data",
+        metavar="SPEC",
     )

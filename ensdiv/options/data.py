@@ -30,7 +30,10 @@ def _box_headings(value: str | Iterable[str], flag: str) -> tuple[str, ...]:
 @dataclass(frozen=True, kw_only=True)
 class BoxOptions(Options):
     box: tuple[str, ...] | str | None = _data(
-        None, "The label file's columns of a crop, in pixels, as in x1,y1,x2,y2.", _box_headings
+        None,
+        "The label file's columns of a crop, in pixels, as in x1,y1,x2,y2.",
+        _box_headings,
+        metavar="COLUMNS",
     )
 
 
@@ -47,21 +50,27 @@ class LabelOptions(Options):
         None,
         "A label file, a run, or for detectors COCO JSON or a YOLO folder.",
         shown="the class folders",
+        metavar="PATH",
     )
     partial_labels: bool = _data(
         False, "Leave out photos without a label, and labels without a photo."
     )
     class_map: FilePath = _data(None, "A text file of the head's classes, one a line, as in timm.")
     group: str | None = _data(
-        None, "The column that says which images belong together, such as a track or a drive."
+        None,
+        "The column that says which images belong together, such as a track or a drive.",
+        metavar="COLUMN",
     )
-    group_pattern: str | None = _data(None, r"The same from each file's name, as in '(track\d+)_'.")
+    group_pattern: str | None = _data(
+        None, r"The same from each file's name, as in '(track\d+)_'.", metavar="REGEX"
+    )
     slices: tuple[str, ...] | str | None = _data(
         None,
         "A column, such as weather, each of whose values is judged by itself. Repeat for more.",
         _headings,
         flag="--slice",
         repeated=True,
+        metavar="COLUMN",
     )
 
     def __post_init__(self) -> None:
@@ -77,10 +86,13 @@ class DataOptions(
     SampleOptions, LabelOptions, FitOptions, BoxOptions, DepthOptions, OwnCorruptionOptions
 ):
     imagenet_c: FilePath = _data(
-        None, "ImageNet-C or your own, as folders or tars.", shown="generate the corruptions"
+        None,
+        "ImageNet-C or your own, as folders or tars.",
+        shown="generate the corruptions",
+        metavar="PATH",
     )
     conditions: tuple[str, ...] | str | None = _data(
-        None, "Such as clean,fog,contrast:4.", text_or_tuple, shown="all"
+        None, "Such as clean,fog,contrast:4.", text_or_tuple, shown="all", metavar="LIST"
     )
     limit: int | None = _data(None, "Images a condition: a seeded sample that stands for all.")
     seed: int = _data(0, "Decides the sample and the generated corruptions.", within(0, 2**32 - 1))
@@ -97,6 +109,11 @@ class CorruptOptions(FitOptions, DepthOptions, OwnCorruptionOptions):
     seed: int = option(0, "Selects the random draws.")
     keep_size: bool = option(False, "Corrupt each photo at its own size, fitted to no frame.")
     input_size: Size | int | str | None = option(
-        None, "The frame, as in 96 or 128x256.", parse_size, shown="224", panel="Frame"
+        None,
+        "The frame, as in 96 or 128x256.",
+        parse_size,
+        shown="224",
+        panel="Frame",
+        metavar="SIZE",
     )
     device: str = option("cpu", "cpu, cuda or cuda:N.")

@@ -24,6 +24,8 @@ class Option:
     check: Check | None = None
     shown: str | None = None
     """What `--help` gives as the default, where the value itself would not say."""
+    metavar: str | None = None
+    """What `--help` calls its value, where the type's word, such as FILE for a path, is wrong."""
     parse: Check | None = None
     """Reads a flag's text, where the option is neither text, a path nor a number."""
     flag: str | None = None

@@ -13,7 +13,7 @@ LARGEST_BATCH = 1024
 @dataclass(frozen=True, kw_only=True)
 class VariantOptions(Options):
     variants: tuple[str, ...] | str | None = option(
-        None, "Such as fp32,int8.", text_or_tuple, shown="all exported"
+        None, "Such as fp32,int8.", text_or_tuple, shown="all exported", metavar="LIST"
     )
 
 
@@ -37,8 +37,11 @@ class ExportOptions(FitOptions, BoxOptions, DepthOptions, EngineOptions, OwnCorr
         "Of fp32,tf32,fp16,int8,fp8,int8-plain.",
         text_or_tuple,
         shown="fp32,fp16; int8 with --calib",
+        metavar="LIST",
     )
-    calib: FilePath = option(None, "Calibration photos for INT8. No labels are needed.")
+    calib: FilePath = option(
+        None, "Calibration photos for INT8. No labels are needed.", metavar="DIR"
+    )
     calib_labels: FilePath = option(
         None, "A label file: calibrate only on its photos of --calib, or with --box on its crops."
     )

@@ -51,7 +51,7 @@ def _by_class(given: Any, flag: str) -> dict[str, float]:
 
 def _class_list(given: Any, flag: str) -> list[str] | None:
     """From one class, or from a list. A list is also what a run's JSON gives back."""
-    classes = given if isinstance(given, list | tuple | set) else [given]
+    classes = given if isinstance(given, list | tuple | set, metavar="LIMIT") else [given]
     if not all(type(name) in (str, int) and str(name).strip() for name in classes):
         raise UserError(f"{flag} needs the name of a class, as in {flag} stop.")
     return sorted({str(name).strip() for name in classes}) or None
@@ -75,7 +75,7 @@ class Limits(Options):
         15.0, "Relative change in 0/1 and in CE diversity.", 1000, _PERCENT
     )
     max_latency: str | None = option(
-        None, "End-to-end p99 at batch 1, as in 12ms.", shown="none", panel="Limits"
+        None, "End-to-end p99 at batch 1, as in 12ms.", shown="none", panel="Limits", metavar="TIME"
     )
     guard_points: float = _limit(10.0, "What a class, slice, size of object or member may lose.")
     classes: dict[str, float] | None = option(
@@ -85,6 +85,7 @@ class Limits(Options):
         flag="--class-limit",
         repeated=True,
         panel="Limits",
+        metavar="LIMIT",
     )
     flip_percent: float | None = _limit(None, "The share of answers that change.", units=_PERCENT)
     calibration_points: float | None = _limit(None, "Change in calibration error and confidence.")
@@ -104,6 +105,7 @@ class Limits(Options):
         flag="--exclude-class",
         repeated=True,
         panel="Limits",
+        metavar="CLASS",
     )
 
     @property

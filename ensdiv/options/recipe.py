@@ -26,10 +26,11 @@ class Recipe(Options):
     )
     conditions: tuple[str, ...] = _search(
         SEARCH_CONDITIONS,
-        "What plans are judged on.",
+        "The conditions to calibrate in, as in clean,fog:5.",
         parse=lambda text, flag: tuple(text.split(",")),
         flag="--search-conditions",
-        shown="eight",
+        shown="clean, and seven at severity 5",
+        metavar="LIST",
     )
     max_kl: float = _search(0.02, "The most KL from FP32, averaged over those conditions.")
     max_worst_kl: float = _search(0.08, "The same, in any one of them.")

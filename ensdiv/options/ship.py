@@ -9,11 +9,17 @@ from ensdiv.options.declare import FilePath, option, text_or_tuple, within
 @dataclass(frozen=True, kw_only=True)
 class ShipOptions(OwnCorruptionOptions):
     ensemble: tuple[str, ...] | str | None = option(
-        None, "Members, as in a+b.", text_or_tuple, shown="the only one that there is"
+        None,
+        "Members, as in a+b.",
+        text_or_tuple,
+        shown="the only one that there is",
+        metavar="A+B",
     )
     variant: str | None = option(None, "Such as int8.", shown="a study's only one besides fp32")
-    run: FilePath = option(None, "The run that judged it.", shown="a study's runs/STUDY")
-    engines: FilePath = option(None, "A study's export.", shown="its run's")
+    run: FilePath = option(
+        None, "The run that judged it.", shown="a study's runs/STUDY", metavar="RUN"
+    )
+    engines: FilePath = option(None, "A study's export.", shown="its run's", metavar="DIR")
     bench: FilePath = option(
         None, "Timings, if ship has to judge the latency.", shown="the export's, or the run's"
     )
@@ -25,8 +31,12 @@ class ShipOptions(OwnCorruptionOptions):
         panel="Data",
     )
     data: FilePath = option(
-        None, "The run's photos, if they have moved.", shown="the run's", panel="Data"
+        None,
+        "The run's photos, if they have moved.",
+        shown="the run's",
+        panel="Data",
+        metavar="PATH",
     )
     imagenet_c: FilePath = option(
-        None, "The same for its corrupted files.", shown="the run's", panel="Data"
+        None, "The same for its corrupted files.", shown="the run's", panel="Data", metavar="PATH"
     )

@@ -51,7 +51,10 @@ class CombiningOptions(BackendOptions):
 @dataclass(frozen=True, kw_only=True)
 class LogitOptions(Options):
     keep_logits: int | str | None = option(
-        1000, "Images a condition that keep full logits, or all.", _count_or_all
+        1000,
+        "Images a condition that keep full logits, for KL and select, or all.",
+        _count_or_all,
+        metavar="N",
     )
 
     def kept_of(self, images: int) -> int:
@@ -62,7 +65,9 @@ class LogitOptions(Options):
 class ImportOptions(SampleOptions, LabelOptions, LogitOptions):
     """Those of the labels are for detectors' results, as files of logits hold their own."""
 
-    data: FilePath = option(None, "The photos, for YOLO labels and for the page.", panel="Data")
+    data: FilePath = option(
+        None, "The photos, for YOLO labels and for the page.", panel="Data", metavar="DIR"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,9 +85,11 @@ class SweepOptions(CombiningOptions, LogitOptions, DataOptions):
     workers: int | None = _device(None, "Decoding threads.", within(1, 1024), shown="all cores")
     compile: bool | None = _device(None, "Use torch.compile.", shown="in a long sweep on a GPU")
     devices: tuple[int | str, ...] | str | None = _device(
-        None, "GPUs to share the sweep, as in 0,1.", _device_names
+        None, "GPUs to share the sweep, as in 0,1.", _device_names, metavar="LIST"
     )
-    scheduler: str | None = _device(None, "The address of a Dask scheduler to join.")
+    scheduler: str | None = _device(
+        None, "The address of a Dask scheduler to join.", metavar="ADDRESS"
+    )
     shard_size: int = option(SHARD_SIZE, "Images a stored file.", within(1, SHARD_SIZE), flag="")
 
     @property
@@ -106,7 +113,9 @@ class JobOptions(SweepOptions):
     """With those that a study lacks, as it always ends with a whole run."""
 
     dry_run: bool = option(False, "Estimate time and disk, and store nothing.")
-    shard: str | None = option(None, "This job's part of the shards in a job array, as in 3/8.")
+    shard: str | None = option(
+        None, "This job's part of the shards in a job array, as in 3/8.", metavar="I/N"
+    )
 
     @property
     def array_job(self) -> tuple[int, int] | None:

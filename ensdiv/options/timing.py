@@ -19,15 +19,26 @@ def _sizes(text: str, flag: str) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Settings(Options):
-    duration: str = option("3s", "The least time for each figure.")
+    duration: str = option("3s", "The least time for each figure.", metavar="TIME")
     samples: int | None = option(
-        None, "The fewest frames for each.", within(1, 1_000_000), shown="1,000; 20 on a CPU"
+        None,
+        "The fewest frames for each latency.",
+        within(1, 1_000_000),
+        shown="1,000; 20 on a CPU",
     )
     batches: tuple[int, ...] | None = option(
-        None, "For throughput, as in 1,8,64, or none.", parse=_sizes, shown="by device"
+        None,
+        "For throughput, as in 1,8,64, or none.",
+        parse=_sizes,
+        shown="by device",
+        metavar="LIST",
     )
-    rate: float | None = option(None, "Also pace frames, so many a second.", within(0.1, 10_000))
-    deadline: str | None = option(None, "For a paced frame, as in 33ms.", shown="one frame")
+    rate: float | None = option(
+        None, "Also time at a camera's frames a second.", within(0.1, 10_000)
+    )
+    deadline: str | None = option(
+        None, "When a paced frame is late, as in 33ms.", shown="one frame", metavar="TIME"
+    )
     one_engine: bool | None = option(
         None, "Also time each ensemble as the one graph that ship writes.", shown="if it can be"
     )
