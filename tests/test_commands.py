@@ -15,7 +15,7 @@ from ensdiv.conditions import Condition
 from ensdiv.records import Run
 from tests.format1.make import write_member, write_photos
 
-README = Path(__file__).parents[1] / "README.md"
+GUIDE = [Path(__file__).parents[1] / page for page in ("README.md", "docs/imagenet.md")]
 CLEAN = Condition("clean", 0)
 SWEEP = "sweep engines --data photos --conditions clean --device cpu"
 LOOSE_STUDY = """
@@ -73,13 +73,16 @@ def read(file):
     return json.loads(Path(file).read_text())
 
 
-def readme_commands():
-    blocks = re.findall(r"```sh\n(.*?)```", README.read_text("utf-8"), re.DOTALL)
+def guide_commands():
+    text = "".join(page.read_text("utf-8") for page in GUIDE)
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
     lines = "".join(blocks).replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ensdiv ")]
 
 
-def test_the_readmes_commands(typed, small_studies, photo_folder, calibration_folder):
+def test_the_commands_of_the_readme_and_the_imagenet_guide(
+    typed, small_studies, photo_folder, calibration_folder
+):
     small = {
         "resnet50.a1_in1k": write_member(Path("cnn.onnx"), 0, classes=1000),
         "google/vit-base-patch16-224": write_member(Path("vit.onnx"), 1, classes=1000),
@@ -87,16 +90,17 @@ def test_the_readmes_commands(typed, small_studies, photo_folder, calibration_fo
         "CALIB_DIR": calibration_folder,
         "12ms": "100s",  # which any machine keeps
     }
-    shorter = {
+    added = {
         "bench": "--duration 1ms --samples 2",
         "run": "--limit 4 --conditions clean,snow:5",
+        "ship": "--force",  # as the guide says of a run that has not passed
     }
     inconclusive = {"compare": 3, "run": 3}  # on so few photos
     said = {}
 
-    for command, *words in readme_commands():
+    for command, *words in guide_commands():
         line = shlex.join([command, *(str(small.get(word, word)) for word in words)])
-        said[command] = typed(f"{line} {shorter.get(command, '')}", inconclusive.get(command, 0))
+        said[command] = typed(f"{line} {added.get(command, '')}", inconclusive.get(command, 0))
 
     assert "onnxruntime" in said["doctor"]
     assert list(read("engines/mine/manifest.json")["variants"]) == ["fp32", "fp16", "int8"]
