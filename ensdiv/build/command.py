@@ -44,7 +44,8 @@ def build(folder: str | Path, *, options: BuildOptions) -> Manifest:
         for member, precision in manifest.used(variants):
             graph = manifest.graph(member, precision)
             if graph.engine:
-                if not (reason := builder.why_stale(folder, graph.engine)):
+                reason = builder.why_stale(folder, graph.engine)
+                if not reason:
                     say(f"{graph.engine.file}: up to date")
                     continue
                 say(f"{graph.engine.file} {reason}, so it is rebuilt.")

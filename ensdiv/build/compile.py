@@ -40,7 +40,7 @@ def compile_graph(
     inputs: Mapping[str, Sequence[int]] | None = None,
     tf32: bool = False,
 ) -> tuple[Any, list[str]]:
-    """The serialized engine, and the builder's log line for each of its layers.
+    """Return the serialized engine, and the builder's log line for each of its layers.
 
     `inputs` has one image's shape in each input. The default is ImageNet's frame.
     """

@@ -1,4 +1,4 @@
-"""Build one engine: compile it, read its layers, check it, and keep what TensorRT said of it."""
+"""Build one engine: compile it, read its layers, validate it, and save TensorRT's reports."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,19 +28,19 @@ from ensdiv.storage import atomic, write_text
 from ensdiv.storage.ownership import claim, remove
 
 LOG, LAYERS = "log", "layers.json"
-"""What follows an engine's name in those of TensorRT's warnings and of its inspector's JSON."""
+"""The suffixes of an engine's two reports: TensorRT's warnings, and its inspector's JSON."""
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """A graph to compile, and what its engine is held against."""
+    """A graph to compile, and how to validate its engine."""
 
     graph: Path
     precisions: Sequence[str]
-    """Of each member in it."""
+    """The precision of each member in the graph."""
     macs: dict[str, int]
     inputs: Mapping[str, Any]
-    """One image's shape in each."""
+    """The shape of each input, for one image."""
     check: Callable[[tensorrt.LoadedEngine], float]
     """Gives the engine's distance from the graph, or raises if that is too large."""
 
@@ -52,15 +52,15 @@ def build_engine(trt: Any, gpu: cuda.Gpu | None, blueprint: Blueprint, profile: 
     with _reports_beside(path, trt) as reports, atomic(path) as scratch:
         serialized, log = compile_graph(trt, graph, profile, gpu, blueprint.inputs, tf32)
         scratch.write_bytes(serialized)
-        if loaded := tensorrt.LoadedEngine(trt, scratch, shape) if gpu else None:
+        loaded = tensorrt.LoadedEngine(trt, scratch, shape) if gpu else None
+        if loaded:
             reports[LAYERS] = loaded.layer_information()
         found = layers.from_inspector(reports[LAYERS]) if loaded else layers.from_log(log)
         shares = layers.mac_shares(found, blueprint.macs)
         computed = {layer.precision for layer in found if layer.multiplies}
-        if (
-            lacking := set(map(number_format, filter(is_quantized, blueprint.precisions)))
-            - computed
-        ):
+        asked = {number_format(p) for p in blueprint.precisions if is_quantized(p)}
+        lacking = asked - computed
+        if lacking:
             raise UserError(
                 f"{tensorrt.version(trt)} built no {min(lacking)} layer for {graph.name}, but "
                 f"{layers.describe_shares(shares)}. Use a precision that the GPU has."
@@ -81,7 +81,7 @@ def build_engine(trt: Any, gpu: cuda.Gpu | None, blueprint: Blueprint, profile: 
 
 
 def claim_engine(graph: Path, tf32: bool) -> Path:
-    """Where a graph's engine goes. Stops if a file of the user's has its place or its reports'."""
+    """Return the engine's path. Raise if it or its reports would replace a file of the user's."""
     # TF32's graph is FP32's, and is named so.
     path = (
         graph.with_suffix("").with_suffix(".tf32.engine") if tf32 else graph.with_suffix(".engine")
@@ -96,7 +96,7 @@ def built_for(gpu: cuda.Gpu | None) -> str:
 
 
 def describe_engine(graph: Graph, precisions: Sequence[str], seconds: float) -> str:
-    """A line on a new engine, and one on each doubt about its precisions."""
+    """One line that describes a new engine, and one for each warning about its precisions."""
     engine = graph.engine
     assert engine is not None
     checked = "" if engine.error is None else f", {engine.error:.1e} from its graph"
@@ -136,7 +136,7 @@ def check_member(
 
 @contextmanager
 def _reports_beside(engine: Path, trt: Any) -> Iterator[dict[str, str]]:
-    """A failed build leaves any earlier engine in place, so its reports get names of their own."""
+    """Save TensorRT's reports. A failed build's get other names, as any earlier engine stays."""
     reports: dict[str, str] = {}
     failed = f"{engine.name}.failed"
 

@@ -1,6 +1,6 @@
 """Read from an engine's own layers which precision each convolution and product runs in.
 
-A graph only asks for INT8. TensorRT may run it in FP16 without a word, so the engine is asked.
+A graph only asks for INT8, and TensorRT may silently run it in FP16.
 """
 
 import json
@@ -31,7 +31,7 @@ class EngineLayer:
     name: str
     kind: str
     precision: str | None
-    """That of a convolution's input, or else the narrowest type that it reads."""
+    """The type of a convolution's input. For other layers, the narrowest type that they read."""
     nodes: tuple[str, ...]
     """The ONNX nodes that were fused into it. Without metadata, those that its name gives."""
 
@@ -64,9 +64,10 @@ def from_log(lines: list[str]) -> list[EngineLayer]:
     """From the builder's verbose log, which has a line for each layer."""
     layers = []
     for line in lines:
-        if found := re.match(
+        found = re.match(
             r"Name: (.*?), LayerType: (\w+), Inputs: (.*?), (Constants|Outputs): ", line
-        ):
+        )
+        if found:
             types = re.findall(r"Datatype: ([^,}]+)", found[3])
             layers.append(_layer(found[1], found[2], types, line.partition("Metadata:")[2]))
     return layers
@@ -89,8 +90,9 @@ def mac_shares(layers: list[EngineLayer], macs: dict[str, int]) -> dict[str, flo
 
 
 def shortfall(graph: Graph, precision: str) -> str | None:
-    """Says so if an engine is sure to have less of its precision than its graph asks for."""
-    if not (engine := graph.engine):
+    """A warning if an engine has less of its precision than its graph asks for."""
+    engine = graph.engine
+    if not engine:
         return None
     wanted = number_format(precision)
     at_most = engine.mac_shares.get(wanted, 0) + engine.mac_shares.get(UNKNOWN, 0)
@@ -103,8 +105,9 @@ def shortfall(graph: Graph, precision: str) -> str | None:
 
 
 def unverified(graph: Graph) -> str | None:
-    """Says so if an engine's layers leave the precision of some of its MACs open."""
-    if not (engine := graph.engine) or engine.mac_shares.get(UNKNOWN, 0) <= NEGLIGIBLE:
+    """A warning if the precision of some of an engine's MACs cannot be read from its layers."""
+    engine = graph.engine
+    if not engine or engine.mac_shares.get(UNKNOWN, 0) <= NEGLIGIBLE:
         return None
     return (
         f"ensdiv cannot tell the precision of {engine.mac_shares[UNKNOWN]:.1%} of the MACs of "
@@ -118,7 +121,7 @@ def describe_shares(shares: dict[str, float]) -> str:
 
 
 def _respelled(node: str) -> str:
-    """As TensorRT 10 writes a node's name within a fused layer's."""
+    """A node's name as TensorRT 10 writes it within the name of a fused layer."""
     return node.replace(".", "_")
 
 

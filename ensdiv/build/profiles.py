@@ -1,4 +1,4 @@
-"""What an engine is to be built for, and whether the one that is there still fits."""
+"""Choose an engine's optimization profile, and decide whether an existing engine is stale."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ FP8_FROM = 89
 
 
 def gpu_batch(frame: Frame) -> int:
-    """Enough to keep a GPU busy. Frames above 448x448 take fewer, for their activations' sake."""
+    """A batch size that keeps a GPU busy. It is smaller above 448x448, to save memory."""
     return min(MAX_BATCH, frame.at_most(4 * MAX_BATCH))
 
 
@@ -40,8 +40,9 @@ class Builder:
     def here(
         cls, options: EngineOptions, formats: set[str], frame: Frame, exported_for: Target | None
     ) -> "Builder":
-        """Refuses a target or a GPU that lacks one of these number `formats`."""
-        if asked := read_target(options.target) if options.target else None:
+        """Find TensorRT and the GPU. Raise if the target or the GPU lacks one of `formats`."""
+        asked = read_target(options.target) if options.target else None
+        if asked:
             asked.require(formats)
         trt, gpu = tensorrt.library(), cuda.find_gpu()
         if gpu:
@@ -51,9 +52,11 @@ class Builder:
                 f"There is no GPU: engines are compiled for {OFFLINE_TARGET}, and not run or "
                 "checked."
             )
-        if gpu and exported_for and (other := exported_for.mismatch(gpu.name, gpu.capability)):
-            say(f"{other} Its profile is not applied here.")
-            exported_for = None
+        if gpu and exported_for:
+            mismatch = exported_for.mismatch(gpu.name, gpu.capability)
+            if mismatch:
+                say(f"{mismatch} Its profile is not applied here.")
+                exported_for = None
         return cls(trt, gpu, frame, options.max_batch, asked, exported_for)
 
     def profile(self, engine: Engine | None) -> Profile:
@@ -87,8 +90,9 @@ def profile_of(base: Target | Engine, max_batch: int | None = None) -> Profile:
 
 
 def _require_fit(gpu: cuda.Gpu, formats: set[str], target: Target | None) -> None:
-    if target and (other := target.mismatch(gpu.name, gpu.capability)):
-        raise UserError(f"{other} Build on the target itself, or leave --target out.")
+    mismatch = target.mismatch(gpu.name, gpu.capability) if target else None
+    if mismatch:
+        raise UserError(f"{mismatch} Build on the target itself, or leave --target out.")
     capability = int(gpu.capability.removeprefix("SM"))
     if TF32 in formats and capability < TF32_FROM:  # TensorRT would ignore the flag.
         raise UserError(

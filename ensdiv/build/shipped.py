@@ -44,7 +44,8 @@ def build_shipment(folder: str | Path, *, options: BuildOptions) -> Shipment:
                     "folder again, or repeat `ensdiv ship`."
                 )
             if graph.engine:
-                if not (reason := builder.why_stale(folder, graph.engine)):
+                reason = builder.why_stale(folder, graph.engine)
+                if not reason:
                     say(f"{graph.engine.file}: up to date")
                     continue
                 say(f"{graph.engine.file} {reason}, so it is rebuilt.")

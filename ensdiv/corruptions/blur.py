@@ -40,7 +40,7 @@ def defocus_blur(p: ImageProgram, radius: int, softness: float) -> Buffer:
 
 
 def _disk(radius: int, softness: float, margin: int) -> np.ndarray:
-    """`DiskRow`s. A disk that touches its frame is mirrored as it softens, and sums to over 1."""
+    """The disk kernel as `DiskRow`s. One that touches its edge is mirrored, and sums to over 1."""
     offsets = np.arange(-margin, margin + 1)
     disk = offsets[:, None] ** 2 + offsets**2 <= radius**2
     quadrant = ndimage.gaussian_filter(

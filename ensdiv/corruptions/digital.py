@@ -52,7 +52,7 @@ def _spans(size: int, new_size: int) -> np.ndarray:
 def elastic_transform(p: ImageProgram, strength: float, sigma: float, jitter: float) -> Buffer:
     """A random affine warp, then a smooth random displacement of each pixel.
 
-    The constants are in units of 244 pixels: the original's slip for 224.
+    The constants are in units of 244 pixels, which is the original code's typo for 224.
     """
     colors = p.launch("to_colors", p.buffer(np.float32, 4), p.photo)
     # The jitter grows with the triangle that it moves, so that every size is skewed alike.

@@ -13,7 +13,7 @@ LEVELS = 1 << 16
 
 
 def salt(seed: int, name: str, severity: int) -> int:
-    """With an image's key, this decides all its draws."""
+    """The value that, together with an image's key, seeds all of that image's random draws."""
     digest = hashlib.sha256(f"{seed}:{name}:{severity}".encode()).digest()
     return int.from_bytes(digest[:8], "little")
 

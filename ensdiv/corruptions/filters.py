@@ -65,7 +65,7 @@ def _gaussian_weights(
 
 
 def _by_group(by_offset: np.ndarray, reach: int) -> np.ndarray:
-    """The same weights, as a `Filter` holds them."""
+    """Rearrange the weights into the layout of the kernels' `Filter`."""
     size = by_offset.shape[1]
     offset, output = np.nonzero(by_offset)
     source, first = output + offset - reach, np.maximum(output // GROUP * GROUP - reach, 0)
@@ -85,7 +85,7 @@ def enlargement(size: int, factor: float) -> np.ndarray:
 
 
 def streak_weights(radius: int, sigma: float) -> np.ndarray:
-    """Half a Gaussian. What `streak` reads needs a margin of as many pixels as there are."""
+    """Half a Gaussian. The input of `streak` needs one pixel of margin for each weight."""
     weights = np.exp(-0.5 * (np.arange(2 * radius + 1) / sigma) ** 2)
     weights = weights[weights > 1e-5]  # The rest would add under 0.002 of a level.
     return (weights / weights.sum()).astype(np.float32)

@@ -52,8 +52,8 @@ def write_folder(
     """Write `out/<corruption>/<severity>/<photo id>.JPEG`, and return the number of files.
 
     A file decodes to the pixels that `corrupt` gives for the photo's key. The user's own
-    corruptions have no JPEG step, and so are PNGs. `progress` hears how many photos are done, and
-    of how many.
+    corruptions have no JPEG step, and so are PNGs. `progress` is called with the number of photos
+    done, and the total.
     """
     photos, out, seed = Path(photos), Path(out), options.seed
     chosen, target = corrupted_only(conditions, options), find_device(options.device)
@@ -127,7 +127,7 @@ def decoding_of(photos: Sequence[Photo], options: CorruptOptions) -> Decoding:
 
 
 def frame_for(options: CorruptOptions, conditions: Sequence[Condition]) -> Frame | None:
-    """None where each photo keeps its size."""
+    """The frame to fit the photos to, or None with `--keep-size`."""
     frame = Frame(parse_size(options.input_size or IMAGENET_SIZE)).overridden(options)
     if options.keep_size and frame != IMAGENET:
         raise UserError("--keep-size fits the photos to no frame. Leave out its size and its fit.")
@@ -163,7 +163,7 @@ def corrupted(
     functions: Mapping[str, OwnFunction],
     jpeg: bool,
 ) -> np.ndarray:
-    """On the calling thread, or on a GPU."""
+    """Corrupt a batch, on the calling thread or on GPU number `device`."""
     name, severity = condition.corruption, condition.severity
     if condition.is_own:
         return functions[name](pixels, severity, [photo.key for photo in photos])
@@ -185,7 +185,8 @@ def _marker_for(out: Path, chosen: Sequence[Condition], settings: Generated) -> 
         return settings
     earlier = read_json(out / MARKER, Generated)
     for name in ("seed", "keep_size", "frame", "decoding"):
-        if (then := str(getattr(earlier, name))) != (now := str(getattr(settings, name))):
+        then, now = str(getattr(earlier, name)), str(getattr(settings, name))
+        if then != now:
             raise UserError(
                 f"{out} was generated with {name} {then}, and this command has {now}. Use another "
                 "folder."

@@ -136,7 +136,7 @@ def _is_integer(value: object) -> bool:
 
 
 def _is_tensor(value: object) -> bool:
-    """Whoever has a tensor has imported PyTorch, so this need not."""
+    """Test without importing PyTorch: if `value` is a tensor, it has been imported already."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 

@@ -32,7 +32,7 @@ def round_trip(p: ImageProgram, picture: Buffer, quality: int) -> Buffer:
 
 @cache
 def _steps(quality: int) -> tuple[np.ndarray, np.ndarray]:
-    """[2, 64], for luma and chroma, read from a file that libjpeg writes; and their inverses."""
+    """libjpeg's quantization tables for luma and chroma, as [2, 64], and their reciprocals."""
     with Image.open(io.BytesIO(encode(np.zeros((8, 8, 3), np.uint8), quality))) as file:
         tables = file.quantization  # type: ignore[attr-defined]
     steps = np.array([tables[0], tables[1]], np.int32)

@@ -15,7 +15,7 @@ class ImageProgram(Program):
     def buffer(
         self, dtype: DTypeLike, channels: int = 1, size: tuple[int, int] | None = None
     ) -> Buffer:
-        """Without a `size`, it has the photo's."""
+        """A new buffer, by default of the photo's size."""
         return Buffer(*(size or (self.height, self.width)), channels, np.dtype(dtype))
 
     def image(self, size: tuple[int, int] | None = None) -> Buffer:

@@ -36,7 +36,7 @@ def write_sheet(
     *,
     options: CorruptOptions,
 ) -> None:
-    """The photo's key is the one that it has in a sweep, where its folder is its class."""
+    """Write the sheet. The random draws are those of a sweep where the folder is the class."""
     path, out = Path(photo).absolute(), Path(out)
     chosen, target = corrupted_only(conditions, options), find_device(options.device)
     if out.suffix.lower() not in FORMATS:

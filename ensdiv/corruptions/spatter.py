@@ -8,7 +8,7 @@ from ensdiv.corruptions.program import ImageProgram
 from ensdiv.native.program import Buffer
 
 GROWTHS = 3
-"""Of 8 steps each. A GPU cannot stop when the edges do, so every device takes this many."""
+"""Rounds of edge growing, 8 steps each. A GPU cannot stop early, so every device does them all."""
 
 RELIEF_LEVELS = 21
 """Whole pixels from an outline, up to `FARTHEST` of `kernels/edges.cu`."""

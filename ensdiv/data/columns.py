@@ -1,4 +1,4 @@
-"""What a label file or Parquet says of each photo besides its class, such as its group or box."""
+"""Read a photo's group, box and slices from the columns of a label file or a Parquet file."""
 
 import re
 import unicodedata
@@ -14,9 +14,9 @@ from ensdiv.options.data import LabelOptions
 
 _PATTERN_SIGNS = re.compile(r"[\\()\[\]^$*+?]")
 CLASS = "class"
-"""Stands for the column of labels, where a class is listed among slices, as in `class=stop`."""
+"""The column name under which classes are listed among slices, as in `class=stop`."""
 MOST_SLICES = 100
-"""Values in one column. One with more holds measurements or names."""
+"""The most values that a slice column may have. One with more holds measurements or names."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Columns:
         return flags | ({self.group: "--group"} if self.group else {})
 
     def among(self, headings: Sequence[str]) -> "Columns":
-        """A `--group` that heads no column, and has a pattern's signs, is a pattern."""
+        """Take `--group` as a regular expression if it looks like one and names no column."""
         if self.group and _PATTERN_SIGNS.search(self.group) and not places(self.group, headings):
             return replace(self, group=None, group_pattern=self.group)
         return self
@@ -67,7 +67,7 @@ class Columns:
         return found
 
     def filled(self, photo: Photo, cells: Mapping[str, str], place: str) -> Photo:
-        """The photo, or the crop of it, with what its row says. `cells` is by heading."""
+        """The photo, or its crop, with its row's group and slices. `cells` is by heading."""
         for heading, flag in self.flags.items():
             if not cells[heading] and flag != "--slice":
                 raise UserError(f"{place} has no {heading}, which {flag} needs. Fill it in.")
@@ -84,8 +84,9 @@ class Columns:
         return tuple(dict(slice_of(heading, cells[heading]) for heading in self.slices).items())
 
     def matched(self, photo: Photo) -> Photo:
-        """The photo in the group that the pattern, if there is one, finds in its name."""
-        if not (pattern := self.group_pattern):
+        """The photo, with the group that `group_pattern` finds in its name, if there is one."""
+        pattern = self.group_pattern
+        if not pattern:
             return photo
         name = photo.listed_as or photo.id
         name = name if "/" in pattern.replace("[^/]", "") else name.rpartition("/")[2]
@@ -96,7 +97,8 @@ class Columns:
             raise UserError(
                 f"The group pattern {pattern} is malformed: {error}. Mend it."
             ) from None
-        if not (group := found and "/".join(filter(None, found.groups() or [found[0]]))):
+        group = found and "/".join(filter(None, found.groups() or [found[0]]))
+        if not group:
             raise UserError(
                 f"The group pattern {pattern} finds nothing in {name}. It must fit every photo, "
                 r"with the group's name in brackets, as in '(track\d+)_'."
@@ -108,7 +110,7 @@ NO_COLUMNS = Columns()
 
 
 def without_label_file(photos: list[Photo], columns: Columns) -> list[Photo]:
-    """The photos with what their Parquet files or their names say."""
+    """Add groups, boxes and slices from the photos' Parquet columns or file names."""
     if photos[0].row is None:
         columns = columns.among(())
         for heading, flag in columns.flags.items():
@@ -135,7 +137,7 @@ def without_label_file(photos: list[Photo], columns: Columns) -> list[Photo]:
 
 
 def slice_of(heading: str, cell: str) -> tuple[str, str]:
-    """The two sides of `weather=rain`. `Rain` is the same slice, and an empty cell is one too."""
+    """A slice's column and value in lower case. An empty cell is the slice `unknown`."""
     return heading.lower(), " ".join(_value(cell).lower().split()) or "unknown"
 
 
@@ -162,7 +164,7 @@ def unused_note(headings: Sequence[str], where: object) -> list[str]:
 
 
 def places(heading: str, headings: Sequence[str]) -> list[int]:
-    """Where a heading stands: as it is spelled, or else in any letter case and spacing."""
+    """The indices of a heading: its exact matches, or else those in any case and spacing."""
     exact = [i for i, other in enumerate(headings) if other == heading]
     if exact or "\\" in heading:
         return exact

@@ -20,7 +20,7 @@ _CORNERS, _CENTRED = "the top left and bottom right corners", "the centre and th
 
 
 def check_order(headings: Sequence[str]) -> None:
-    """Many data sets put y first, or both x together. Their boxes would be other, valid ones."""
+    """Refuse box columns in another order, such as y first. They would give valid, wrong boxes."""
     for heading, own, other in zip(
         headings, [_ACROSS, _DOWN] * 2, [_DOWN, _ACROSS] * 2, strict=True
     ):
@@ -40,7 +40,7 @@ def form_of(headings: Sequence[str]) -> str:
 
 
 def read_box(cells: Mapping[str, str], place: str) -> Box:
-    """From the four cells, by heading."""
+    """Parse a box from its four cells, which are keyed by heading."""
     for heading, cell in cells.items():
         if not _NUMBER.fullmatch(cell):
             raise UserError(f"{place} has {cell!r} as its {heading}. Give a number of pixels.")
@@ -56,7 +56,8 @@ def read_box(cells: Mapping[str, str], place: str) -> Box:
             f"{place} has the box {', '.join(cells.values())}, which is in shares of the photo. "
             "Multiply the boxes by its width and height, to give pixels."
         )
-    if (form := form_of(list(cells))) == _CENTRED:
+    form = form_of(list(cells))
+    if form == _CENTRED:
         left, top = left - right / 2, top - bottom / 2
     if form != _CORNERS:
         right, bottom = left + right, top + bottom
@@ -70,7 +71,7 @@ def read_box(cells: Mapping[str, str], place: str) -> Box:
 
 
 def crop_of(photo: Photo, box: Box) -> Photo:
-    """The crops of one photo are a group, unless the user gave another."""
+    """One crop as a photo. The crops of a photo form a group, unless the user gave another."""
     id = f"{photo.id}@{'_'.join(map(str, box))}"
     return replace(photo, id=id, box=box, group=photo.group or photo.id)
 
@@ -81,7 +82,7 @@ def box_in(id: str) -> Box | None:
 
 
 def find_again(ids: Sequence[str], photos: Sequence[Photo], where: object) -> list[Photo | None]:
-    """The photo that each of a run's ids means, or the crop of one, under its id in `photos`."""
+    """Find in `photos` the photo or crop that each of a run's ids refers to."""
     listed = {photo.id: photo for photo in photos}
 
     def crop(id: str) -> Photo | None:
@@ -89,6 +90,7 @@ def find_again(ids: Sequence[str], photos: Sequence[Photo], where: object) -> li
         photo = listed.get(name.partition("/")[2]) or listed.get(name)
         return crop_of(photo, box) if photo and box else None
 
-    if any(crops := list(map(crop, ids))):
+    crops = list(map(crop, ids))
+    if any(crops):
         return crops
     return [listed[name] if name else None for name in counterparts(ids, listed, where)]

@@ -33,7 +33,7 @@ from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.options.frame import Size
 
 LISTED = 20
-"""Unreadable images that are named on the terminal."""
+"""How many unreadable images are named on the terminal."""
 OPENED = 10_000
 """Unpacked ImageNet-C files that a sweep opens beforehand. All 4.75 million would take too long."""
 _BLOCK = 512
@@ -49,7 +49,7 @@ def refuse_damaged_photos(files: Sequence[File]) -> None:
 def refuse_damaged_cropped(
     files: Sequence[File], sizes: Sequence[int], opened: int, frame: Frame
 ) -> None:
-    """The same for ImageNet-C, whose loose files are judged by size after the first `opened`."""
+    """Raise for a damaged ImageNet-C file. Past the first `opened`, loose files go by size."""
     if isinstance(files[0], Packed):
         unsure = [f for f in files if not (frame.size == IMAGENET.size and cast(Packed, f).whole)]
     else:
@@ -71,7 +71,7 @@ def faults(
 def _unreadable(
     files: Sequence[File], frame: Frame, cropped: bool, decoding: Decoding = AS_STORED
 ) -> Iterator[tuple[int, Unreadable]]:
-    """Decode every file, on all cores, and yield the place and the fault of those that fail."""
+    """Decode every file, on all cores, and yield the index and the error of each that fails."""
     decoder = decode_cropped if cropped else partial(decode_photo, frame=frame)
 
     def chunk(start: int) -> list[tuple[int, Unreadable]]:
@@ -97,7 +97,7 @@ def _refuse(suspects: Sequence[File], frame: Frame, cropped: bool) -> None:
 
 
 def _suspects(files: Sequence[File], size: Size | None) -> list[File]:
-    """Those that do not look whole. `size` is what they must have, if they are never resized."""
+    """The files that look incomplete, or that do not have `size` where one is required."""
     sizes = whole_jpeg_sizes(files)
     pixels = sizes.prod(1)
     fine = (sizes == size).all(1) if size else (pixels > 0) & (pixels <= MAX_PIXELS)

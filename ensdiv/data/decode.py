@@ -44,8 +44,12 @@ class Decoding:
     @property
     def terms(self) -> list[str]:
         """What it adds to a fingerprint, which by default is nothing."""
-        depth = [f"{self.bit_depth} of 16 bits"] * (self.bit_depth != FULL)
-        return depth + ["TIFF orientation ignored"] * bool(self.turned_tiffs)
+        terms = []
+        if self.bit_depth != FULL:
+            terms.append(f"{self.bit_depth} of 16 bits")
+        if self.turned_tiffs:
+            terms.append("TIFF orientation ignored")
+        return terms
 
 
 AS_STORED = Decoding()
@@ -85,8 +89,9 @@ def open_photo(data: bytes, file: File, decoding: Decoding = AS_STORED) -> Image
 
 
 def photo_size(file: File, upright: bool = False) -> Size:
-    """As `open_photo` gives it, mostly from the header. `upright` refuses one that EXIF turns."""
-    image = open_header(data := read(file), str(file))
+    """The photo's (height, width) as stored. With `upright`, an EXIF orientation is an error."""
+    data = read(file)
+    image = open_header(data, str(file))
     if upright and orientation(image):
         raise UserError(
             f"{file} has an EXIF orientation, so its labels may be of the turned photo or of the "
@@ -109,7 +114,7 @@ def check_box(crop: Crop, size: Size) -> None:
 def decode_cropped(
     data: bytes, out: np.ndarray, file: File, decoding: Decoding = AS_STORED
 ) -> None:
-    """An ImageNet-C image, which is already a frame and is never resized again."""
+    """Decode an ImageNet-C image into `out`. It has the frame's size, and is never resized."""
     size, name = (out.shape[0], out.shape[1]), str(file)
     if is_cropped_jpeg(data, size) and _decode_jpeg(data, name, out) is not None:
         return
@@ -138,8 +143,10 @@ def jpeg_size(data: bytes) -> tuple[int, int] | None:
 
 def open_rgb(data: bytes, name: str, decoding: Decoding = AS_STORED) -> Image.Image:
     size = jpeg_size(data)
-    if size and math.prod(size) <= MAX_PIXELS and (pixels := _decode_jpeg(data, name)) is not None:
-        return Image.fromarray(pixels)
+    if size and math.prod(size) <= MAX_PIXELS:
+        pixels = _decode_jpeg(data, name)
+        if pixels is not None:
+            return Image.fromarray(pixels)
     image = open_header(data, name)
     deep, turn = is_deep(image), image.format == "TIFF" and orientation(image)
     if image.mode in ("I", "F") and not deep:
@@ -175,7 +182,7 @@ def open_header(data: bytes, name: str) -> Image.Image:
 
 
 def _decode_jpeg(data: bytes, name: str, out: np.ndarray | None = None) -> np.ndarray | None:
-    """None leaves a harmless oddity to Pillow, which would also paint over lost pixels."""
+    """Return None for a harmless oddity, which Pillow can read. Raise if pixels are lost."""
     try:
         return simplejpeg.decode_jpeg(data, buffer=out)
     except ValueError as error:

@@ -23,14 +23,15 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def eight_bits(image: Image.Image, data: bytes, name: str, bit_depth: int) -> Image.Image:
-    """A deep image's highest 8 of `bit_depth` bits. `data` is its file."""
+    """Reduce a 16-bit image to the highest 8 of its `bit_depth` bits. `data` is its file."""
     if image.mode.startswith("I"):  # Pillow would clip grey at 255, not scale it.
         values = np.asarray(image)
     elif bit_depth == FULL:
         return image
     else:
         values = np.asarray(image)[..., :3].astype(np.uint16) << 8 | _low_bytes(data, name)
-    if (brightest := int(values.max())) >> bit_depth:
+    brightest = int(values.max())
+    if brightest >> bit_depth:
         raise UserError(
             f"{name} has the value {brightest:,}, which {bit_depth} bits cannot hold. Give "
             f"--bit-depth {brightest.bit_length()} or more."

@@ -21,7 +21,7 @@ def read_ids(path: Path) -> set[str]:
 
 
 def without(photos: Sequence[Photo], ids: Collection[str], cause: object) -> list[Photo]:
-    """A group goes whole, as its other photos are much like the one that is listed."""
+    """Drop the listed photos and the rest of their groups, which are much like them."""
     groups = {photo.group for photo in photos if photo.id in ids} - {None}
     if kept := [photo for photo in photos if photo.id not in ids and photo.group not in groups]:
         return kept

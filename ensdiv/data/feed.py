@@ -1,6 +1,6 @@
 """Decode shards of images on all cores, straight into reused buffers, ahead of the members.
 
-Threads are enough, as each takes a whole chunk of JPEGs in one call that holds no Python lock.
+Threads are enough, as each decodes a whole chunk of JPEGs in one call that releases the GIL.
 Unlike processes, they can write into pinned memory, and no pixel is pickled or copied on its way.
 """
 
@@ -46,7 +46,7 @@ class Shard(Generic[F]):
     checksum: np.ndarray
     """uint32[N]: each file's `checksum`."""
     step: int
-    """Images a chunk."""
+    """The number of images in each chunk."""
     chunks: list[Future[None]]
 
     def wait_for(self, rows: slice) -> None:
@@ -69,7 +69,8 @@ def feed(
     pool = ThreadPoolExecutor(workers, thread_name_prefix="decode")
 
     def start(buffer: np.ndarray) -> Shard[F] | None:
-        if (files := next(items, None)) is None:
+        files = next(items, None)
+        if files is None:
             return None
         count = len(files.paths)
         step = min(CHUNK, -(-count // (2 * workers)))  # All cores share even a short shard.
@@ -80,7 +81,8 @@ def feed(
     try:
         ahead = deque(dealer.submit(start, buffer) for buffer in buffers)
         for buffer in cycle(buffers):
-            if (shard := ahead.popleft().result()) is None:
+            shard = ahead.popleft().result()
+            if shard is None:
                 return
             yield shard
             ahead.append(dealer.submit(start, buffer))

@@ -20,7 +20,7 @@ _FIRST_READ = 1 << 16
 
 
 class Unreadable(UserError):
-    """A fault of one image, which `--skip-unreadable` may leave out."""
+    """An error in one image, which `--skip-unreadable` may leave out."""
 
     def with_way_out(self) -> UserError:
         return UserError(f"{self} Or give --skip-unreadable, to leave such photos out.")
@@ -42,7 +42,7 @@ class Packed(NamedTuple):
 
 
 class Box(NamedTuple):
-    """In pixels. The right and the bottom lie just outside it."""
+    """A rectangle in pixels. `right` and `bottom` are exclusive."""
 
     left: int
     top: int
@@ -72,7 +72,7 @@ def whole(file: File) -> str | Packed:
 
 
 def checksum(file: File, data: bytes) -> int:
-    """CRC-32 of its bytes. A crop's box is mixed in so that it can be taken out again."""
+    """The CRC-32 of a file's bytes. A crop's box is XORed in, so that it can be removed again."""
     return zlib.crc32(data) ^ (file.box.checksum if isinstance(file, Crop) else 0)
 
 
@@ -96,7 +96,7 @@ def read(file: File) -> bytes:
 
 
 def stamp(file: File) -> tuple[int, ...]:
-    """What changes when the file does. It starts with the size of the file or its archive."""
+    """The size and modification time of a file. In an archive: the archive's, and the offset."""
     file = whole(file)
     if not isinstance(file, str):
         return (*file.archive.stamp, file.place)
@@ -108,7 +108,7 @@ def stamp(file: File) -> tuple[int, ...]:
 
 
 def stamps(files: Sequence[File]) -> list[Sequence[int]]:
-    """`stamp` of each. Those of loose files are taken in one call that holds no Python lock."""
+    """The `stamp` of each file. Loose files are handled in one call that releases the GIL."""
     found = np.empty((len(files), 2), np.int64)
     call("stamp_files", paths_of(files), len(files), found)
     taken: list[Sequence[int]] = [*found.tolist()]
@@ -118,7 +118,7 @@ def stamps(files: Sequence[File]) -> list[Sequence[int]]:
 
 
 def paths_of(files: Sequence[File]) -> bytes:
-    """As C strings, one after another. That of an image which is not a whole file is empty."""
+    """The paths as consecutive C strings. A crop or an image in an archive has an empty one."""
     paths = [file if isinstance(file, str) and "\0" not in file else "" for file in files]
     return os.fsencode("\0".join(paths))
 
@@ -183,7 +183,7 @@ class Spool:
 
 
 def read_ahead(files: Sequence[File]) -> None:
-    """Start on the copy that these files of one archive need, if they need one."""
+    """If these files are in an archive that must be spooled, start that in the background."""
 
     def fill(spool: Spool) -> None:
         with suppress(UserError):  # The first read tries again, and reports it.

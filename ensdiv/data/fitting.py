@@ -70,7 +70,7 @@ def extents(sizes: np.ndarray, frame: Frame) -> np.ndarray:
 
 
 def paint_bars(frames: Any, extents: np.ndarray, level: int) -> None:
-    """In place, on an array or a tensor."""
+    """Fill the letterbox padding of an array or a tensor with `level`, in place."""
     for frame, (height, width) in zip(frames, extents.tolist(), strict=True):
         frame[height:], frame[:height, width:] = level, level
 

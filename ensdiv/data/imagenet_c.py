@@ -164,7 +164,7 @@ def find_files(folders: Iterable[Path], photos: Sequence[Photo]) -> Iterator[Seq
 
 
 def origin_of(folders: Mapping[Condition, Path]) -> Corruptions:
-    """Of ImageNet-C's: published, unless `ensdiv corrupt` left its marker two folders up."""
+    """Where the corrupted files came from: ImageNet-C itself, unless they have our marker."""
     origins = {}
     for root in {folder.parents[1] for c, folder in folders.items() if not c.is_own}:
         written = _marker(root)
@@ -184,7 +184,7 @@ def fits_of(folders: Mapping[Condition, Path]) -> set[str]:
 
 
 def _marker(root: Path) -> Generated | None:
-    """What `ensdiv corrupt` left in the folder that holds the corruptions, if it wrote them."""
+    """The `generated.json` that `ensdiv corrupt` left in this folder, if there is one."""
     if tar := _tar_of(root / MARKER):
         text = index_of(tar).markers.get((root / MARKER).relative_to(tar).as_posix())
         try:
@@ -230,12 +230,16 @@ def _by_condition(numbered: Iterable[Path], own: Collection[str] | None) -> dict
     found: dict[Condition, Path] = {}
     for parent, numbers in severities.items():
         name = parent.name.lower()
-        if name not in CORRUPTIONS and not (name := _own_name(parent, numbers, own)):
+        if name not in CORRUPTIONS:
+            name = _own_name(parent, numbers, own)
+        if not name:
             continue
         for condition in at_each_severity([name]):
-            if (folder := parent / str(condition.severity)).name not in numbers:
+            folder = parent / str(condition.severity)
+            if folder.name not in numbers:
                 continue
-            if (first := found.setdefault(condition, folder)) != folder:
+            first = found.setdefault(condition, folder)
+            if first != folder:
                 raise UserError(f"Both {first} and {folder} hold {condition}. Remove one.")
     return found
 

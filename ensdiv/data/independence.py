@@ -1,4 +1,4 @@
-"""Whether images are independent evidence. No pixel or logit can show it, so the user says."""
+"""Whether the images are independent samples. Mostly only the user can say."""
 
 import re
 
@@ -17,7 +17,7 @@ _LAST_OF_COCO = 581_929
 
 
 def is_settled(images: Images) -> bool:
-    """Without the user's word: by their groups, or by being ImageNet's or COCO's own photos."""
+    """Whether the user need not be asked: the images are grouped, or are ImageNet's or COCO's."""
     if images.grouped:
         return True
     names = _file_names(images)

@@ -45,7 +45,8 @@ def _blocks(path: Path, start: int) -> Iterator[memoryview]:
         while data := file.read(_BLOCK):
             while data:
                 if state.eof:  # A file may be several gzip streams in a row, and end in padding.
-                    if not (data := data.lstrip(b"\0")):
+                    data = data.lstrip(b"\0")
+                    if not data:
                         break
                     state = zlib.decompressobj(_GZIP)
                 try:

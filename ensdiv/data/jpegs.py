@@ -1,4 +1,4 @@
-"""Read, checksum, decode and resize many JPEGs in one call that holds no Python lock.
+"""Read, checksum, decode and resize many JPEGs in one call that releases the GIL.
 
 It uses the libjpeg-turbo that Pillow has loaded, and resamples as Pillow does, so the pixels are
 those of `decode.py`. Any file that is unusual or damaged is left to that module, which can say why.
@@ -85,12 +85,12 @@ def _run(files: Sequence[File], fits: int | list[int], frames: np.ndarray) -> np
 class _Fit:
     address: int
     arrays: tuple[np.ndarray, ...]
-    """They must live as long as the address is used."""
+    """Keeps the arrays alive for as long as the address is used."""
 
 
 @lru_cache(4096)
 def _fit(photo: Size, frame: Frame | None) -> _Fit | None:
-    """None for a photo that Pillow has to resize."""
+    """The resampling tables for a photo of this size, or None if Pillow has to resize it."""
     tables: list[np.ndarray] = []
     if frame:
         if not 0 < math.prod(photo) <= MAX_PIXELS:
@@ -111,7 +111,7 @@ def _fit(photo: Size, frame: Frame | None) -> _Fit | None:
 
 
 def _may_go_down_first(photo: Size, resized: Size) -> bool:
-    """Newer Pillows take their two passes in the other order there, which rounds differently."""
+    """Whether a newer Pillow may resize vertically first, which rounds differently."""
     fewer_rows, fewer_columns = photo[0] - resized[0], photo[1] - resized[1]
     return fewer_rows > 0 and (fewer_rows > 2 * fewer_columns or photo[0] > 100 * photo[1])
 

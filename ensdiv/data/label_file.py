@@ -25,28 +25,28 @@ _HEADINGS = frozenset(
 )
 _NAMES = frozenset({"file", "filename", "path", "filepath", "image", "imagename", "photo"})
 _TRIED = 200
-"""Rows that name a photo, after which the separator is settled."""
+"""How many rows must name a photo before the separator counts as known."""
 
 
 @dataclass(frozen=True)
 class LabelFile:
     photos: list[Photo]
-    """With what their rows say of them."""
+    """The photos, with their rows' groups, boxes and slices."""
     labels: dict[str, str]
-    """By the photo's id."""
+    """The label of each photo, by id."""
     absent: dict[str, str]
-    """By name, for the rows that name no photo."""
+    """The labels of the rows that match no photo, by name."""
     absent_slices: set[tuple[str, str]]
-    """Of those rows."""
+    """The slices of the rows that match no photo."""
     lines: dict[str, int]
-    """Where each label first stands."""
+    """The line where each label first appears."""
     notes: list[str]
 
 
 def read_label_file(
     path: Path, photos: Sequence[Photo], wanted: Columns = NO_COLUMNS, labelled: bool = True
 ) -> LabelFile:
-    """The photos' own names show the separator, the column of names, and which rows are data.
+    """Read a label file. The photos' names reveal its separator, name column and data rows.
 
     Unless it is `labelled`, the file needs no column of labels, and every label is empty.
     """
@@ -76,7 +76,8 @@ def read_label_file(
         covered.add(id)
         if wanted.box and not (written or any(said[heading] for heading in wanted.box)):
             continue  # a photo with nothing in it
-        if not (label := _label(written)) and labelled:
+        label = _label(written)
+        if not label and labelled:
             raise UserError(f"{place} gives {id} no label, or several. Give it one.")
         photo = wanted.filled(listed[id], said, place)
         if (earlier := labels.setdefault(photo.id, label)).lower() != label.lower():
@@ -131,9 +132,9 @@ def _unmatched(path: Path, absent: list[str], wanted: Columns) -> list[str]:
 
 
 def _is_data(name: str, label: str, shapes: set[str], header: bool, inside: bool) -> bool:
-    """Whether a row without a photo is for one, unlike a title, a header or `Total`.
+    """Whether a row that matches no photo is still a data row, and not a title or a total.
 
-    `shapes` are of the photos' labels, and the row may be `inside` the span of their rows.
+    `shapes` has the `_shape` of each photo's label. `inside` says that it is among their rows.
     """
     if _ENDING.search(name):
         return True
@@ -148,7 +149,7 @@ def _cell(row: list[str], column: int) -> str:
 
 
 def _header(above: list[list[str]], wanted: Columns) -> list[str]:
-    """Of the rows above the first photo's: the one with the most headings that are looked for."""
+    """The header: of the rows above the first photo's, the one with the most known headings."""
 
     def merit(row: list[str]) -> tuple[int, int]:
         asked = sum(bool(places(heading, row)) for heading in wanted.flags)
@@ -164,7 +165,7 @@ def _word(heading: str) -> str:
 
 
 def _finder(photos: Sequence[Photo]) -> Callable[[str], str | None]:
-    """From a name or a path, with or without extension, in any case, to the one photo it means."""
+    """A function from a name or path, in any case and with any extension, to a photo's id."""
     exact = {photo.id for photo in photos}
     endings: dict[str, str | None] = {}
     for id in exact:
@@ -188,9 +189,10 @@ def _finder(photos: Sequence[Photo]) -> Callable[[str], str | None]:
 def _of_this_folder(
     path: Path, rows: dict[int, tuple[str, str]], photos: Sequence[Photo], some: bool
 ) -> dict[int, str]:
-    """From each row's name and id, the ids: `train/1.jpg` is not `val/1.jpg`, if both have rows.
+    """The id that each row refers to, without rows for a photo of that name in another folder.
 
-    Nor is it if the file is for only `some` photos, and other rows do fit.
+    `train/1.jpg` is not `val/1.jpg` if both have rows. Nor is it if the file is for only `some`
+    photos, and other rows do fit.
     """
     places = {photo.id: (*photo.path.absolute().parts, *photo.id.split("/")) for photo in photos}
 
@@ -202,7 +204,8 @@ def _of_this_folder(
     fitting = {number: id for number, (name, id) in rows.items() if fits(name, id)}
     if some and fitting:
         return fitting
-    if lost := {id for _, id in rows.values()} - set(fitting.values()):
+    lost = {id for _, id in rows.values()} - set(fitting.values())
+    if lost:
         name, id = next(row for row in rows.values() if row[1] in lost)
         say(f"Warning: {path} names {name}, which is taken for {id} although its folder differs.")
     return {number: id for number, (_, id) in rows.items() if number in fitting or id in lost}
@@ -242,15 +245,15 @@ def _name_column(
     example: Photo,
     wanted: Columns,
 ) -> tuple[int, dict[int, str]]:
-    """Its place, and the photo of each row that names one.
+    """The index of the column of names, and the photo's id for each row that names one.
 
     Where photos are named by numbers, any column of numbers may match them.
     """
     boxes = {i for row in rows[:_TRIED] for heading in wanted.box for i in places(heading, row)}
-    columns = {
-        i: {number: id for number, row in enumerate(rows) if (id := find(_cell(row, i)))}
-        for i in sorted(set(range(max(map(len, rows)))) - boxes)
-    }
+    columns = {}
+    for i in sorted(set(range(max(map(len, rows)))) - boxes):
+        found = (find(_cell(row, i)) for row in rows)
+        columns[i] = {number: id for number, id in enumerate(found) if id}
     counts = {i: len(set(ids.values())) for i, ids in columns.items() if ids}
     if not counts:
         raise UserError(
@@ -285,7 +288,8 @@ def _label_column(
         headed = [i for i in headed if words[i] == "label"] or headed
         if len(headed) == 1:
             return headed[0]
-    if len(left := set(filled).difference(asked)) == 1:
+    left = set(filled).difference(asked)
+    if len(left) == 1:
         return left.pop()
     raise UserError(
         f"Line {data[0] + 1} of {path} has {len(filled)} values beside the name, and it is not "
@@ -294,7 +298,7 @@ def _label_column(
 
 
 def _label(cell: str) -> str:
-    """Kaggle gives a wnid and a box for each object. Several classes make no label."""
+    """A cell's label. Kaggle's cells list a wnid and a box per object: mixed wnids give none."""
     if _BOXES.fullmatch(cell):
         wnids = set(WNID.findall(cell.lower()))
         return wnids.pop() if len(wnids) == 1 else ""
@@ -303,5 +307,5 @@ def _label(cell: str) -> str:
 
 
 def _shape(label: str) -> str:
-    """What tells a row of data from a title or a header."""
+    """The kind of a label, which tells a row of data from a title or a header."""
     return "<number>" if label.isdecimal() else "<wnid>" if WNID.fullmatch(label) else label.lower()

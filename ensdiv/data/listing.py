@@ -53,7 +53,9 @@ def list_files(folder: Path) -> tuple[dict[str, str], list[Path]]:
                     continue
                 if entry.is_dir():
                     walk(path, f"{prefix}{name}/")
-                elif (id := image_id(prefix, name)) is None:
+                    continue
+                id = image_id(prefix, name)
+                if id is None:
                     others.append(path)
                 elif images.setdefault(id, path) != path:
                     raise UserError(

@@ -6,7 +6,7 @@ from ensdiv.data.text import read_lines
 from ensdiv.errors import UserError
 
 NAME_FILES = ("classes.txt", "obj.names", "data.yaml")
-"""Where they are looked for, among the labels."""
+"""The files that are tried for class names, in the folder of labels."""
 YAML = (".yaml", ".yml")
 
 
@@ -41,7 +41,8 @@ def _from_yaml(path: Path) -> list[str]:
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise UserError(f"{path} is not valid YAML: {cause} Correct it.") from error
-    if not isinstance(document, dict) or not (names := document.get("names")):
+    names = document.get("names") if isinstance(document, dict) else None
+    if not names:
         raise UserError(f"{path} has no `names`. Add them, in the order of their numbers.")
     if isinstance(names, str):
         names = _from_text(_named_file(path, names, document.get("path")))
@@ -53,7 +54,8 @@ def _from_yaml(path: Path) -> list[str]:
         names = [names[str(index)] for index in range(len(names))]
     if odd := [name for name in names if not isinstance(name, str)]:
         raise UserError(f"{path} has {odd[0]} among its `names`. Put that name in quotes.")
-    if (count := document.get("nc") or str(len(names))) != str(len(names)):
+    count = document.get("nc") or str(len(names))
+    if count != str(len(names)):
         raise UserError(f"{path} has `nc: {count}`, but {len(names):,} names. Correct one of them.")
     return [name.strip() for name in names]
 

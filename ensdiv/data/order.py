@@ -1,4 +1,4 @@
-"""The one seeded order of every run. Each of its prefixes stands for the whole set."""
+"""The seeded order of a run's images. Every prefix of it is a stratified random sample."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -42,13 +42,13 @@ def dealt(names: Sequence[str], classes: Sequence[str], seed: int, balanced: boo
 
 
 def main_class(ids: Iterable[str]) -> str:
-    """The class that a group is dealt to: that of most of its photos."""
+    """The stratum of a group: the class of most of its photos."""
     counts = Counter(map(class_of, ids))
     return max(sorted(counts), key=counts.__getitem__)
 
 
 def dealt_to(ids: Sequence[str], groups: Sequence[str] | None) -> list[str]:
-    """The class that each photo is dealt to."""
+    """The stratum of each photo: its class, or its group's main class."""
     if groups is None:
         return list(map(class_of, ids))
     members = defaultdict(list)
@@ -71,6 +71,6 @@ def leads_each_class(first: Sequence[str], ids: Sequence[str], classes: Sequence
 
 
 def in_proportion(part: Counter[str], whole: Counter[str]) -> bool:
-    """Whether `part` has one share of every class, as nearly as a prefix of a prefix does."""
+    """Whether `part` has the same share of every class of `whole`, to within two photos."""
     counts, sizes = np.array([(part[name], size) for name, size in whole.items()]).T
     return bool(((counts - 2) / sizes).max() <= ((counts + 2) / sizes).min())

@@ -24,7 +24,8 @@ def counterparts(ids: Sequence[str], others: Collection[str], where: object) -> 
             return id
         if _folded(id) in by_id:
             return by_id[_folded(id)]
-        if (other := by_stem.get(_stem(id))) is None:
+        other = by_stem.get(_stem(id))
+        if other is None:
             return None
         classes = _class(id), _class(other)
         if "" in classes:

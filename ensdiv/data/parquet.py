@@ -48,7 +48,8 @@ def one_split(paths: Sequence[Path]) -> list[Path]:
             "folder that holds those of one split."
         )
     chosen = splits[names[0]]
-    totals = {int(named[3]) for path in chosen if (named := _NUMBERED.match(path.stem))}
+    matches = filter(None, (_NUMBERED.match(path.stem) for path in chosen))
+    totals = {int(named[3]) for named in matches}
     numbers = [int(path.stem) for path in chosen if path.stem.isdecimal()]
     if len(numbers) > 1:  # as in 0000.parquet
         totals.add(max(numbers) + 1 - min(1, *numbers))
@@ -79,7 +80,7 @@ def column_names(path: Path) -> list[str]:
 
 
 def other_columns(path: Path) -> list[str]:
-    """Those beside the images and their labels."""
+    """The names of the columns that hold neither images nor labels."""
     names = column_names(path)
     label = next((name for name in _LABEL_COLUMNS if name in names), None)
     return [name for name in names if name != label and not name.startswith("__index_level")]
@@ -89,7 +90,8 @@ def read_column(path: Path, name: str) -> list[str]:
     """Each row's value as text, which is empty where it has none."""
     with _open(path) as file:
         values, names = _values(file, name), _value_names(file, name)
-        if odd := set(map(type, values)) & {list, dict, bytes}:
+        odd = set(map(type, values)) & {list, dict, bytes}
+        if odd:
             raise UserError(
                 f"The column {name!r} of {path} holds a {odd.pop().__name__}. Name a column that "
                 "has one word or number for each image."
@@ -131,7 +133,8 @@ def _read_table(path: Path) -> tuple[list[ImageRow], list[str] | None]:
         if len(paths) != file.metadata.num_rows or {type(p) for p in paths} - {str, type(None)}:
             raise ValueError("its images' paths are not as its footer says")
         names = _value_names(file, column)
-    if odd := set(map(type, labels)) - {int, str, type(None)}:
+    odd = set(map(type, labels)) - {int, str, type(None)}
+    if odd:
         raise UserError(
             f"The column {column!r} of {path} holds a {odd.pop().__name__}. Each image needs one "
             "class, as a whole number or a name."
@@ -165,7 +168,7 @@ def _name(path: str) -> str:
 
 def _without_wnids(rows: list[ImageRow]) -> list[ImageRow]:
     """ImageNet's files end each image's name in its wnid, and have words as their class names."""
-    found = [match for row in rows if (match := _WITH_WNID.fullmatch(row.name))]
+    found = list(filter(None, (_WITH_WNID.fullmatch(row.name) for row in rows)))
     if len(found) < len(rows):
         return rows
     pairs = {(row.label, match[2]) for row, match in zip(rows, found, strict=True)}

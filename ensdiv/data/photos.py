@@ -30,13 +30,13 @@ class Photo:
     id: str
     """`<class>/<file name without extension>`: the same on every machine, and in every form."""
     location: str | Path
-    """`path`, in either form: making a `Path` for each photo takes longer than listing it."""
+    """The photo's `path`. It may be a string, since a `Path` takes longer to make than to list."""
     row: int | None = None
-    """In that Parquet file."""
+    """Its row, if it is in a Parquet file."""
     listed_as: str | None = None
     """Its id in `--data`, where a label has since given it another."""
     group: str | None = None
-    """Such as its track. Either all photos have one, or none has."""
+    """Its group, such as a track or a video. Either all photos have one, or none has."""
     box: Box | None = None
     """The part of the file that is this image. Its id then ends in `@left_top_right_bottom`."""
     slices: tuple[tuple[str, str], ...] = ()
@@ -49,7 +49,7 @@ class Photo:
 
     @property
     def file(self) -> File:
-        """Of a photo that has a file of its own. `files_of` serves for any."""
+        """The file of a photo that is not in a Parquet file. `files_of` handles both kinds."""
         return Crop(str(self.location), self.box) if self.box else str(self.location)
 
     @property
@@ -138,12 +138,12 @@ def keys_of(ids: Iterable[str]) -> np.ndarray:
 def stratified_sample(
     photos: Sequence[Photo], seed: int = 0, limit: int | None = None
 ) -> list[Photo]:
-    """The first `limit` in the seeded order of runs, which stand for all the photos."""
+    """The first `limit` photos in a run's seeded order: a stratified random sample."""
     return _first(photos, seed, limit, balanced=False)
 
 
 def sample(photos: Sequence[Photo], seed: int = 0, limit: int | None = None) -> list[Photo]:
-    """As many of a rare class as of a common one, so that calibration sees the range of each.
+    """A sample with as many photos of a rare class as of a common one, for calibration.
 
     Nothing that is measured on these holds for the whole set.
     """
@@ -151,7 +151,7 @@ def sample(photos: Sequence[Photo], seed: int = 0, limit: int | None = None) -> 
 
 
 def _first(photos: Sequence[Photo], seed: int, limit: int | None, balanced: bool) -> list[Photo]:
-    """A group is dealt whole, and `limit` ends at its end."""
+    """The first `limit` photos in the seeded order, rounded up to a whole group."""
     if limit is not None and limit < 1:
         raise UserError(f"--limit is {limit}, but it must be 1 or more.")
     if not photos or photos[0].group is None:
@@ -173,7 +173,7 @@ def _first(photos: Sequence[Photo], seed: int, limit: int | None, balanced: bool
 def images_of(
     photos: Sequence[Photo], labels: Mapping[str, int], truth: Truth | None = None
 ) -> Images:
-    """As a run stores them. `labels` is by id, and `truth` is in its order."""
+    """The photos as a run stores them. `labels` is by id, and `truth` is in its order."""
     ids = [photo.id for photo in photos]
     groups = [str(p.group) for p in photos] if photos and photos[0].group is not None else None
     slices: dict[str, list[str]] = {}
@@ -229,7 +229,8 @@ def _in_parquet(paths: Sequence[Path]) -> FoundPhotos:
         if other.count("/") != label.count("/"):
             raise UserError(f"{row.path} has the classes {other!r} and {label!r}. Rename one.")
         photo = Photo(f"{folder}/{row.name}" if folder else row.name, row.path, row.number)
-        if (first := photos.setdefault(photo.id, photo)) is not photo:
+        first = photos.setdefault(photo.id, photo)
+        if first is not photo:
             raise UserError(
                 f"Row {first.row} of {first.path} and row {photo.row} of {photo.path} are both "
                 f"{photo.id}. Remove one, or give each image a path of its own."

@@ -1,4 +1,4 @@
-"""A quick look at some of the photos, for what would spoil the results without any error."""
+"""Inspect a sample of the photos for a bit depth or EXIF orientation that would skew results."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +17,7 @@ from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 
 STRETCHES, STRETCH = 32, 16
-"""Neighbours in a Parquet file are read together."""
+"""The sample is 32 runs of 16 neighbours, since neighbours in a Parquet file are read together."""
 _NEAR_BLACK = 16
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ T = TypeVar("T")
 class Glance(NamedTuple):
     photo: Photo
     brightest: int | None
-    """Of a 16-bit file: its largest value as the members get it, from 0 to 255."""
+    """For a 16-bit file, its largest value as the members get it, from 0 to 255."""
     turned: bool
     """Whether it has an EXIF orientation."""
     tiff: bool
@@ -39,7 +39,7 @@ class Survey:
 
 
 def survey(photos: Sequence[Photo], bit_depth: int | None, every_header: bool = False) -> Survey:
-    """Raises if the photos do not have that many bits. Damage is left to `damaged.py`.
+    """Inspect the photos, and raise if `bit_depth` does not fit. `damaged.py` looks for damage.
 
     All photos' headers are read if one that was examined is turned or is a TIFF, and otherwise
     only those of the files that are named as TIFFs.
@@ -51,7 +51,8 @@ def survey(photos: Sequence[Photo], bit_depth: int | None, every_header: bool = 
     else:
         suspects = list(photos)
     formats = zip(suspects, _on_all_cores(_format_if_turned, files_of(suspects)), strict=True)
-    if turned := {(p.location, p.row): (p.id, format) for p, format in formats if format}:
+    turned = {(p.location, p.row): (p.id, format) for p, format in formats if format}
+    if turned:
         notes.append(
             f"{len(turned):,} of the photos, such as {min(turned.values())[0]}, have an EXIF "
             "orientation, so a viewer shows them turned or mirrored. The members get the pixels "
@@ -72,12 +73,13 @@ def _spread(photos: Sequence[Photo]) -> list[Photo]:
 
 
 def _glance_at(photos: Sequence[Photo], bit_depth: int | None) -> list[Glance]:
-    """At each photo's file, if that is readable. Only a 16-bit one is decoded."""
+    """Read the header of each readable photo. Only 16-bit photos are decoded."""
     decoding, files = Decoding(bit_depth or FULL), files_of(photos)
 
     def glance(row: int) -> Glance:
         file = files[row]
-        header = open_header(data := read(file), str(file))
+        data = read(file)
+        header = open_header(data, str(file))
         deep, turned = is_deep(header), bool(orientation(header))
         brightest = int(np.asarray(open_photo(data, file, decoding)).max()) if deep else None
         return Glance(photos[row], brightest, turned, header.format == "TIFF")
@@ -119,7 +121,7 @@ def _depth_notes(glances: Sequence[Glance], bit_depth: int | None) -> list[str]:
 
 
 def _on_all_cores(function: Callable[..., T], items: Sequence[object]) -> list[T | None]:
-    """None stands for an unreadable file."""
+    """Map `function` over the items in threads. An unreadable file gives None."""
 
     def attempt(item: object) -> T | None:
         try:

@@ -115,7 +115,8 @@ def _write(tar: Path, cache: Path) -> None:
             if base == MARKER.encode() and data is not None:
                 markers[Path(os.fsdecode(name).lstrip("/")).as_posix()] = os.fsdecode(data)
             continue
-        if (number := known.get((below, base), -1)) == -1:
+        number = known.get((below, base), -1)
+        if number == -1:
             id = image_id(below, os.fsdecode(base))
             number = known[below, base] = numbers.setdefault(id, len(numbers)) if id else None
         if number is None:

@@ -30,11 +30,11 @@ def cells(line: str, separator: str) -> list[str]:
 
 
 def whole_number(text: str) -> int | None:
-    """Also as a spreadsheet may show it, `65.0`. `1.000` may mean a thousand, so it is none."""
+    """Parse an integer, also as `65.0`. `1.000` may mean a thousand, so it gives None."""
     found = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]00?)?", text)
     return int(found[1]) if found else None
 
 
 def plain_name(name: str) -> str:
-    """A class's name, without what differs between its spellings."""
+    """A class name without differences in case, underscores and spacing."""
     return " ".join(re.sub(r"[_/\x00-\x1f\x7f-\x9f]", " ", name.casefold()).split())

@@ -49,7 +49,7 @@ def call(name: str, *arguments: object) -> Any:
 
 
 def _call_blocking(name: str, *handles: Any) -> None:
-    """For a call that can wait for the GPU, and in which some cuda-python holds Python's lock."""
+    """Make a call that may wait for the GPU, without the GIL, which some cuda-python would hold."""
     if code := runtime().call_unlocked(name, *map(int, handles)):
         _check(name, runtime().cudaError_t(code))
 
@@ -72,11 +72,12 @@ class Gpu:
     """Whether its memory is the system's."""
 
     def __str__(self) -> str:
-        """Stored engines and units are redone if this changes.
+        """The GPU's identity. Stored engines and units are redone if this changes.
 
-        So it says more only of a module, and never the power mode, which changes no logit.
+        Only a Jetson gets more detail. The power mode is left out, since it changes no logit.
         """
-        if not (is_module(self.name) and (module := self.hardware)):
+        module = self.hardware
+        if not is_module(self.name) or not module:
             return f"{self.name} ({self.capability})"
         return (
             f"{self.name} ({self.capability}, {module.multiprocessors} SMs, "
@@ -85,12 +86,12 @@ class Gpu:
 
     @property
     def doubt(self) -> str | None:
-        """Says so if it is a module that could be taken for another."""
+        """A warning if this is a Jetson whose model or power mode could not be read."""
         return jetson.unreadable(self.hardware) if is_module(self.name) and self.hardware else None
 
 
 def why_no_gpu() -> str | None:
-    """None if CUDA works here."""
+    """The reason why CUDA does not work here, or None if it does."""
     try:
         call("cudaGetDeviceCount")
     except ImportError as error:
@@ -150,7 +151,7 @@ def release() -> None:
 
 @contextmanager
 def nothing_freed() -> Iterator[None]:
-    """For a capture, which a `cudaFree` from the garbage collector would abort."""
+    """Pause the garbage collector, since a `cudaFree` would abort a graph capture."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -208,7 +209,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
 def pinned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Page-locked host memory. Only copies from and to such memory overlap with kernels."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    # It is slow, and cudaMallocHost, which does the same, holds Python's lock up to 12.9.0.
+    # This is slow, and cudaMallocHost, which does the same, holds the GIL up to cuda-python 12.9.0.
     memory = _Handle(call("cudaHostAlloc", size, runtime().cudaHostAllocDefault), "cudaFreeHost")
     buffer = (ctypes.c_char * size).from_address(int(memory.value))
     buffer.owner = memory  # type: ignore[attr-defined]
@@ -233,7 +234,7 @@ class Event:
         _call_blocking("cudaEventSynchronize", self.handle.value)
 
     def seconds_since(self, start: "Event") -> float:
-        """Both are timed, and have happened."""
+        """The seconds between two timed events, both of which have happened."""
         return call("cudaEventElapsedTime", start.handle.value, self.handle.value) / 1e3
 
 
@@ -297,7 +298,7 @@ _streams: dict[str, Stream] = {}
 
 
 def stream(role: str = "compute") -> Stream:
-    """One stream for each role, for good: PyTorch and ONNX Runtime keep the handles they get."""
+    """The stream for a role. It is never freed, as PyTorch and ONNX Runtime keep its handle."""
     if role not in _streams:
         handle = call("cudaStreamCreateWithFlags", runtime().cudaStreamNonBlocking)
         _streams[role] = Stream(int(handle))
@@ -305,8 +306,9 @@ def stream(role: str = "compute") -> Stream:
 
 
 def uploaded(array: np.ndarray) -> DeviceArray:
-    """Copy to the device and wait for it: for setting up, and not for a loop."""
+    """Copy to the device and wait. This is for setting up, and too slow for a loop."""
     copy = empty(array.shape, array.dtype)
-    stream().copy(copy, array := np.ascontiguousarray(array))
+    array = np.ascontiguousarray(array)
+    stream().copy(copy, array)
     stream().synchronize()
     return copy

@@ -1,4 +1,4 @@
-"""Whether a machine where CUDA does not start has a GPU all the same, and what would start it."""
+"""Diagnose a machine where CUDA does not start: whether it has a GPU, and how to fix it."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def gpu_is_present() -> bool:
-    """Not if the user hides every GPU, nor in a container that was given none."""
+    """Whether there is a GPU. A hidden one, or one outside this container, does not count."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     cards = ROOT.glob("sys/bus/pci/devices/*")
@@ -46,7 +46,7 @@ def drivers_cuda() -> tuple[int, int] | None:
 
 
 def fix(bindings: int | None) -> str:
-    """`bindings` is the major version of cuda-python's CUDA, or None if it does not load."""
+    """How to make CUDA start. `bindings` is cuda-python's major version, None if it won't load."""
     driver, on_jetson = drivers_cuda(), jetson.is_here()
     if not driver and on_jetson:
         return "Start a container with --runtime nvidia, or else: sudo apt install nvidia-jetpack"

@@ -1,4 +1,4 @@
-"""What a Jetson's own files say of it, and what to do where its TensorRT does not import."""
+"""Read a Jetson's model and power mode, and advise where its TensorRT does not import."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ NO_TENSORRT = (
 
 
 def is_here() -> bool:
-    """For where CUDA does not start, and so cannot name the GPU."""
+    """Whether this is a Jetson. It needs no working CUDA."""
     return (ROOT / "etc/nv_tegra_release").exists()
 
 
@@ -29,9 +29,10 @@ def describe(multiprocessors: int, memory_bytes: int) -> Hardware:
 
 
 def unreadable(hardware: Hardware) -> str | None:
-    """Says so if this module could be taken for another."""
+    """A warning if the board's model or power mode could not be read."""
     facts = {"model": hardware.board, "power mode": hardware.power_mode}
-    if not (lacking := [name for name, value in facts.items() if not value]):
+    lacking = [name for name, value in facts.items() if not value]
+    if not lacking:
         return None
     return (
         f"The board's {' and '.join(lacking)} could not be read, so its timings may be taken for "
@@ -53,7 +54,8 @@ def import_fix(error: str) -> str:
 
 
 def _power_mode() -> str | None:
-    if not (status := re.search(r"pmode:(\d+)", _read("var/lib/nvpmodel/status"))):
+    status = re.search(r"pmode:(\d+)", _read("var/lib/nvpmodel/status"))
+    if not status:
         return None
     mode = int(status[1])
     definition = rf"^< *POWER_MODEL +ID={mode} +NAME=([^\s>]+)"

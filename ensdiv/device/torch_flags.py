@@ -17,9 +17,9 @@ _lock, _restore, _users = Lock(), ExitStack(), 0
 
 @contextmanager
 def exact_fp32() -> Iterator[None]:
-    """No TF32, which has FP16's mantissa and is on by default for convolutions, and no bfloat16.
+    """Turn off TF32, which is on by default for convolutions, and bfloat16.
 
-    Nor are kernels picked by timing them, as a resumed sweep must get the same ones. The caller's
+    cuDNN's autotuning is off too, as a resumed sweep must get the same kernels. The caller's
     settings come back when the last thread leaves.
     """
     global _users

@@ -1,7 +1,7 @@
-"""Call the CUDA runtime without Python's lock, whichever cuda-python is installed.
+"""Call the CUDA runtime without the GIL, whichever cuda-python is installed.
 
-Up to 12.9.0 it holds the lock in most calls, so one that waits for the GPU stops every thread.
-Later versions release the lock around the C function of its Cython layer. So does ctypes.
+Up to 12.9.0 it holds the GIL in most calls, so one that waits for the GPU stops every thread.
+Later versions release the GIL around the C function of its Cython layer. So does ctypes.
 """
 
 import ctypes

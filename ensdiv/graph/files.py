@@ -17,7 +17,7 @@ def is_large(model: ir.Model) -> bool:
 
 
 def drop_weights(model: ir.Model) -> None:
-    """Free them now. A graph is full of cycles, so they would wait for the garbage collector."""
+    """Free the weights now. A graph has reference cycles, so they would wait for the collector."""
     for value in model.graph.initializers.values():
         value.const_value = None
 

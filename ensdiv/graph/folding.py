@@ -26,7 +26,7 @@ def fold_weights(model: ir.Model) -> None:
 
 
 def _fixed_values(graph: ir.Graph) -> set[ir.Value]:
-    """Those that follow from the initializers alone. What Q/DQ gives must stay as it is."""
+    """The values that depend only on initializers, apart from those behind a Q/DQ node."""
     fixed = set(graph.initializers.values())
     for node in graph:
         runs = node.op_type in OPERATORS and not node.op_type.endswith("uantizeLinear")

@@ -1,4 +1,4 @@
-"""FP32 to FP16, with explicit casts around what would overflow; and back, for a CPU."""
+"""Convert a graph to FP16, keeping in FP32 what would overflow, and back to FP32 for a CPU."""
 
 from collections.abc import Collection, Sequence
 from typing import Any

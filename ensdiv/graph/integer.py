@@ -16,16 +16,19 @@ ZERO = np.array(128, np.uint8)
 
 
 def use_integer_convolutions(model: ir.Model) -> None:
-    """In place, in a graph whose floats are FP32. Other forms than ensdiv's own are left alone."""
+    """Rewrite a graph with FP32 floats in place. Only ensdiv's own form of Q/DQ is rewritten."""
     for node in [node for node in model.graph if node.op_type == "Conv"]:
         image, weight = (_before_rounding(operand(node, i)) for i in (0, 1))
-        if image and weight and image[1].size == 1 and (tensor := weight[0].const_value):
+        if not image or not weight or image[1].size != 1:
+            continue
+        tensor = weight[0].const_value
+        if tensor:
             _rewrite(model.graph, node, *image, tensor.numpy(), weight[1])
     RemoveUnusedNodesPass()(model)
 
 
 def _before_rounding(value: ir.Value) -> tuple[ir.Value, np.ndarray] | None:
-    """What a symmetric INT8 Q/DQ pair made this value from, and its scales on the first axis."""
+    """The input and scales of the symmetric INT8 Q/DQ pair that made `value`, if one did."""
     back = value.producer()
     forth = operand(back, 0).producer() if back and back.op_type == "DequantizeLinear" else None
     if not (back and forth) or forth.op_type != "QuantizeLinear" or len(forth.inputs) != 3:
@@ -53,7 +56,9 @@ def _rewrite(
             v if isinstance(v, ir.Value) else constant(graph, f"{name}.{i}", v)
             for i, v in enumerate(operands)
         )
-        graph.insert_before(conv, operation(op, [x, *inputs], x := ir.val(name), **attributes))
+        result = ir.val(name)
+        graph.insert_before(conv, operation(op, [x, *inputs], result, **attributes))
+        x = result
 
     by_channel = (-1, *[1] * (weight.ndim - 2))
     whole = np.rint(weight / steps.reshape(*by_channel, 1)).clip(-128, 127)
@@ -67,7 +72,8 @@ def _rewrite(
         then("Cast", to=int(FP32))
         then("Conv", whole, **window)
     then("Mul", (step * steps).reshape(by_channel))
-    if len(conv.inputs) > 2 and (bias := conv.inputs[2]):
+    bias = conv.inputs[2] if len(conv.inputs) > 2 else None
+    if bias:
         shape = constant(graph, f"{x.name}.shape", np.array(by_channel))
         column = ir.val(f"{x.name}.bias")
         graph.insert_before(conv, operation("Reshape", [bias, shape], column))

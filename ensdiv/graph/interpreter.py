@@ -69,7 +69,7 @@ class Interpreter:
         return [values[name] for name in self._outputs]
 
     def _upload(self, step: _Step, inputs: list[Any], batch: int) -> None:
-        """Weights and shapes live on the host. Copy those that meet the images' data, once."""
+        """Copy to the device, once, the weights and shapes that this step mixes with its data."""
         data = [
             (i, t) for i, t in enumerate(inputs[: FIRST_HOST_INPUT.get(step.op)]) if t is not None
         ]

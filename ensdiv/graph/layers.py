@@ -1,4 +1,4 @@
-"""The convolutions and matrix products of a graph: where its arithmetic is."""
+"""Find a graph's convolutions and matrix products, and the precision that each runs in."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -47,13 +47,14 @@ def mac_shares(graph: ir.Graph, macs: dict[str, int]) -> dict[str, float]:
 
 
 def sees_images(value: ir.Value) -> bool:
-    """False where the pixels have no part in a tensor, as in a learned position bias."""
+    """Whether a tensor depends on the pixels. A learned position bias, for one, does not."""
     pending, seen = [value], {value}
     while pending:
         value = pending.pop()
         if value.is_graph_input() and not value.is_initializer():
             return True
-        if (node := value.producer()) and node.op_type != "Shape":
+        node = value.producer()
+        if node and node.op_type != "Shape":
             fresh = {v for v in node.inputs if v is not None} - seen
             seen |= fresh
             pending += fresh
@@ -92,7 +93,7 @@ def precision_of(node: ir.Node) -> str:
 
 
 def quantized_nodes(graph: ir.Graph) -> set[ir.Node]:
-    """Q/DQ, what reads it, and the steps from there to the next Q: what TensorRT fuses with it."""
+    """The Q/DQ nodes and what TensorRT fuses with them: their readers, up to the next Q."""
     after = {
         node
         for node in graph

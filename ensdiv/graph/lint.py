@@ -1,4 +1,4 @@
-"""Find what TensorRT would reject in a graph, or run in FP16 without a word."""
+"""Find what TensorRT would reject in a graph, or silently run in FP16."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -65,7 +65,8 @@ def _not_quantized(graph: ir.Graph) -> Iterator[tuple[ir.Node, str]]:
             continue
         if _is_per_channel(left):
             yield node, "its input has a scale for each channel, so it runs in float. Use one."
-        if _is_per_channel(right) and (shape := operand(right, 0).shape):
+        shape = operand(right, 0).shape
+        if shape and _is_per_channel(right):
             wanted = 0 if node.op_type == "Conv" or attribute(node, "transB") else len(shape) - 1
             direct = right.outputs[0] is node.inputs[1]
             if direct and attribute(right, "axis", 1) % len(shape) != wanted:

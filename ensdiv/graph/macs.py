@@ -28,7 +28,7 @@ def count_macs(model: ir.Model) -> dict[str, int]:
 
 
 def measure_shapes(model: ir.Model, values: Sequence[ir.Value], x: np.ndarray) -> list[list[int]]:
-    """From a real run on `x`, as inference leaves some of them unknown in dynamic graphs."""
+    """Get the shapes by running on `x`. Shape inference leaves some unknown in dynamic graphs."""
     model = model.clone()
     graph = model.graph
     copies = ir.convenience.create_value_mapping(graph)
@@ -48,7 +48,7 @@ def measure_shapes(model: ir.Model, values: Sequence[ir.Value], x: np.ndarray) -
 
 
 def _zero_weights(graph: ir.Graph) -> None:
-    """Zeros that are made on the fly, so that a model of any size fits in a message."""
+    """Replace large weights with computed zeros, so that any model fits protobuf's 2 GB limit."""
     for name, value in list(graph.initializers.items()):
         tensor = value.const_value
         if tensor is not None and tensor.size > 1024 and tensor.dtype == ir.DataType.FLOAT:

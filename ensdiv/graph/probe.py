@@ -40,10 +40,10 @@ def distance(logits: np.ndarray, expected: np.ndarray, reference: np.ndarray) ->
 
 
 def rounding_limit(precision: str, logits: np.ndarray, reference: np.ndarray) -> float:
-    """The largest `distance` between two right runs of one graph, of which `logits` is one."""
+    """The largest `distance` between two correct runs of a graph, one of which gave `logits`."""
     if precision in TOLERANCE:
         return TOLERANCE[precision]
-    # One flipped rounding flips others, until right runs differ as much as they do from FP32.
+    # One flipped rounding flips others, until correct runs differ as much as they do from FP32.
     return TOLERANCE["fp16"] + 1.5 * distance(logits, reference, reference)
 
 

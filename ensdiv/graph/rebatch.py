@@ -57,11 +57,13 @@ def _moved(node: ir.Node, place: Place, before: list[int], after: list[int]) -> 
     if op == "Transpose":
         axis = list(attribute(node, "perm", range(len(before))[::-1])).index(axis)
     elif op == "Gather":
-        axis += grown * (axis > attribute(node, "axis", 0) % len(before))
+        if axis > attribute(node, "axis", 0) % len(before):
+            axis += grown
     elif op == "Unsqueeze":
         axis = [i for i in range(len(after)) if i not in _axes(node, len(after))][axis]
     elif op == "Squeeze" or op.startswith("Reduce"):
-        axis -= sum(gone < axis for gone in _axes(node, len(before))) * (grown < 0)
+        if grown < 0:
+            axis -= sum(gone < axis for gone in _axes(node, len(before)))
     else:
         axis += grown  # Broadcasting adds axes in front.
     return Place(axis, place.outer)
@@ -87,7 +89,8 @@ def _repeated(user: ir.Node, value: ir.Value, like: ir.Value, axis: int, rank: i
     assert graph is not None
 
     def made(op: str, *inputs: ir.Value) -> ir.Value:
-        graph.insert_before(user, node := ir.node(op, inputs))
+        node = ir.node(op, inputs)
+        graph.insert_before(user, node)
         node.outputs[0].name = f"rebatch_{op}_{len(graph)}"
         return node.outputs[0]
 

@@ -1,4 +1,4 @@
-"""Rewrites for TensorRT that change no logit and rename no tensor, as plans name tensors."""
+"""Simplify a graph for TensorRT. Logits stay the same, as do the tensor names that plans use."""
 
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass

@@ -20,7 +20,7 @@ _SPLITTER = np.array(2**13 + 1, np.float32)
 
 
 def simulate(model: ir.Model, precision: str) -> None:
-    """In place. Sums within one operator stay FP32, as they do in tensor cores."""
+    """Rewrite in place. Sums within one operator stay FP32, as they do in tensor cores."""
     if precision == TF32:
         _round_inputs_of_products(model.graph)
         return
@@ -50,7 +50,7 @@ def _stored_as_half(graph: ir.Graph) -> list[ir.Value]:
 
 
 def _round_inputs_of_products(graph: ir.Graph) -> None:
-    """By Veltkamp's splitting, as ONNX cannot mask a float's bits, and FP16 lacks the range."""
+    """Round by Veltkamp's splitting: ONNX cannot mask a float's bits, and FP16 lacks the range."""
     splitter = constant(graph, "tf32.splitter", _SPLITTER)
     rounded: dict[ir.Value, ir.Value] = {}
     for node in [node for node in graph if node.op_type in (*PRODUCTS, "ConvTranspose", "Einsum")]:

@@ -20,9 +20,10 @@ class Choice:
 
 
 def cheapest_to_leave(choices: Sequence[Choice], spent: Callable[[Left], float]) -> Left | None:
-    """`spent` measures the share of the budget that a plan takes. None if every plan takes more.
+    """Choose the layers to leave in FP16, or return None if no plan is within the budget.
 
-    Those with most risk for their gain leave first.
+    `spent` measures the share of the budget that a plan takes. The choices with the most risk for
+    their gain are left in FP16 first.
     """
     order = sorted(choices, key=lambda choice: -choice.risk / choice.gain)
     expected = np.cumsum([choice.risk for choice in reversed(order)])[::-1]

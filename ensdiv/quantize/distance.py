@@ -18,17 +18,17 @@ FAINT, SHIFT = 0.05, 2.0
 
 
 def kl(reference: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
-    """Of the softmax of a classifier's logits."""
+    """The KL divergence between the softmax of two sets of logits, for each image."""
     p, q = (logits.double().log_softmax(1) for (logits,) in (reference, outputs))
     return (p.exp() * (p - q)).sum(1)
 
 
 def box_distance(candidates: int, reference: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
-    """Of a detector's candidates, as `Head` lays them out, for each unit of FP32's scores.
+    """The distance between two sets of candidates in `Head`'s layout, per unit of FP32's scores.
 
-    A score's part is Hellinger's distance. A box's part is its sides' squared shifts, as shares of
-    its size, and counts by its best score. On this scale the default budget costs under a point of
-    AP in the detectors that were measured.
+    Scores are compared by Hellinger's distance. Boxes are compared by the squared shifts of their
+    sides, as shares of their size, weighted by their best score. On this scale the default budget
+    costs under a point of AP in the detectors that were measured.
     """
     (before, p), (after, q) = (
         (part.unflatten(1, (candidates, -1)) for part in rows.tensor_split([4 * candidates], 1))

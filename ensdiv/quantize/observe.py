@@ -1,7 +1,7 @@
-"""Watch a graph's tensors as images stream by. What is kept does not grow with the images.
+"""Collect activation statistics as images stream by, in constant memory.
 
 An error e in a tensor moves the softmax by a KL of about (g . e)^2 / 2, where g is the tensor's
-gradient along a random direction with the softmax's own covariance. So one backward pass prices
+gradient along a random direction with the softmax's own covariance. So one backward pass estimates
 the errors of all tensors at once, and needs no labels.
 """
 
@@ -40,7 +40,10 @@ def largest_values(model: ir.Model, batches: Iterable[Tensor], device: str) -> d
 
 
 def _tapped(model: ir.Model, taps: Mapping[str, Tap], device: str) -> Callable[[Tensor], object]:
-    """In PyTorch, or else in ONNX Runtime, which holds all of an image's tensors at once."""
+    """A function that runs the graph and calls the taps.
+
+    It uses PyTorch if it can, since ONNX Runtime holds all of an image's tensors at once.
+    """
     with suppress(Unsupported):
         frame: list = list(model.graph.inputs[0].shape or ())[1:]
         run = Interpreter(model, device)
@@ -97,7 +100,7 @@ def with_gradients(
 
 
 class ChannelStatistics:
-    """Of one tensor, for each channel: enough to price any smoothing and any clipping later."""
+    """One tensor's statistics by channel, enough to estimate any smoothing or clipping error."""
 
     def __init__(self, channels: int, device: str) -> None:
         self.histogram = torch.zeros(channels, BINS, device=device)
@@ -132,5 +135,5 @@ def bin_centres(device: torch.device) -> Tensor:
 
 
 def by_channel(x: Tensor, axis: int) -> Tensor:
-    """[element, channel]"""
+    """Reshape to [element, channel]."""
     return x.movedim(axis, -1).reshape(-1, x.shape[axis])

@@ -56,7 +56,8 @@ def quantized(model: ir.Model, plan: Plan, scales: str = "fp16") -> ir.Model:
         # Weights get a Q too, as every release of TensorRT takes that form. It changes nothing.
         insert(layer.node, 1, weight_scales[layer.name], layer.output_axis)
         insert(layer.node, 0, storable(entry.scale))
-        if entry.skip_scale and (skip := skips[layer.name]):
+        skip = skips[layer.name]
+        if entry.skip_scale and skip:
             insert(*skip, storable(entry.skip_scale))
         _sum_before_transposing(model.graph, layer)
     model.graph.sort()
@@ -100,7 +101,7 @@ def _round_weight(layer: Layer, plan: Plan) -> np.ndarray:
 
 
 def _add_bias(layer: Layer, bias: np.ndarray) -> None:
-    """Into the bias that is there. A MatMul that has none goes without, rather than gain a node."""
+    """Add `bias` to the layer's own. A MatMul without one is skipped, since it would add a node."""
     node, index = layer.node, 2
     if node.op_type == "MatMul":
         (node, position), *others = node.outputs[0].uses()
@@ -112,7 +113,8 @@ def _add_bias(layer: Layer, bias: np.ndarray) -> None:
         node.resize_inputs(3)
         node.replace_input_with(2, constant(node.graph, f"{node.name}.2", bias))
         return
-    if (old := operand(node, index).const_value) is not None:
+    old = operand(node, index).const_value
+    if old is not None:
         replace_constant(node, index, old.numpy() + bias)
 
 

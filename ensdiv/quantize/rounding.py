@@ -36,10 +36,10 @@ def rounded_weight(
 
 
 def _balanced(exact: np.ndarray) -> np.ndarray:
-    """Whole numbers, such that each kernel's errors add up to at most a half.
+    """Round to whole numbers, such that each kernel's errors add up to at most a half.
 
-    Neighbouring pixels are alike, so it is mostly that sum which reaches the output. The weights
-    that are nearest to the next number up go up, as seats do by the largest remainder.
+    Neighbouring pixels are alike, so it is mostly that sum which reaches the output. This is the
+    largest remainder method: the weights that are nearest to the next number up are rounded up.
     """
     below = np.floor(exact)
     remainders = exact - below
@@ -48,9 +48,9 @@ def _balanced(exact: np.ndarray) -> np.ndarray:
 
 
 def bias_correction(layer: Layer, weight: np.ndarray, input_means: np.ndarray) -> np.ndarray:
-    """What puts back each output channel's mean once `weight` replaces the layer's own.
+    """The bias that restores each output channel's mean once `weight` replaces the layer's own.
 
-    A dim image is little but that mean, so there this is most of the weights' error.
+    On an image of low contrast, the shift of that mean is most of the weights' error.
     """
     lost = layer.weight - weight
     lost = lost.T if layer.output_axis else lost.reshape(*lost.shape[:2], -1).sum(2)

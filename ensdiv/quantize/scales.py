@@ -21,13 +21,13 @@ CLIPPING_PENALTY = 4.0
 """Clipping errors all have one sign, so they add up faster than those of rounding."""
 
 FACTOR_RANGE = 64.0
-"""The most that smoothing trusts one channel to be smaller than another."""
+"""The largest ratio between two channels' ranges that smoothing corrects."""
 
 
 @dataclass(frozen=True)
 class Scales:
     steps: dict[str, float]
-    """By tensor."""
+    """The quantization step of each tensor, by name."""
     smoothing: dict[str, list[float]]
     input_means: dict[str, list[float]]
 
@@ -41,7 +41,10 @@ def choose_scales(
     smoothing, visited = {}, set()
     # FP8 rounds in proportion to each value, so it gains nothing from smoothing or clipping.
     for layer in layers if precision == "int8" else []:
-        if layer.input in visited or not (channels := channels_of(layer)):
+        if layer.input in visited:
+            continue
+        channels = channels_of(layer)
+        if not channels:
             continue
         visited |= set(channels.axes)
         tensors = {value: seen for value, seen in statistics.items() if value in channels.axes}
@@ -88,7 +91,7 @@ def _observe(
 def _best_factors(
     tensors: dict[ir.Value, ChannelStatistics], readers: dict[Layer, Tensor]
 ) -> Tensor:
-    """Smoothing moves range from the activations to the weights. Find where the sum is least."""
+    """The smoothing factors with the least total error in the activations and the weights."""
     device = next(iter(readers.values())).device
     weights = {  # [group, output, input]
         la: torch.tensor(la.matrix, device=device).abs().amax(2).unflatten(0, (la.groups, -1))

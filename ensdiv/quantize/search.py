@@ -25,10 +25,10 @@ from ensdiv.quantize.sites import Layer, quantizable, skip_input
 from ensdiv.quantize.views import Views
 
 TRIED_ON, RANKED_ON, MEASURED_ON = 3, 8, 16
-"""Photos in each condition."""
+"""Photos in each condition, to try single layers, to rank them, and to measure a whole plan."""
 
 SMALL_MODEL = 1e9
-"""MACs. A smaller model is cheap to run, so it sees twice the images, and each layer is tried."""
+"""In MACs. A smaller model is cheap to run, so it sees twice the images and each layer is tried."""
 
 MACS_IN_A_BYTE = 100
 """About how many INT8 MACs an Orin or an H100 does in the time that it moves one byte."""
@@ -50,7 +50,10 @@ def robust_plan(
     macs: dict[str, int],
     distance: Distance = kl,
 ) -> Plan:
-    """The recipe's budgets, and the plan's `kl` and sensitivities, are in units of `distance`."""
+    """Calibrate on clean and corrupted photos, and leave the most sensitive layers in FP16.
+
+    The recipe's budgets, and the plan's `kl` and sensitivities, are in units of `distance`.
+    """
     layers, unit = quantizable(model.graph, blank.precision), "KL" if distance is kl else "distance"
     is_small = sum(macs.values()) < SMALL_MODEL
     effort = 2 if is_small else 1
@@ -91,7 +94,8 @@ def robust_plan(
         )
         return spent
 
-    if (left := cheapest_to_leave(choices, spent)) is None:
+    left = cheapest_to_leave(choices, spent)
+    if left is None:
         raise UserError(
             f"No layer can be {plan.precision} within a {unit} of {recipe.max_kl} on average and "
             f"{recipe.max_worst_kl} at worst. Raise --max-kl and --max-worst-kl, or use fp16."
@@ -115,7 +119,10 @@ def _with_steps(
 
 
 def _leave_in_fp16(layers: list[Layer], plan: Plan, names: Collection[str]) -> Plan:
-    """Residuals follow: one is quantized only where its readers, or else its writer, are."""
+    """Set the named layers to FP16.
+
+    A residual stays quantized only if its readers are, or its writer where it has no readers.
+    """
     entries = {}
     for layer in layers:
         entry, skip = plan.layers[layer.name], skip_input(layer)
@@ -128,7 +135,7 @@ def _leave_in_fp16(layers: list[Layer], plan: Plan, names: Collection[str]) -> P
 
 
 def _each_alone(layers: list[Layer], plan: Plan, kl_of: "_KlMeter") -> Iterator[tuple[str, float]]:
-    """Each layer's real KL. A gradient misses some, as when rounding wakes a dead ReLU."""
+    """Measure each layer's KL. Gradients miss some errors, as when rounding wakes a dead ReLU."""
 
     def kl_with(names: Collection[str]) -> float:
         entries = {name: replace(plan.layers[name], skip_scale=None) for name in names}

@@ -21,7 +21,7 @@ from ensdiv.quantize.sites import Layer, quantizable, skip_input
 def sensitivities(
     model: ir.Model, plan: Plan, batches: Iterable[Tensor], device: str, distance: Distance
 ) -> dict[str, float]:
-    """By each layer's `name`, and by its `skip_name` if the plan quantizes its residual."""
+    """The predicted cost by each layer's `name`, and by `skip_name` for a quantized residual."""
     model = smoothed(model, plan.smoothing)
     layers = quantizable(model.graph, plan.precision)
     weight_errors = {layer: _weight_error(layer, plan, device) for layer in layers}
@@ -41,14 +41,15 @@ def sensitivities(
             of_weight = OPERATORS[layer.node.op_type](x, weight_error, **options) + shift
             cost = _cost(rounding_error(x, entry.scale), before) + _cost(of_weight, after)
             costs[layer.name].append(cost / images)
-            if (skip := skips.get(layer)) is not None:
+            skip = skips.get(layer)
+            if skip is not None:
                 error = rounding_error(tensors[str(skip.name)], entry.skip_scale)
                 costs[layer.skip_name].append(_cost(error, after) / images)
     return {name: fmean(values) for name, values in costs.items()}
 
 
 def _cost(error: Tensor, gradient: Tensor) -> float:
-    """Summed over the rows, which are not always images: attention may fold windows into them."""
+    """(g . e)^2 / 2, summed over rows. A row may be an attention window, and not an image."""
     return float((error * gradient).flatten(1).sum(1).square().sum()) / 2
 
 

@@ -45,7 +45,7 @@ class Layer:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The weight's."""
+        """The shape of the weight."""
         tensor = operand(self.node, 1).const_value
         assert tensor is not None
         return tuple(tensor.shape.numpy())
@@ -128,7 +128,10 @@ def skip_connection(layer: Layer) -> tuple[ir.Node, int] | None:
     if layer.node.op_type != "Conv" or len(layer.output.uses()) != 1:
         return None
     ((add, index),) = layer.output.uses()
-    if add.op_type != "Add" or not sees_images(other := operand(add, 1 - index)):
+    if add.op_type != "Add":
+        return None
+    other = operand(add, 1 - index)
+    if not sees_images(other):
         return None
     # Where two convolutions meet, as beside a downsampling shortcut, the first owns the sum.
     maker = other.producer()

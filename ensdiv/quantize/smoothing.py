@@ -57,7 +57,8 @@ def channels_of(layer: Layer) -> Channels | None:
                 return None
             continue
         channels.axes[value] = axis
-        if value.is_graph_output() or (maker := value.producer()) is None:
+        maker = value.producer()
+        if value.is_graph_output() or maker is None:
             return None
         links = [_upstream(maker, axis, channels)]
         links += [_downstream(node, index, axis, channels) for node, index in value.uses()]
@@ -79,7 +80,8 @@ def _upstream(node: ir.Node, axis: int, channels: Channels) -> list[tuple[ir.Val
     if len(computed) != 1:
         same_shape = computed and all(v.shape == node.outputs[0].shape for v in computed)
         return [(v, axis) for v in computed] if node.op_type == "Add" and same_shape else None
-    if (layer := as_layer(node)) and axis == layer.channel_axis:
+    layer = as_layer(node)
+    if layer and axis == layer.channel_axis:
         channels.writers.add((node, 1, layer.output_axis - len(layer.shape)))
         channels.writers.update((node, i, -1) for i in constants if i == 2)
         return []
@@ -100,7 +102,8 @@ def _downstream(
     """The outputs that carry the factor of one of this node's inputs."""
     if node.op_type == "Shape":
         return []
-    if (layer := as_layer(node)) and index == 0:
+    layer = as_layer(node)
+    if layer and index == 0:
         channels.readers.append(layer)
         return [] if axis == layer.channel_axis else None
     after = axis if node.op_type == "Add" else _carried(node, axis)

@@ -32,7 +32,7 @@ class Views:
     functions: Mapping[str, OwnFunction] = field(default_factory=dict)
     decoding: Decoding = AS_STORED
     pad: int | None = None
-    """The level of a detector's bars."""
+    """The pixel value of a detector's letterbox padding."""
 
     @property
     def enough_for_each_photo(self) -> int:
@@ -40,20 +40,21 @@ class Views:
         return max(ceil(len(self.photos) / len(self.conditions)), 2 * BATCH)
 
     def sample(self, size: int, start: int = 0) -> Iterator[tuple[Condition, torch.Tensor]]:
-        """`size` photos in each condition: other ones in each, while there are enough."""
+        """Yield `size` photos in each condition, with no photo repeated while there are enough."""
         size, batch = min(size, len(self.photos)), self.frame.at_most(BATCH)
         for turn, condition in enumerate(self.conditions):
             first = start + turn * size
             chosen = [self.photos[i % len(self.photos)] for i in range(first, first + size)]
             for i in range(0, size, batch):
-                images = self._load(photos := chosen[i : i + batch], condition)
+                photos = chosen[i : i + batch]
+                images = self._load(photos, condition)
                 if self.pad is not None:
                     sizes = np.array([photo_size(photo.file) for photo in photos])
                     paint_bars(images, extents(sizes, self.frame), self.pad)
                 yield condition, images
 
     def shown(self, size: int, doing: str) -> Iterator[torch.Tensor]:
-        """The images of such a sample, with the progress through them shown."""
+        """Yield the images of `sample(size)`, and show a progress bar."""
         with progress(min(size, len(self.photos)) * len(self.conditions), doing) as advance:
             for _, images in self.sample(size):
                 yield images

@@ -1,4 +1,4 @@
-"""What there is to choose from, and the stored logits to choose by."""
+"""The candidate ensembles, and the stored logits that they are judged by."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from ensdiv.storage import digest
 
 MOST_CANDIDATES = 10_000
 LEAST_IMAGES = 10
-"""On each side of the split."""
+"""The fewest images, or groups, on each side of the split."""
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Part:
     member: str
     precision: str
     variant: str
-    """Whose logits stand for it."""
+    """The variant whose stored logits are used for it."""
 
 
 @dataclass(frozen=True)
 class Candidate:
     parts: tuple[Part, ...]
-    """Of different members, sorted by member."""
+    """One part for each member, sorted by member."""
     combiner: Combiner = PLAIN_MEAN
 
     @property
@@ -71,7 +71,7 @@ def pareto_front(merits: np.ndarray) -> list[int]:
 def split(joined: Joined, parts: Iterable[Part]) -> tuple[np.ndarray, np.ndarray]:
     """The fitting and the held-out images, bool[image] each, among those with all their logits.
 
-    A group's first id alone decides its side, which so holds in every condition and in every run.
+    Only a group's first id decides its side, so the split is the same in every condition and run.
     """
     usable = np.ones(len(joined.images), bool)
     for name in dict.fromkeys(part.variant for part in parts):
@@ -108,7 +108,8 @@ def read(joined: Joined, parts: Sequence[Part], condition: int, places: np.ndarr
     wanted, rows = np.isin(np.arange(len(joined.images)), places), {}
     for name in dict.fromkeys(part.variant for part in parts):
         variant, where = joined.variants[name], joined.conditions[condition]
-        if (logits := variant.logits(where, wanted)) is None:
+        logits = variant.logits(where, wanted)
+        if logits is None:
             raise _lacks_logits(f"Logits of {name} in {where} are missing")
         if not np.isfinite(logits).all():
             raise UserError(f"{name} has logits in {where} that are not finite. Sweep without it.")

@@ -30,7 +30,7 @@ class Costs:
         return any(self.timed[part,].timing.simulated for part in candidate.parts)
 
     def ms(self, candidate: Candidate) -> float:
-        """What is held against the budget. Any frame may need every member of a cascade."""
+        """The latency to compare with the budget. A cascade counts all of its members."""
         if self.is_estimated(candidate):
             return self.summed_ms(candidate)
         return self._ms(candidate.parts, self.statistic)
@@ -40,7 +40,10 @@ class Costs:
         return self.timed[candidate.parts].timing.schedule if timed else None
 
     def one_engine_ms(self, candidate: Candidate) -> float | None:
-        if self.is_estimated(candidate) or not (speed := self.timed[candidate.parts]).one_engine:
+        if self.is_estimated(candidate):
+            return None
+        speed = self.timed[candidate.parts]
+        if not speed.one_engine:
             return None
         return replace(speed, timing=speed.one_engine).ms(self.statistic)
 
@@ -98,9 +101,10 @@ def costs_of(joined: Joined, speeds: Speeds) -> Costs:
 def _left_out(joined: Joined, parts: dict[tuple[str, str], Part]) -> Iterator[str]:
     for name, variant in joined.variants.items():
         for member, ran in variant.executions.items():
+            part = parts.get((member, ran.precision))
             if ran.precision == TF32:
                 yield f"Not searched: {TF32}, which cannot be shipped."
-            elif (part := parts.get((member, ran.precision))) is None:
+            elif part is None:
                 yield f"Not searched, having no timing: {member} in {ran.precision}."
             elif ran != joined.variants[part.variant].executions[member]:
                 yield f"{member} in {ran.precision} is that of {part.variant}, not of {name}."

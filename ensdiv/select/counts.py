@@ -19,7 +19,7 @@ READ_BLOCK = 1024
 
 @dataclass(frozen=True)
 class Counts:
-    """One candidate's counts. Those by image count conditions, so that a photo is one sample."""
+    """One candidate's counts. `by_image` sums over conditions, so that a photo is one sample."""
 
     by_condition: np.ndarray
     by_image: np.ndarray
@@ -59,7 +59,8 @@ def count_answers(
     parts = list(dict.fromkeys(part for c in candidates for part in c.parts))
     groups = [[parts.index(part) for part in c.parts] for c in candidates]
     membership = csr_array([np.isin(range(len(parts)), group) for group in groups], dtype="f8")
-    mixing = {i: mix for i, c in enumerate(candidates) if (mix := c.combiner.mixing(c.members))}
+    mixes = (c.combiner.mixing(c.members) for c in candidates)
+    mixing = {i: mix for i, mix in enumerate(mixes) if mix}
 
     by_condition = np.zeros((len(candidates), len(joined.conditions)), int)
     counter = np.min_scalar_type(len(joined.conditions))

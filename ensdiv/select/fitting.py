@@ -43,7 +43,7 @@ def fitted(
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The one under which the labels are likeliest, from float[N, classes] logits."""
+    """The maximum-likelihood temperature for float[N, classes] logits."""
     best = minimize_scalar(
         lambda log_t: -_log_p(logits, labels, float(np.exp(log_t))).mean(),
         bounds=np.log(TEMPERATURES),
@@ -53,9 +53,9 @@ def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
 
 def weights(logits: np.ndarray, labels: np.ndarray) -> list[float]:
-    """Those of a grid that get the most right, from [member, N, classes]. The evenest wins a tie.
+    """Grid-search the weights for top-1, on [member, N, classes] logits. The evenest win a tie.
 
-    The likeliest weights would be smoother, but they starve the weaker members and lose top-1.
+    Maximum-likelihood weights would be smoother, but they starve weak members and lose top-1.
     """
     members = len(logits)
     steps = next(
@@ -68,7 +68,7 @@ def weights(logits: np.ndarray, labels: np.ndarray) -> list[float]:
 
 
 def threshold(sureness: np.ndarray, alone: np.ndarray, together: np.ndarray) -> float | None:
-    """The lowest at which a cascade gets as many right as the whole ensemble, if there is one.
+    """The lowest threshold at which a cascade is as accurate as the whole ensemble, if any is.
 
     `alone` and `together` say where its first member and the whole ensemble are right.
     """

@@ -167,7 +167,7 @@ def _manifests(joined: Joined, selection: Selection) -> Iterator[Manifest]:
 
 
 def _given(value: Any) -> Any:
-    """Without what is unset, for which TOML has no spelling."""
+    """Drop unset values, recursively, since TOML has no null."""
     if isinstance(value, dict):
         return {key: _given(entry) for key, entry in value.items() if entry not in (None, {})}
     return list(map(_given, value)) if isinstance(value, list | tuple) else value

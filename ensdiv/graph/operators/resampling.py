@@ -1,4 +1,4 @@
-"""Operators that read a tensor between its elements."""
+"""Operators that interpolate between a tensor's elements."""
 
 from math import ceil
 

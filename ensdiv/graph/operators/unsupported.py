@@ -1,4 +1,4 @@
-"""The refusal of an operator, or of one of its options."""
+"""The error for an operator, or an option of one, that the interpreter does not implement."""
 
 from ensdiv.errors import UserError
 

@@ -131,7 +131,8 @@ class _Window:
             end = self.before[axis] + n
             last = end + self.after[axis] - span
             lacking = -last % stride
-            self.after[axis] += lacking * (last + lacking < end)
+            if last + lacking < end:
+                self.after[axis] += lacking
 
     def padded(self, x: Tensor, fill: float) -> Tensor:
         return F.pad(x, last_axis_first(self.before + self.after), value=fill)
