@@ -68,7 +68,7 @@ def at_each_severity(names: Iterable[str]) -> list[Condition]:
 
 
 def in_order(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
-    """Each once: clean, then ImageNet-C's in its order, then the user's own by name."""
+    """Sort, without repeats: clean, then ImageNet-C's in its order, then the user's by name."""
     last = len(_PLACES)
     return tuple(
         sorted(set(conditions), key=lambda c: (_PLACES.get(c, last), c.corruption, c.severity))
@@ -90,7 +90,7 @@ def parse_conditions(
 
 
 def own_names_in(names: str | Iterable[str | Condition]) -> list[str]:
-    """Those in `clean,night,glare:2` that can only be the user's own, whether or not they exist."""
+    """The names in `clean,night,glare:2` that can only be the user's own, existing or not."""
     named = dict.fromkeys(_split(text)[0] for text in _texts(names))
     return [own_name(name) for name in named if name not in ("clean", "all", *CORRUPTIONS)]
 
@@ -98,7 +98,8 @@ def own_names_in(names: str | Iterable[str | Condition]) -> list[str]:
 def condition_named(slug: str) -> Condition:
     """The one condition that a file is named after, such as `contrast-4`, `glare-2` or `night`."""
     name, severity = _split(slug)
-    if (own := own_names_in([slug])) and severity is None:
+    own = own_names_in([slug])
+    if own and severity is None:
         return Condition(name, 0)
     condition, *others = parse_conditions([slug], at_each_severity(own))
     if others:
@@ -107,7 +108,7 @@ def condition_named(slug: str) -> Condition:
 
 
 def own_name(text: str) -> str:
-    """The one spelling of a name for a condition of the user's. It must be fit for any file."""
+    """Validate and normalise the name of a condition of the user's. It must suit a file name."""
     name, severity = _split(text)
     if severity is not None or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise UserError(
@@ -160,7 +161,8 @@ def _expand(text: str, known: Collection[Condition]) -> Iterable[Condition]:
         raise UserError(f"{error} For conditions of your own, see docs/conditions.md.")
     if severity is None:
         return named
-    if not (levels := {str(c.severity): c for c in named if c.severity}):
+    levels = {str(c.severity): c for c in named if c.severity}
+    if not levels:
         raise UserError(f"{name!r} takes no severity. Write {name}, not {text.strip()}.")
     if severity not in levels:
         valid = "1 to 5" if len(levels) == len(SEVERITIES) else " or ".join(levels)
@@ -171,7 +173,7 @@ def _expand(text: str, known: Collection[Condition]) -> Iterable[Condition]:
 
 
 def _misspelt(name: str) -> str | None:
-    """The standard name that this is a slip of the keys from. A word that is added is no slip."""
+    """The standard name that this is a typo of, if any. A name with an added word is no typo."""
     standard = [known for known in ("clean", *CORRUPTIONS) if f"_{known}_" not in f"_{name}_"]
     swapped = [known for known in standard if sorted(known) == sorted(name)]
     return next(iter(swapped or get_close_matches(name, standard, cutoff=0.85)), None)

@@ -46,7 +46,7 @@ def progress(total: int, doing: str = "", unit: str = "images") -> Iterator[Call
     text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     # No thread redraws it, as that would take the GIL in the middle of a timed frame.
     bar = Progress(BarColumn(12), text, console=console, auto_refresh=False, transient=True)
-    start, done, title = perf_counter(), 0, f"{doing}: " * bool(doing)
+    start, done, title = perf_counter(), 0, f"{doing}: " if doing else ""
     task = bar.add_task(f"{title}0 of {total:,} {unit}", total=total)
     due = start + (REDRAW_EVERY if live else LOG_FIRST)
 
@@ -57,7 +57,7 @@ def progress(total: int, doing: str = "", unit: str = "images") -> Iterator[Call
             return
         rate = done / (now - start)
         left = timedelta(seconds=round(max(total - done, 0) / rate))
-        speed = f"{rate:,.1f} a second, " * (unit == "images")
+        speed = f"{rate:,.1f} a second, " if unit == "images" else ""
         status = f"{title}{done:,} of {total:,} {unit}, {speed}{left} left"
         if live:
             due = now + REDRAW_EVERY

@@ -13,7 +13,7 @@ from ensdiv.runners import CudaRunner, Runner
 
 
 class OnCpu:
-    """A call gives float32[member, class], from uint8[1, height, width, 3]."""
+    """Runs members on one uint8[1, height, width, 3] image, and returns float32[member, class]."""
 
     def __init__(self, runners: Sequence[Runner], classes: int, concurrent: bool) -> None:
         self._runners, self._logits = runners, np.empty((len(runners), classes), np.float32)
@@ -28,7 +28,7 @@ class OnCpu:
 
 
 class OnGpu:
-    """The same on a GPU, where each runner has a stream and activation memory of its own.
+    """As `OnCpu`, on a GPU, where each runner has a stream and activation memory of its own.
 
     A call is timed, so it only records events that were made beforehand.
     """
@@ -41,7 +41,7 @@ class OnGpu:
         self._start, self._end, self._copied = (cuda.Event(main, timed=True) for _ in range(3))
         self._handover = cuda.Event(main)
         self.device_seconds: list[float] = []
-        """Between two CUDA events, for each call."""
+        """The time of each call on the device, between two CUDA events."""
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         first, *others = self._runners
@@ -49,7 +49,8 @@ class OnGpu:
         main.copy(first.images, image)
         for runner in others:
             main.copy(runner.images, first.images)
-        self._start.record(before := main)
+        self._start.record(main)
+        before = main
         if self._concurrent:
             for runner in others:
                 runner.stream.wait(self._start)

@@ -30,7 +30,7 @@ def obstacle(backend: Backend) -> str | None:
 def one_engine(
     backend: Backend, folder: Path, manifest: Manifest, stage: Stage
 ) -> Iterator[Runner]:
-    """A runner for one frame. Its files are as large as the members', and are not kept."""
+    """Yield a runner for one frame. Its files are as large as the members', and are not kept."""
     from ensdiv.graph.ensemble import write_joined
 
     with TemporaryDirectory(prefix=".one-engine-", dir=folder) as scratch:

@@ -19,14 +19,14 @@ _RAILS = (
     {"VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"},  # AGX Orin
     {"VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"},  # Thor
 )
-"""Each adds up to a whole module. Other rails are parts of these."""
+"""Each board's power rails that add up to the whole module. Other rails are parts of these."""
 
 _SLOWDOWNS = {0x4: "its power cap", 0x8: "a hardware slowdown", 0x20: "heat"}
 """NVML's bits for why clocks are held down."""
 
 
 class Sensors:
-    """A sensor that the machine lacks is None."""
+    """Reads power and throttling. A sensor that the machine lacks is given as None."""
 
     def __init__(
         self,
@@ -35,7 +35,11 @@ class Sensors:
         slowdowns: Callable[[], set[str]] | None = None,
     ) -> None:
         self._watts, self._joules, self._slowdowns = watts, joules, slowdowns
-        self.lacking = ["power"] * (not (watts or joules)) + ["throttling"] * (not slowdowns)
+        self.lacking = []
+        if not (watts or joules):
+            self.lacking.append("power")
+        if not slowdowns:
+            self.lacking.append("throttling")
         self.throttled_by: set[str] = set()
 
     def look(self) -> None:
@@ -74,7 +78,8 @@ def find_sensors() -> Sensors:
 
 def _jetson() -> Sensors | None:
     labels = {path.read_text().strip(): path for path in SYSFS.glob("hwmon/*/in[1-3]_label")}
-    if not (rails := next((rails for rails in _RAILS if rails <= labels.keys()), None)):
+    rails = next((rails for rails in _RAILS if rails <= labels.keys()), None)
+    if not rails:
         return None
 
     def reading(label: Path, quantity: str) -> float:

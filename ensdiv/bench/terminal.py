@@ -23,7 +23,8 @@ def print_timings(timings: Timings, console: Console) -> None:
         "Latency at batch 1, end to end, in ms": [(t, _single_stream(t)) for t in every],
         "Throughput, with the batch in memory": [(t, row) for t in every for row in _offline(t)],
     }
-    if paced := every[0].paced:
+    paced = every[0].paced
+    if paced:
         title = f"At {paced.rate_hz:g} frames/s, from each due time, in ms"
         tables[f"{title}; deadline {paced.deadline_ms:.3g} ms"] = [(t, _paced(t)) for t in every]
     for title, rows in tables.items():
@@ -72,7 +73,7 @@ def _latency(latency: Latency) -> Cells:
 
 
 def _table(rows: Sequence[tuple[Timing, Cells]]) -> Table:
-    """Without the columns that are empty throughout."""
+    """A table of the rows, without the columns that are empty throughout."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     columns = [name for name in rows[0][1] if any(row[name] for _, row in rows)]
     table.add_column("", overflow="fold")
@@ -81,11 +82,12 @@ def _table(rows: Sequence[tuple[Timing, Cells]]) -> Table:
         table.add_column(name, justify="right", no_wrap=True)
     by_subject = defaultdict(list)
     for timing, row in rows:
-        schedule = f", {timing.schedule}" * (timing.schedule != "in turn")
+        schedule = "" if timing.schedule == "in turn" else f", {timing.schedule}"
         by_subject[timing.subject + schedule].append((timing, row))
     for subject, own in by_subject.items():
         for i, (timing, row) in enumerate(own):
-            cells = "" if i else subject, timing.variant + "*" * timing.simulated
+            variant = f"{timing.variant}*" if timing.simulated else timing.variant
+            cells = "" if i else subject, variant
             table.add_row(*map(Text, (*cells, *(row[name] or "–" for name in columns))))
     return table
 

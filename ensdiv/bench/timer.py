@@ -12,7 +12,7 @@ TAIL = 10
 
 
 def back_to_back(call: Callable[[], object], seconds: float, samples: int) -> list[float]:
-    """Each call's time, until there are both `seconds` and `samples` of them."""
+    """Time each call, until `seconds` have passed and there are `samples` of them."""
     times: list[float] = []
     end = perf_counter() + seconds
     while len(times) < samples or perf_counter() < end:
@@ -23,11 +23,12 @@ def back_to_back(call: Callable[[], object], seconds: float, samples: int) -> li
 
 
 def paced(call: Callable[[], object], rate: float, deadline_ms: float, frames: int) -> Paced:
-    """No frame is dropped, so a stall also shows in the frames that queue behind it."""
+    """Time calls at a fixed rate. No frame is dropped, so a stall delays the frames behind it."""
     times, first = [], perf_counter()
     for frame in range(frames):
         due = first + frame / rate
-        if (early := due - perf_counter()) > 0:
+        early = due - perf_counter()
+        if early > 0:
             sleep(early)
         call()
         times.append(perf_counter() - due)

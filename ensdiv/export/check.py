@@ -1,4 +1,4 @@
-"""No graph enters the manifest before it has reproduced PyTorch, or the user's own ONNX."""
+"""Validate each exported graph against PyTorch, or against the user's own ONNX."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -60,7 +60,7 @@ def check(path: Path, precision: str, images: np.ndarray, expected: np.ndarray) 
 
 
 def describe_error(error: float) -> str:
-    """What `check` returned, as a sentence."""
+    """A sentence that states the distance that `check` returned."""
     size = f"{max(error, 1e-4):.{2 if error < 0.01 else 1}%}"
     return f"Its logits match the original model's to within {size} of their spread."
 

@@ -1,4 +1,4 @@
-"""Make whatever a user's ONNX classifier ends in into logits, [batch, classes]."""
+"""Rewrite the end of a user's ONNX classifier so that it gives logits, [batch, classes]."""
 
 import numpy as np
 import onnx_ir as ir
@@ -25,7 +25,8 @@ def drop_squashing(graph: ir.Graph, path: str) -> tuple[str, str] | None:
             return None
         after.append(node.op_type)
         node = (computed[0] if node.op_type in _RESCALING else operand(node, 0)).producer()
-    if node and node.op_type == "Concat" and (heads := _squashed_parts(node)):
+    heads = _squashed_parts(node) if node and node.op_type == "Concat" else []
+    if heads:
         raise UserError(
             f"{path} joins the probabilities of several heads. {MULTI_LABEL} Choose the scores of "
             f"one head with --output: {', '.join(heads)}."
@@ -53,7 +54,7 @@ def _squashed_parts(concat: ir.Node) -> list[str]:
 
 
 def as_rows(graph: ir.Graph, scores: int) -> None:
-    """From [N], or [N, C, 1, 1]. One score z becomes (0, z), whose softmax is (1 - σ(z), σ(z))."""
+    """Reshape [N] or [N, C, 1, 1] to rows. One score z becomes (0, z), whose softmax has σ(z)."""
 
     def then(op: str, name: str, array: np.ndarray) -> None:
         inputs = [graph.outputs[0], constant(graph, name, array)]

@@ -38,11 +38,11 @@ _QUANTIZING = re.compile("[Qq]uant|^QLinear|Integer|NBits|Bnb4|^QGemm|^QAttentio
 _NARROW_TYPES = ("INT8", "INT4", "E4M3FN", "E5M2")
 
 OLDEST_OPSET = 7
-"""That ONNX Runtime runs."""
+"""The oldest opset that ONNX Runtime runs."""
 
 
 class OwnOnnx:
-    """It takes images as float32 or uint8, channels first or last, and gives logits."""
+    """A user's ONNX model, which may take float32 or uint8 images, with channels first or last."""
 
     _stretches, _resampling = False, "bilinear"
 
@@ -111,10 +111,13 @@ class OwnOnnx:
         size, given = self.size or IMAGENET_SIZE, self._source.size
         imagenet = bool(self.class_names) and not given and size[0] == size[1]
         mean, std = (None, None) if self._raw else (self._mean, self._std)
-        assumed = ("red first (--bgr)",) * (self._channels == "RGB")
-        assumed += (ONE_SCORE,) * self._one_score
+        assumed = []
+        if self._channels == "RGB":
+            assumed.append("red first (--bgr)")
+        if self._one_score:
+            assumed.append(ONE_SCORE)
         name = self._name + (", without its final Sigmoid" if self._had_sigmoid else "")
-        return Card(size, self._channels, mean, std, name, assumed, imagenet, not self.size)
+        return Card(size, self._channels, mean, std, name, tuple(assumed), imagenet, not self.size)
 
     @property
     def _name(self) -> str:
@@ -125,7 +128,7 @@ class OwnOnnx:
         self._resampling = frame.resampling
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        """The user's graph as it came, an image at a time: what the export is checked against."""
+        """Run the user's original graph, one image at a time. The export is checked against it."""
         x = self._prepared(images)
         floats = x.dtype != np.uint8
         if floats not in self._sessions:
@@ -133,7 +136,7 @@ class OwnOnnx:
         return torch.cat([_run(self._sessions[floats], image[None]) for image in x])
 
     def _prepared(self, images: torch.Tensor) -> np.ndarray:
-        """In PyTorch, what `_prepare` does in the graph."""
+        """Preprocess in PyTorch, as `_prepare` does in the graph."""
         x, before = images, (images.shape[1], images.shape[2])
         size = self.size or before
         if self._channels == "grey":
@@ -150,10 +153,11 @@ class OwnOnnx:
         return (x if self._channels_first else x.permute(0, 2, 3, 1)).contiguous().numpy()
 
     def _taking(self, model: ir.Model, floats: bool) -> ir.Model:
-        """TensorRT cannot go back to uint8, so pixels that were computed enter as floats."""
+        """The model with a float input if `floats`, since TensorRT cannot cast back to uint8."""
         if not (self._raw and floats):
             return model
-        cast_first(model := model.clone())
+        model = model.clone()
+        cast_first(model)
         if any(node.op_type != "Cast" for node in model.graph.inputs[0].consumers()):
             raise UserError(
                 f"{self._path} computes in uint8, so its pixels cannot be resized or made grey "
@@ -170,16 +174,18 @@ class OwnOnnx:
         except UserError:
             raise
         except Exception as error:  # ONNX Runtime's exceptions share no base class
+            and_size = "" if self.size else ", and give its --input-size"
             raise UserError(
                 f"{path} does not run on one image of {spell(size)}: {error}\nExport it with a "
-                f"dynamic batch, or a batch of 1{', and give its --input-size' * (not self.size)}."
+                f"dynamic batch, or a batch of 1{and_size}."
             ) from error
         if len(given) != 3 or given[0].squeeze().ndim > 1:
             raise UserError(
                 f"{path} gives {list(given.shape)} for 3 images, not [3, classes], so it is "
                 f"{'a segmenter' if given.ndim == 4 else 'no classifier'}. {ONE_ROW}"
             )
-        if given.shape != (3, scores := given[0].numel()) or scores == 1:
+        scores = given[0].numel()
+        if given.shape != (3, scores) or scores == 1:
             as_rows(self._model.graph, scores)
             self._model = self._as_it_came = tidy(self._model)
             self._sessions.clear()
@@ -194,8 +200,10 @@ class OwnOnnx:
         if _agrees(model, x, alone):
             return alone
         with suppress(Exception):  # Whatever stops it, the fix is the same.
-            rebatch(model := model.clone(), x[:1])
-            if _agrees(model := tidy(model), x, alone):
+            model = model.clone()
+            rebatch(model, x[:1])
+            model = tidy(model)
+            if _agrees(model, x, alone):
                 self._model = model
                 return alone
         raise UserError(
@@ -205,8 +213,13 @@ class OwnOnnx:
 
     def digest(self) -> str:
         files = list(map(file_digest, self._files))
-        more = ["BGR"] * (self._channels == "BGR") + [self.size] * self._sized_by_user
-        more += ["logits"] * (self._had_sigmoid or self._one_score)
+        more: list[object] = []
+        if self._channels == "BGR":
+            more.append("BGR")
+        if self._sized_by_user:
+            more.append(self.size)
+        if self._had_sigmoid or self._one_score:
+            more.append("logits")
         if chosen := self._source.options.get("output"):
             more.append(chosen)
         return digest(files, None if self._raw else (self._source.mean, self._source.std), *more)
@@ -239,7 +252,8 @@ class OwnOnnx:
         graph.append(ir.node("Cast", [graph.outputs[0]], {"to": int(FP32)}, outputs=[logits]))
         graph.outputs[0] = logits
         graph.sort()
-        cast_first(model := tidy(model))
+        model = tidy(model)
+        cast_first(model)
         return model
 
     def _prepare(self, graph: ir.Graph, x: ir.Value, floats: bool, before: Size) -> ir.Value:
@@ -293,7 +307,7 @@ class OwnOnnx:
         return x
 
     def _sizes(self, graph: ir.Graph, x: ir.Value) -> ir.Value:
-        """[batch, 3, height, width]"""
+        """The `sizes` input of a Resize: [batch, 3, height, width]."""
         shape = ir.node("Shape", [x])
         keep = ir.node(
             "Mul", [shape.outputs[0], constant(graph, "prepare_keep", np.array([1, 1, 0, 0]))]
@@ -349,7 +363,7 @@ def _add_up_to_one(scores: torch.Tensor) -> bool:
 
 
 def _agrees(model: ir.Model, x: np.ndarray, alone: torch.Tensor) -> bool:
-    """Whether the images give together what each gives alone. The export's check is stricter."""
+    """Whether a batch gives roughly the logits that its images give one at a time."""
     try:
         together = _run(plain_session(model), x)
     except Exception:  # ONNX Runtime's exceptions share no base class
@@ -359,14 +373,15 @@ def _agrees(model: ir.Model, x: np.ndarray, alone: torch.Tensor) -> bool:
 
 
 def _load(path: str, as_reference: bool) -> tuple[ir.Model, list[Path]]:
-    """With all its weights in memory, and the further files that they came from."""
+    """Load a model with all its weights in memory. Also return its external data files."""
     try:
         model = ir.load(path, format="protobuf")
     except Exception as error:  # protobuf's and onnx-ir's own kinds
         raise UserError(f"{path} is not an ONNX model ({error}). Export it again.") from error
     if not (model.graph.inputs and model.graph.outputs):
         raise UserError(f"{path} is not an ONNX model: it is empty. Export it again.")
-    if as_reference and (sign := _sign_of_quantization(model.graph)):
+    sign = _sign_of_quantization(model.graph) if as_reference else None
+    if sign:
         raise UserError(f"{path} is already quantized: it has {sign}. {AS_QUANTIZED}")
     if node := next((n for n in model.graph if n.op_type in INTEGER_OPERATORS), None):
         raise UserError(
@@ -379,7 +394,8 @@ def _load(path: str, as_reference: bool) -> tuple[ir.Model, list[Path]]:
     model.ir_version = max(model.ir_version, 4)  # Before that, each weight had to be an input too.
     passes.RemoveInitializersFromInputsPass()(model)
     # A fixed batch size is often only declared. Whether it is more than that shows when it runs.
-    if (shape := model.graph.inputs[0].shape) is not None:
+    shape = model.graph.inputs[0].shape
+    if shape is not None:
         model.graph.inputs[0].shape = ir.Shape(["batch", *list(shape)[1:]])
     for node in model.graph:
         for value in node.outputs:
@@ -413,10 +429,8 @@ def _sign_of_quantization(graph: ir.Graph) -> str | None:
 def _choose_outputs(graph: ir.Graph, path: str, chosen: str) -> list[str]:
     """Make the tensors that `a,b` names the outputs. Returns the names of those left out."""
     tensors = {value.name: value for node in graph for value in node.outputs}
-    names, before = (
-        [name.strip() for name in chosen.split(",")],
-        [str(v.name) for v in graph.outputs],
-    )
+    names = [name.strip() for name in chosen.split(",")]
+    before = [str(value.name) for value in graph.outputs]
     if stray := [name for name in names if name not in tensors]:
         raise UserError(f"{path} has no tensor {stray[0]}. Its outputs are: {', '.join(before)}.")
     graph.outputs[:] = [tensors[name] for name in dict.fromkeys(names)]

@@ -13,7 +13,7 @@ from ensdiv.graph.layers import DECODING
 from ensdiv.options.frame import Size
 
 SHRINKING = f"{DECODING}shrink/"
-"""Starts the names of those nodes."""
+"""The prefix of the names of the nodes that shrink the frame."""
 
 
 def taps(axis: int, before: Size, after: Size, resampling: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Say what a model is that cannot be a member, and what to give in its place."""
+"""Errors for models that cannot be members, with what to give in their place."""
 
 import re
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def refuse_engine(file: str) -> None:
 
 
 def refuse_torchvision(name: str) -> None:
-    """For a name that timm lacks."""
+    """Raise if this name, which timm lacks, is one of torchvision's models."""
     from torchvision import models
 
     if name.lower() not in models.list_models():

@@ -1,1 +1,1 @@
-"""Compiled code: kernels from one source for GPUs and CPUs, and loops that hold no Python lock."""
+"""Compiled code: kernels from one source for GPUs and CPUs, and loops that release the GIL."""

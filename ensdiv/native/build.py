@@ -25,7 +25,7 @@ KERNELS = (
     *(f"corruptions/kernels/{name}" for name in _CORRUPTIONS.split()),
     "tasks/detection/scores/candidates.cu",
 )
-"""Each may use those before it."""
+"""The kernels' files, in the order of compilation. Each may use those before it."""
 
 PORTABLE, AVX2 = "portable.so", "avx2.so"
 
@@ -40,7 +40,7 @@ FLAGS = (
 
 @cache
 def source() -> str:
-    """Of all kernels."""
+    """The source of all kernels, as one translation unit."""
     return "".join(f'#line 1 "{name}"\n{(PACKAGE / name).read_text("utf-8")}' for name in KERNELS)
 
 

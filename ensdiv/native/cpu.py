@@ -11,7 +11,7 @@ from ensdiv.native.library import library
 from ensdiv.native.program import Buffer, Program, Seed
 
 SCRATCH_BYTES = 1 << 30
-"""What all threads together may take. It limits their number only for very large frames."""
+"""The scratch memory of all threads together. It limits their number only for very large frames."""
 
 
 class _Launch(ctypes.Structure):
@@ -73,5 +73,5 @@ def run(
 
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
-    """Starting threads for each batch would cost a twentieth of it. A fork needs its own."""
+    """One thread pool for each process, since starting threads would cost 5% of each batch."""
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="kernels")

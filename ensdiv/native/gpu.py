@@ -16,10 +16,10 @@ from ensdiv.native.build import source
 from ensdiv.native.program import Buffer, Program, Seed, signatures
 
 THREADS = 128
-"""In a block. They share nothing, so this only has to fill a multiprocessor."""
+"""Threads in a block. They share nothing, so this only has to fill a multiprocessor."""
 
 MOST_ROWS = 65_535
-"""Of blocks in a launch, and so of images."""
+"""CUDA's limit on the rows of blocks in a launch, and so on its images."""
 
 SCRATCH_BYTES = 1 << 29
 """A batch that would need more is taken in parts."""
@@ -30,11 +30,11 @@ class Compiled:
     cubin: bytes
     ptx: str
     log: str
-    """Has each kernel's registers and spills."""
+    """The compiler's log, which has each kernel's registers and spills."""
 
 
 def compile_for(capability: str) -> Compiled:
-    """For a GPU such as `SM87`, which need not be present."""
+    """Compile the kernels for a GPU such as `SM87`, which need not be present."""
     from cuda.bindings import nvrtc
 
     try:
@@ -163,13 +163,14 @@ def kernels_on(device: int) -> Kernels:
 def run(
     program: Program, images: np.ndarray, keys: np.ndarray, salt: int, device: int
 ) -> np.ndarray:
-    """From the host and back, and wait for it: for writing files, and too slow for a sweep."""
+    """Copy to the GPU, run, and copy back. It suits writing files, but is too slow for a sweep."""
     kernels, stream = kernels_on(device), cuda.Stream(0)
     corrupted = np.empty(images.shape, np.uint8)
     clean, out = (cuda.empty(images.shape, np.uint8) for _ in range(2))
     own_keys = cuda.empty(keys.shape, np.int64)
     scratch = cuda.empty((scratch_bytes(program, len(images)),), np.uint8)
-    stream.copy(clean, images := np.ascontiguousarray(images))
+    images = np.ascontiguousarray(images)
+    stream.copy(clean, images)
     stream.copy(own_keys, keys)
     kernels.run(program, clean, out, scratch, stream, own_keys, salt)
     stream.copy(corrupted, out)

@@ -10,7 +10,7 @@ from ensdiv.native.build import AVX2, FOLDER, PORTABLE, source_digest
 
 
 def call(function: str, *arguments: np.ndarray | bytes | int | float) -> None:
-    """Other Python threads run meanwhile. An int is passed as an int64, and a float as a double."""
+    """Call a compiled function without the GIL. An int goes as an int64, a float as a double."""
     getattr(library(), function)(*map(_passed, arguments))
 
 
@@ -25,7 +25,7 @@ def _passed(argument: np.ndarray | bytes | int | float) -> object:
 
 @cache
 def library() -> ctypes.CDLL:
-    """The fastest one that this CPU can run."""
+    """The fastest build of the library that this CPU can run."""
     portable = _opened(PORTABLE)
     portable.has_avx2.restype = ctypes.c_bool
     return _opened(AVX2) if portable.has_avx2() else portable

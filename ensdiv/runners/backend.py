@@ -46,7 +46,7 @@ class Backend:
 
     @property
     def cpu_model(self) -> str | None:
-        """It is no part of `device`, so that a run can be resumed on another CPU."""
+        """The CPU's model. It is not part of `device`, so a run can be resumed on another CPU."""
         return None if self.gpu else cpu.model_name()
 
     def __str__(self) -> str:
@@ -80,7 +80,7 @@ class Backend:
         }
 
     def largest_batch(self, manifest: Manifest, keys: Iterable[ModelId], asked: int | None) -> int:
-        """What the engines take, where there are any. Refuses an `asked` batch above it."""
+        """The largest batch that all the engines take. Raise if `asked` is above it."""
         engines = [manifest.graph(*key).engine for key in keys if self.name == "tensorrt"]
         most = min((engine.max_batch for engine in engines if engine), default=LARGEST_BATCH)
         if asked and asked > most:
@@ -101,9 +101,9 @@ class Backend:
         classes: int | Mapping[str, int],
         role: str = "compute",
     ) -> dict[ModelId, Runner]:
-        """On a GPU they take turns on the stream of this `role`, and share activation memory.
+        """A runner for each member. On a GPU they use this `role`'s stream, and share activations.
 
-        `classes` may be each member's width. Then those of one width share it.
+        If `classes` gives each member's output width, only those of one width share them.
         """
         if not self.gpu:
             return dict(loaded)
@@ -134,12 +134,12 @@ class Backend:
     def open(
         self, folder: Path, manifest: Manifest, member: str, precision: str, batch: int
     ) -> Runner:
-        """One runner, on its own."""
+        """Load one member, and return its runner."""
         loaded = self.load(folder, manifest, [(member, precision)])
         return self.runners(loaded, batch, manifest.widths)[member, precision]
 
     def _load(self, folder: Path, manifest: Manifest, member: str, precision: str) -> Any:
-        """For a GPU it comes with the frame's shape, from which its runner's input is made."""
+        """Load one member. For a GPU, the result carries the frame's shape, to size the input."""
         graph, shape = manifest.graph(member, precision), manifest.frame.shape
         if self.name == "tensorrt":
             assert graph.engine is not None
@@ -173,7 +173,7 @@ class Backend:
         return precision == "fp32" or (precision == "fp16" and self.gpu is not None)
 
     def _runs_timm(self, member: Exported, precision: str) -> bool:
-        """timm's own module is the reference, but cannot keep the odd tensor in FP32."""
+        """Whether to run timm's own module. It cannot keep single tensors of FP16 in FP32."""
         too_large = precision == "fp16" and member.graphs[precision].too_large
         needs_graph = member.source.is_onnx or member.source.form or too_large
         return self.name == "torch" and self._is_native(precision) and not needs_graph
@@ -202,7 +202,8 @@ def choose_backend(name: str = "auto", device: str = "auto") -> Backend:
         cause = cuda.why_no_gpu() if device == "auto" else "--device is cpu"
         reasons.append(f"No GPU is used: {cause}.")
     for candidate in order:
-        if not (problem := why_unusable(candidate, gpu)):
+        problem = why_unusable(candidate, gpu)
+        if not problem:
             return Backend(candidate, gpu, " ".join(reasons) or "It is what the targets run.")
         reasons.append(problem)
     raise UserError(f"No back end can run. {' '.join(reasons)} See `ensdiv doctor`.")

@@ -25,7 +25,7 @@ def on_cpu(path: Path, stage: Stage) -> Call:
 
 
 def on_tensorrt(engine: LoadedEngine, stage: Stage) -> Call:
-    """Each call makes a context and waits for it: for checks, and not for timing."""
+    """Run with TensorRT. Each call makes a context and waits, so it suits checks but not timing."""
 
     def call(inputs: Tensors) -> Tensors:
         stream = cuda.stream()
@@ -45,7 +45,7 @@ def on_tensorrt(engine: LoadedEngine, stage: Stage) -> Call:
 def tensorrt_runner(
     engine: LoadedEngine, stage: Stage, batch: int, stream: cuda.Stream
 ) -> CudaRunner:
-    """It computes every output, and gives the probabilities where a member gives its logits."""
+    """A runner that computes every output, and returns probabilities in place of logits."""
 
     def capture(images: DeviceArray, probabilities: DeviceArray) -> Callable[[], None]:
         outputs = _outputs(stage, batch) | {PROBABILITIES: probabilities}

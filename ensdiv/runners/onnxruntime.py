@@ -23,7 +23,7 @@ CUDA = "CUDAExecutionProvider"
 
 @contextmanager
 def _simulated(path: Path, precision: str, integers: bool = False) -> Iterator[Path | bytes]:
-    """On a CPU, ONNX Runtime itself would compute FP16 in FP32, and so hide an overflow."""
+    """The graph, rewritten to round as `precision` does. Plain FP32 would hide an overflow."""
     if precision == "fp32":
         yield path
         return
@@ -34,12 +34,14 @@ def _simulated(path: Path, precision: str, integers: bool = False) -> Iterator[P
     from ensdiv.graph.integer import use_integer_convolutions
     from ensdiv.graph.simulation import simulate
 
-    simulate(model := ir.load(path), precision)
+    model = ir.load(path)
+    simulate(model, precision)
     if integers:
         use_integer_convolutions(model)
     if is_large(model):
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            save(model, copy := Path(folder, path.name))
+            copy = Path(folder, path.name)
+            save(model, copy)
             drop_weights(model)
             yield copy
     else:
@@ -53,7 +55,7 @@ def _simulated(path: Path, precision: str, integers: bool = False) -> Iterator[P
 def cpu_session(
     path: Path, precision: str, optimise: bool = True, threads: int | None = None
 ) -> ort.InferenceSession:
-    """Every precision but FP32 is simulated."""
+    """A session on the CPU, where every precision but FP32 is simulated."""
     options = _options()
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

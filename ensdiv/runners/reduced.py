@@ -9,7 +9,7 @@ from ensdiv.runners.runner import CudaRunner, Runner
 
 
 def reduced(runner: Runner, program: Program | None) -> Runner:
-    """It fills each image's row with the program's result, flat."""
+    """A runner that applies `program` to each image's outputs, and returns its result flattened."""
     if program is None:
         return runner
     if isinstance(runner, CudaRunner):

@@ -1,4 +1,4 @@
-"""Members on one batch that is already in their memory: the most that they can do."""
+"""Time members on a batch that is already in device memory, which gives their peak throughput."""
 
 from collections.abc import Collection, Mapping
 from time import perf_counter
@@ -23,7 +23,7 @@ class Resident:
         self._outputs = {width: empty((batch, width), "f4") for width in self._widths.values()}
 
     def seconds(self, runners: Collection[Runner], batches: int) -> float:
-        """The runners take turns. On a GPU all is queued before anything is waited for."""
+        """Time `batches` rounds of the runners. On a GPU, all are queued before the one wait."""
         widths: Mapping[Any, int] = self._widths
         outputs = [self._outputs[widths.get(runner) or widths[None]] for runner in runners]
         start = perf_counter()

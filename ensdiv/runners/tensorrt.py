@@ -56,7 +56,7 @@ def version(trt: Any) -> str:
 
 @cache
 def logger(trt: Any) -> Any:
-    """TensorRT keeps the first logger of a process, so there is one, and it lives for good."""
+    """The process's one logger. TensorRT keeps the first that it gets, so it is never freed."""
 
     class Log(trt.ILogger):
         def __init__(self) -> None:
@@ -90,7 +90,7 @@ class LoadedEngine:
         return inspector.get_engine_information(self._trt.LayerInformationFormat.JSON)
 
     def device_bytes(self, batch: int) -> int:
-        """Its own size, which is nearly all weights, and a context's activation memory."""
+        """The engine's size, which is nearly all weights, plus a context's activation memory."""
         activations = self.context(batch).update_device_memory_size_for_shapes()
         return self._path.stat().st_size + activations
 
@@ -155,7 +155,7 @@ class LoadedEngine:
 def runners(
     engines: Sequence[LoadedEngine], batch: int, classes: int, stream: cuda.Stream
 ) -> list[CudaRunner]:
-    """They take turns on `stream`, so the largest one's activation memory serves them all."""
+    """Runners that take turns on `stream`, and so share the largest one's activation memory."""
     contexts = [engine.context(batch) for engine in engines]  # one for each captured graph
     largest = max(context.update_device_memory_size_for_shapes() for context in contexts)
     scratch = cuda.empty((max(largest, 1),), "u1")

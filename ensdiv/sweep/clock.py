@@ -35,7 +35,7 @@ _ADVICE = {
 @dataclass(frozen=True)
 class Clock:
     advance: Callable[[int], None] = lambda images: None
-    """Hears of each batch or step of images that is finished."""
+    """Called with the number of images in each batch or step that is finished."""
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     @contextmanager
@@ -48,7 +48,7 @@ class Clock:
             self.seconds[phase] += taken
 
     def describe(self, total: float) -> str:
-        """`total` is the sweep's seconds, without loading."""
+        """Say where the time went, and what limits the speed. `total` excludes loading."""
         shares = {phase: self.seconds[phase] / total for phase in BUSY if self.seconds[phase]}
         idle = max(0.0, 1 - sum(shares.values()))
         if idle <= IDLE_SHARE:

@@ -49,7 +49,8 @@ class _Resident(distributed.WorkerPlugin):
             _require_alike(self._sweep.setup)
             self._worker = Worker(self._sweep)
         results: list[Result] = []
-        self._worker.work(items, results.append, clock := Clock())
+        clock = Clock()
+        self._worker.work(items, results.append, clock)
         return results, dict(clock.seconds)
 
 
@@ -57,7 +58,7 @@ class _Resident(distributed.WorkerPlugin):
 class Cluster:
     client: distributed.Client
     decoders: int | None = None
-    """For each worker, where they share this machine's cores."""
+    """Decoding threads for each worker, where the workers share this machine's cores."""
     plugin: str | None = None
     _sweep: Sweep | None = None
 
@@ -66,7 +67,7 @@ class Cluster:
         return max(1, len(self.client.nthreads()))
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """On any one worker."""
+        """Call a function on any one worker, and return its result."""
         return _outcome(self.client.submit(_alone, _Parcel((function, *arguments)), pure=False))
 
     def work(self, sweep: Sweep, items: Sequence[Item], write: Write, clock: Clock) -> None:
@@ -177,7 +178,7 @@ def _outcome(future: distributed.Future) -> Any:
 
 
 def _require_alike(setup: Setup) -> None:
-    """A run states one device and one set of versions, so that must be true of every worker."""
+    """Raise if this worker's device or versions differ from those that the run states."""
     first = setup.backend
     here = choose_backend(first.name, "cuda" if first.gpu else "cpu")
     ours, theirs = ({"device": b.device} for b in (here, first))

@@ -1,4 +1,4 @@
-"""Foretell the time and the disk that a sweep needs, from a short trial: `--dry-run`."""
+"""`--dry-run`: estimate the time and the disk space that a sweep needs, from a short trial."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,8 +19,9 @@ SAMPLED_CONDITIONS = 4
 
 
 def forecast(host: Host, sweep: Sweep, items: Sequence[Item]) -> str:
-    """Steps are timed by the variants that they lack, as some cost far more than others."""
-    if not (steps := steps_of(items)):
+    """The estimate, in words. Steps are timed by the variants that they lack, as costs differ."""
+    steps = steps_of(items)
+    if not steps:
         return "Dry run: nothing is left to do."
     seconds = 0.0
     for variants in dict.fromkeys(step.variants for step in steps):

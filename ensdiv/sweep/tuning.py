@@ -25,10 +25,10 @@ REPAYS = 20
 """Batch sizes are timed only where the sweep is this many times as long as that takes."""
 
 CLEARLY, FAR = 1.05, 1.5
-"""Ratios of two rates: by which a smaller batch must win, and at which a trial is in doubt."""
+"""A smaller batch must be CLEARLY faster to win. A real speed FAR from the trial's repeats it."""
 
 Call = Callable[..., Any]
-"""Runs a function where the device is."""
+"""Calls a function on the machine that has the device."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Tuning:
     batch: int
     format: int = FORMAT
     seconds: dict[str, float] = field(default_factory=dict)
-    """What each model took for an image in the trial."""
+    """Each model's seconds per image in the trial."""
 
     def misled(self, sweep: Sweep, steps: Sequence[Step], seconds: float) -> bool:
         """Whether the `seconds` that the members took for these steps are far from the trial's."""
@@ -52,14 +52,15 @@ class Tuning:
 
 
 def tuned(call: Call, sweep: Sweep, again: bool = False) -> Sweep:
-    """With the batch that its folder has a record of, or else with that of a new trial."""
+    """The sweep with the batch size that its folder has stored, or else that of a new trial."""
     setup, run = sweep.setup, sweep.run
     if not _repays(sweep, len(run.images) * len(run.info.conditions)):
         return sweep
     tuning = None if again else _stored(sweep)
     if not tuning:
         batch, seconds = call(fastest_batch, setup, _sizes(sweep))
-        write_json(run.folder / FILE, tuning := Tuning(_made_for(sweep), batch, seconds=seconds))
+        tuning = Tuning(_made_for(sweep), batch, seconds=seconds)
+        write_json(run.folder / FILE, tuning)
     if tuning.batch == setup.batch:
         return sweep  # The same object keeps its members loaded.
     return replace(sweep, setup=replace(setup, batch=tuning.batch))

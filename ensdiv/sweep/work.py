@@ -1,4 +1,4 @@
-"""What is left to do, arranged so that each file is decoded once, and ways to divide it."""
+"""The work that a run lacks, arranged so that each file is decoded once, and ways to divide it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -84,14 +84,15 @@ def pending(run: Run, inputs: Inputs) -> Iterator[Item]:
 
 
 def lacking(sweep: Sweep, array_job: tuple[int, int] | None = None) -> list[Item]:
-    """What is pending, of the whole run or of one job's part. Says how much is not."""
+    """The pending items of the whole run, or of one job's part. It reports how many are done."""
     run = sweep.run
     own = set(part_of(run, *array_job or (0, 1)))
     conditions = tuple(c for c in run.info.conditions if c in {c for _, c in own})
     narrowed = replace(run, info=replace(run.info, conditions=conditions))
     items = only(pending(narrowed, sweep.inputs), lambda step: (step.shard, step.condition) in own)
     units = len(own) * len(run.info.variants)
-    if done := units - sum(len(step.variants) for step in steps_of(items)):
+    done = units - sum(len(step.variants) for step in steps_of(items))
+    if done:
         whose = "this job's " if array_job else ""
         say(f"{done:,} of {whose}{units:,} units in {run.folder} are up to date.")
     return items
@@ -135,7 +136,7 @@ def checked_meanwhile(sweep: Sweep) -> Iterator[tuple[list[Item], Callable[[], N
 
 
 def readings(run: Run, inputs: Inputs, items: Iterable[Item]) -> Iterator[Reading]:
-    """A compressed folder is inflated while the one before it is swept."""
+    """Each item with its files. A compressed folder is inflated while the one before is swept."""
     groups = [list(group) for _, group in groupby(items, lambda item: item.folder)]
     for group, following in zip_longest(groups, [group[0].folder for group in groups[1:]]):
         folder = group[0].folder
@@ -196,7 +197,7 @@ def bundles(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def part_of(run: Run, index: int, jobs: int) -> Sequence[tuple[int, Condition]]:
-    """One job's shards and conditions, whatever is finished. A stretch, so it lists few folders."""
+    """One job's shards and conditions, done or not. They are adjacent, so it lists few folders."""
     pairs = [(shard, c) for c in run.info.conditions for shard in range(len(run.shards))]
     return pairs[index * len(pairs) // jobs : (index + 1) * len(pairs) // jobs]
 

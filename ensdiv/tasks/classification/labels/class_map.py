@@ -1,4 +1,4 @@
-"""`--class-map`: which of a head's outputs each class is."""
+"""Read `--class-map`, which gives the index of each class among a head's outputs."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _PAIRS = [
 _QUOTED = re.compile(r'(?<![^\n,;\t|])"[^"]*"(?![^\n,;\t|])')
 """A cell that may wrap over several lines, as a spreadsheet's heading does."""
 _WORDY = re.compile(r"\d+,[^ ,][^,]*, ")
-"""`0,tench, Tinca tinca` has two columns."""
+"""Matches a line such as `0,tench, Tinca tinca`, which has two columns and not three."""
 _NAME_HEADINGS = ("name", "classname", "class", "label", "labelname", "category", "wnid")
 _INDEX_HEADINGS = ("index", "idx", "classindex", "trainid", "output")
 _HEADER_ROWS = 3
@@ -59,8 +59,9 @@ def read_class_map(path: Path, classes: int | None) -> dict[str, int]:
 
 
 def _from_table(lines: list[str], classes: int | None, path: Path) -> list[tuple[str, int]]:
-    """Three columns or more with one of indices, or a headed column of names beside others."""
-    tables = ([row for line in lines if any(row := cells(line, mark))] for mark in SEPARATORS)
+    """Read a table that has an index column among three or more, or a headed column of names."""
+    split = ([cells(line, mark) for line in lines] for mark in SEPARATORS)
+    tables = ([row for row in table if any(row)] for table in split)
     rows = max(tables, key=lambda table: sum(sum(map(bool, row)) > 1 for row in table))
     wide = [row for row in rows if sum(map(bool, row)) > 1]
     if 2 * len(wide) <= len(rows) or all(_WORDY.match(line) for line in lines if line.strip()):
@@ -90,7 +91,7 @@ def _from_table(lines: list[str], classes: int | None, path: Path) -> list[tuple
 
 
 def _header(rows: list[list[str]]) -> list[list[str]]:
-    """It ends in a row without a number, which has a heading or only numbered rows below it."""
+    """The header rows. The last has no number, and a known heading or only numbered rows below."""
     numbered = [any(whole_number(cell) is not None for cell in row) for row in rows]
     for depth in range(min(_HEADER_ROWS, len(rows) - 1), 0, -1):
         headed = any(_word(cell) in _NAME_HEADINGS for cell in rows[depth - 1])
@@ -106,11 +107,12 @@ def _word(heading: str) -> str:
 def _index_column(
     columns: dict[int, list[int]], stated: list[int], classes: int | None, path: Path
 ) -> list[int] | None:
-    """Among the columns of whole numbers: the one that is so headed, or that can be the head's."""
+    """The column of class indices: the one with such a heading, or else the one that fits."""
     fitting = [i for i in stated if i in columns]
     fitting = fitting or [i for i, c in columns.items() if {*c} == {*range(classes or len(c))}]
     first, *others = fitting or columns or [0]
-    if classes and (other := next((i for i in others if columns[i] != columns[first]), None)):
+    other = next((i for i in others if columns[i] != columns[first]), None)
+    if classes and other:
         raise UserError(
             f"Columns {first + 1} and {other + 1} of {path} could both be the indices of the "
             "classes. Head the right one `index`."
@@ -158,9 +160,10 @@ def _from_json(lines: list[str], path: Path) -> list[tuple[str, int]]:
     pairs = []
     for key, item in enumerate(value) if isinstance(value, list) else items:
         name = item[0] if isinstance(item, list) and item else item
+        index = whole_number(str(key))
         if isinstance(item, int):
             pairs.append((str(key), item))
-        elif isinstance(name, str) and (index := whole_number(str(key))) is not None:
+        elif isinstance(name, str) and index is not None:
             pairs.append((_name(name), index))
         else:
             raise UserError(f"{path} maps {key!r} to {item!r}. Map each name to a class index.")

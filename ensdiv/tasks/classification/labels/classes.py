@@ -1,4 +1,4 @@
-"""Which of a head's outputs a label means. Where that is in doubt, nothing is guessed."""
+"""Map labels to the indices of a head's outputs. An ambiguous label is an error."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ IMAGENET = 1000
 _CLASS_MAP = "give --class-map, a file that lists all the head's classes in order"
 
 Places = Mapping[str, str]
-"""The line of a label file on which each label first stands, the commonest label first."""
+"""The line of a label file where each label first appears, the commonest label first."""
 NOWHERE: Places = MappingProxyType({})
 
 
@@ -112,7 +112,7 @@ def check_numbers(
 
 
 def check_imagenet_order(classes: Mapping[str, str], where: object) -> None:
-    """`classes` has each file's wnid. The devkit numbers ImageNet's classes in another order."""
+    """Refuse labels in the ImageNet devkit's class order. `classes` has each file's wnid."""
     first, wnid = "ILSVRC2012_val_00000001", "n01751748"
     for name, found in classes.items():
         if first in name and WNID.fullmatch(found) and found != wnid:

@@ -89,7 +89,7 @@ def label_photos(
 
 
 def _beyond(run: Run, columns: Columns) -> Columns:
-    """Without those that the run was made with, and so holds itself."""
+    """Drop the columns that the run was made with, since it stores their values."""
     stored = run.info.options
     return replace(
         columns,
@@ -100,7 +100,7 @@ def _beyond(run: Run, columns: Columns) -> Columns:
 
 
 def _from_ids(found: FoundPhotos, data: str | Path, head: Head) -> LabelledPhotos:
-    """From class folders, or from the label column of Parquet files."""
+    """Label the photos by their class folders, or by the label column of Parquet files."""
     texts = {photo.id: class_of(photo.id) for photo in found.photos}
     held = set(texts.values())
     if "" in held:
@@ -127,7 +127,7 @@ def _from_ids(found: FoundPhotos, data: str | Path, head: Head) -> LabelledPhoto
 
 
 def _refuse_empty_classes(data: Path, held: set[str], head: Head) -> None:
-    """A head without names needs photos of every class anyway."""
+    """Refuse an empty class folder. For a head without names, `by_name` catches it."""
     empty = set(map(plain_name, head.class_map or head.names or ())) - set(map(plain_name, held))
     for folder in sorted(data.iterdir()):
         if plain_name(as_folder(folder.name)) in empty and folder.is_dir():
@@ -217,7 +217,7 @@ def _from_run(photos: list[Photo], run: Run, classes: int | None) -> LabelledPho
 
 
 def _refuse_skewed(run: Run, kept: list[Photo], photos: list[Photo]) -> None:
-    """Earlier releases sampled as many of each class. Only class folders can show that."""
+    """Refuse a `--limit` run whose mix of classes differs from that of the class folders."""
     sampled = run.info.options.keys() & {"limit", "exclude", "labels"} == {"limit"}
     if not sampled or run.images.groups or any(p.id != p.listed_as for p in kept):
         return
@@ -240,7 +240,7 @@ def _named(texts: set[str], head: Head, where: Places = NOWHERE) -> Classes:
 
 
 def _in_file(file: LabelFile, path: Path, head: Head) -> Classes:
-    """`Red` among many `red` is that class, unless the head has one for each spelling."""
+    """Map a label file's names to classes, in any case unless the head has each spelling."""
     counts = Counter(file.labels.values())
     where = {text: f"Line {file.lines[text]} of {path}" for text, _ in counts.most_common()}
     if head.class_map or head.names or len(counts) == head.classes:
@@ -251,7 +251,7 @@ def _in_file(file: LabelFile, path: Path, head: Head) -> Classes:
 
 
 def _numbered(texts: set[str], head: Head, where: object) -> tuple[Classes, list[str]]:
-    """Numbers are the head's own indices."""
+    """Map labels that are numbers to classes, taking them as the head's own indices."""
     if head.classes is None:
         return {text: (str(int(text)), 0) for text in texts}, []
     names = dict(enumerate(head.names or ()))
@@ -264,7 +264,7 @@ def _numbered(texts: set[str], head: Head, where: object) -> tuple[Classes, list
 def _of_parquet(
     texts: set[str], names: list[str] | None, head: Head, where: object
 ) -> tuple[Classes, list[str]]:
-    """Its numbers are places in the data set's own list of `names`, which may not be the head's."""
+    """Map a Parquet file's labels to classes. They index its own `names`, and not the head's."""
     # ImageNet's Parquet files have words where its heads have wnids, in the same order.
     imagenet = bool(names and len(names) == IMAGENET and names[0].startswith("tench"))
     by_wnid = WNID.fullmatch(next(iter(head.class_map or head.names or [""])))
@@ -284,7 +284,7 @@ def _renamed(
     notes: list[str],
     rest: Callable[[Photo], str],
 ) -> LabelledPhotos:
-    """`texts` has each photo's label, and `rest` gives what follows the class in its new id."""
+    """Give each photo the id `<class>/<rest(photo)>`. `texts` has each photo's label."""
     renamed, labels = [], {}
     for photo in photos:
         name, index = classes[texts[photo.id]]

@@ -25,7 +25,7 @@ USUAL = ("state_dict_ema", "model_ema", "state_dict", "model")
 """What timm's own loader takes, in its order of preference."""
 
 DEEPEST = 4
-"""Dictionaries within dictionaries. A pickle can also hold one that contains itself."""
+"""How deep nested dictionaries are searched. A pickle can hold one that contains itself."""
 
 _AVERAGED = re.compile(r"(?<![A-Za-z])(ema|swa|averaged)(?![a-z])|EMA|Ema")
 _FOR_TRAINING = re.compile("loss|criterion|metric", re.IGNORECASE)
@@ -45,9 +45,9 @@ class Weights:
     path: tuple[str, ...]
     prefix: str
     tensors: Tensors
-    """Without the prefix."""
+    """The tensors, keyed without the prefix."""
     others: Tensors
-    """Those of the dictionary that lack the prefix."""
+    """The tensors of that dictionary that lack the prefix."""
 
     @property
     def key(self) -> str:
@@ -59,13 +59,13 @@ class Weights:
 
     def __str__(self) -> str:
         where = "".join(f"[{key!r}]" for key in self.path)
-        return where + f", under the prefix {self.prefix!r}" * bool(self.prefix)
+        return f"{where}, under the prefix {self.prefix!r}" if self.prefix else where
 
 
 def find_weights(
     file: str, saved: object, net: nn.Module, model: str, wanted: str | None
 ) -> tuple[Tensors, str]:
-    """The tensors that have the names of `net`'s, and in words which they are.
+    """Return the tensors whose names match `net`'s, and a phrase that says which were taken.
 
     `saved` is what `file` holds. `wanted` is `ema`, `plain`, or a `Weights.key`.
     """
@@ -78,7 +78,9 @@ def find_weights(
         nearest = min(found, key=lambda weights: len(needed ^ _counted(weights.tensors)))
         raise _other_keys(file, model, nearest, list(net.state_dict()))
     taken = _choose(file, fitting, wanted)
-    said = f"{'the EMA weights in ' * taken.is_ema}{Path(file).name}{taken}"
+    said = f"{Path(file).name}{taken}"
+    if taken.is_ema:
+        said = f"the EMA weights in {said}"
     if unused := [k for k in taken.others if not any(k.startswith(w.prefix) for w in fitting)]:
         layers = [k for k in unused if taken.others[k].ndim and not _FOR_TRAINING.search(k)]
         if layers and wanted != taken.key:
@@ -132,7 +134,8 @@ def read_checkpoint(file: str) -> object:
         with torch.serialization.safe_globals(_HARMLESS):
             return torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        if not (named := re.search(r"GLOBAL (\S+)", str(error))):
+        named = re.search(r"GLOBAL (\S+)", str(error))
+        if not named:
             raise UserError(
                 f"Cannot load {file}: it is not a file of tensors that torch.save wrote. Copy it "
                 "again, or save the model's state_dict() alone."
@@ -149,14 +152,15 @@ def _dictionaries(
     if not isinstance(saved, Mapping) or len(path) > DEEPEST:
         return
     named = {key: value for key, value in saved.items() if isinstance(key, str)}
-    if tensors := {key: value for key, value in named.items() if torch.is_tensor(value)}:
+    tensors = {key: value for key, value in named.items() if torch.is_tensor(value)}
+    if tensors:
         yield path, tensors
     for key, value in named.items():
         yield from _dictionaries(value, (*path, key))
 
 
 def _by_prefix(path: tuple[str, ...], tensors: Tensors, needed: set[str]) -> Iterator[Weights]:
-    """With no prefix, and with each one that has half of the needed keys after it."""
+    """Yield the tensors as they are, and under each prefix that has half of the needed keys."""
     prefixes = Counter(
         key[: dot.end()]
         for key in tensors
@@ -170,7 +174,7 @@ def _by_prefix(path: tuple[str, ...], tensors: Tensors, needed: set[str]) -> Ite
 
 
 def _counted(keys: Collection[str]) -> set[str]:
-    """Older checkpoints lack a batch norm's counter, which inference does not read."""
+    """The keys without batch norms' counters, which inference does not read and files may lack."""
     return {key for key in keys if not key.endswith("num_batches_tracked")}
 
 
@@ -184,7 +188,8 @@ def _choose(file: str, fitting: Sequence[Weights], wanted: str | None) -> Weight
     keys = ", ".join(weights.key or "plain" for weights in choices or fitting)
     if not choices:
         raise UserError(f"{file} has no {wanted} weights. Give --weights one of: {keys}.")
-    usual = next((u for key in USUAL if (u := [w for w in choices if w.path == (key,)])), choices)
+    under_usual_keys = ([w for w in choices if w.path == (key,)] for key in USUAL)
+    usual = next(filter(None, under_usual_keys), choices)
     first, *others = [weights for weights in usual if not weights.is_ema] or usual
     names = _counted(first.tensors)
     if all(torch.equal(first.tensors[k], other.tensors[k]) for other in others for k in names):
@@ -196,8 +201,11 @@ def _other_keys(file: str, model: str, nearest: Weights, own: Sequence[str]) -> 
     needed, held = _counted(own), _counted(nearest.tensors)
     lacking = [key for key in own if key in needed and key not in held]
     extra = [key for key in nearest.tensors if key in held and key not in needed]
-    faults = [f"lacks {_some(lacking)}"] * bool(lacking)
-    faults += [f"has {_some(extra)}, which {model} lacks"] * bool(extra)
+    faults = []
+    if lacking:
+        faults.append(f"lacks {_some(lacking)}")
+    if extra:
+        faults.append(f"has {_some(extra)}, which {model} lacks")
     fix = about_keys([*extra, *nearest.others])
     return UserError(
         f"{file} does not fit {model}. {Path(file).name}{nearest} {', and '.join(faults)}. {fix}"
@@ -205,4 +213,5 @@ def _other_keys(file: str, model: str, nearest: Weights, own: Sequence[str]) -> 
 
 
 def _some(keys: Sequence[str]) -> str:
-    return ", ".join(keys[:3]) + f" and {len(keys) - 3:,} more" * (len(keys) > 3)
+    more = f" and {len(keys) - 3:,} more" if len(keys) > 3 else ""
+    return ", ".join(keys[:3]) + more

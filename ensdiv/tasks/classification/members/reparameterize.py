@@ -27,7 +27,7 @@ def merged(net: nn.Module) -> nn.Module | None:
 
 
 def had_branches(net: nn.Module, deployed: nn.Module) -> bool:
-    """False if only batch norms were folded, as any export does. RepGhost's branch is one."""
+    """Whether merging did more than fold batch norms. In RepGhost, a batch norm is a branch."""
     is_repghost = any(hasattr(module, "switch_to_deploy") for module in net.modules())
     return is_repghost or count_layers(deployed) < count_layers(net)
 

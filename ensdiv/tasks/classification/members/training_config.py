@@ -1,4 +1,4 @@
-"""What a checkpoint, or a config beside it, says of how its network was built and fed."""
+"""Read a network's options and preprocessing from its checkpoint, or from a config beside it."""
 
 import json
 from argparse import Namespace
@@ -42,7 +42,8 @@ def _in_checkpoint(source: Source, saved: object) -> Config | None:
     args = vars(args) if isinstance(args, Namespace) else args
     if not isinstance(args, Mapping) or not _are_timms(args):
         return None
-    if timm.is_model(trained := args["model"]) and not _same_architecture(trained, source.model):
+    trained = args["model"]
+    if timm.is_model(trained) and not _same_architecture(trained, source.model):
         raise UserError(
             f"{source.checkpoint} was trained as {trained}, not as {source.model}. Give "
             f"{trained}={source.checkpoint}."
@@ -62,12 +63,12 @@ def _beside(source: Source, file: Path) -> Config | None:
 
 
 def _are_timms(args: Mapping[str, Any]) -> bool:
-    """Other scripts save arguments too, and what they leave unset may mean anything."""
+    """Whether timm's script saved these arguments. Another script's unset ones are ambiguous."""
     return args.keys() >= {"mean", "std", "gp"} and isinstance(args.get("model"), str)
 
 
 def _from_args(args: Mapping[str, Any]) -> Config:
-    """What they leave unset, the script took from the model that they name."""
+    """The config in timm's training arguments. Unset ones default to the named model's own."""
     options = {"global_pool": args["gp"], "bn_eps": args.get("bn_eps")}
     options |= args.get("model_kwargs") or {}
     usual = timm.models.get_pretrained_cfg(args["model"]) if timm.is_model(args["model"]) else None

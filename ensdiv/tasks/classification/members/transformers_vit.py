@@ -38,7 +38,8 @@ def load_vit(
     weights = _to_timm(_read_weights(fetch))
     if "head.weight" not in weights:
         raise UserError("This ViT has no classification head. Choose a fine-tuned model.")
-    if (activation := config.get("hidden_act", "gelu")) not in _ACTIVATIONS:
+    activation = config.get("hidden_act", "gelu")
+    if activation not in _ACTIVATIONS:
         raise UserError(f"This ViT uses {activation}. Supported: {', '.join(_ACTIVATIONS)}.")
     hidden, width = weights["blocks.0.mlp.fc1.weight"].shape
     size = config.get("image_size", 224)
@@ -90,7 +91,7 @@ def _to_timm(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 
 
 def _preprocessing(config: dict[str, Any]) -> dict[str, Any]:
-    """As timm states it: a mean and a deviation of pixels that were divided by 255."""
+    """The preprocessing in timm's terms: a mean and a deviation of pixels divided by 255."""
     normalise = config.get("do_normalize", True)
     mean = torch.tensor(config.get("image_mean", 0.5) if normalise else 0.0).expand(3)
     std = torch.tensor(config.get("image_std", 0.5) if normalise else 1.0).expand(3)

@@ -102,9 +102,11 @@ def _coco(
         ) from error
     if len(set(ids.values())) < len(document["images"]):
         raise UserError(f"{path} lists an image's id or file name twice. List each image once.")
-    if stray := set(holders) - entries.keys():
+    stray = set(holders) - entries.keys()
+    if stray:
         raise UserError(f"{path} has objects in image {min(stray)}, which it lacks. Add it.")
-    if unlisted := set(rows["label"].tolist()) - names.keys():
+    unlisted = set(rows["label"].tolist()) - names.keys()
+    if unlisted:
         raise UserError(
             f"{path} has objects of category {min(unlisted)}, but its categories run from "
             f"{min(names, default=0)} to {max(names, default=0)} without it. Check whether the "
@@ -201,7 +203,8 @@ def _yolo(
 
 def _lines(path: Path) -> Iterable[list[float]]:
     for number, line in enumerate(read_lines(path), 1):
-        if not (words := re.findall(r"[^\s,;]+", line)):
+        words = re.findall(r"[^\s,;]+", line)
+        if not words:
             continue
         try:
             label, *box = map(float, words)
@@ -231,8 +234,8 @@ def _pair(
     by_id, stems = {p.id: p for p in photos}, {k: id.rpartition("/")[2] for k, id in ids.items()}
     theirs, ours = Counter(stems.values()), Counter(photo.stem for photo in photos)
     by_stem = {p.stem: p for p in photos if ours[p.stem] == theirs[p.stem] == 1}
-    found = {k: p for k, id in ids.items() if (p := by_id.get(id) or by_stem.get(stems[k]))}
-    found = {k: p for k, p in found.items() if _one_ends_the_other(ids[k], p.id)}
+    matches = {k: by_id.get(id) or by_stem.get(stems[k]) for k, id in ids.items()}
+    found = {k: p for k, p in matches.items() if p and _one_ends_the_other(ids[k], p.id)}
     if not found:
         raise UserError(f"{where} labels none of the photos in --data. Give their own labels.")
     example = next((id for key, id in ids.items() if key not in found), "")
@@ -255,7 +258,7 @@ def _require_all(count: int, fact: str, columns: Columns, notes: list[str]) -> N
 
 
 def _sizes(photos: Sequence[Photo], upright: bool = False) -> list[Any]:
-    """None for an unreadable photo, which a sweep refuses or skips by itself."""
+    """Each photo's size, or None if it is unreadable. A sweep refuses or skips those itself."""
 
     def size(file: File) -> tuple[int, int] | None:
         try:
@@ -288,7 +291,7 @@ def _labelled(
 
 
 def _check_form(truth: Truth, labels: str | Path) -> list[str]:
-    """Some boxes may well overhang their photo. Not so if none does when read another way."""
+    """Refuse boxes in the wrong format: many overhang their photos, but none does in another."""
     objects, image = truth.counted
     start, extent = objects["box"][:, :2], objects["box"][:, 2:]
     photo = truth.sizes[image][:, ::-1]
@@ -310,7 +313,8 @@ def _check_form(truth: Truth, labels: str | Path) -> list[str]:
     fitting = [form for form, ends in forms.items() if outside(*ends).mean() <= 0.01]
     if objects["box"].max() <= 1.5:
         raise UserError(f"The boxes in {labels} look like shares of the photo. Write {right}.")
-    if (count := outside(start, start + extent).sum()) < max(3, len(objects) / 20):
+    count = outside(start, start + extent).sum()
+    if count < max(3, len(objects) / 20):
         return []
     if fitting:
         raise UserError(

@@ -22,13 +22,13 @@ class Form:
     std: tuple[float, ...] | None = None
     bgr: bool = False
     size: Size | None = None
-    """Of a DETR from the hub, unless the user gives one."""
+    """The input size of a DETR from the hub, unless the user gives one."""
     pad: int = 114
     nms_iou: float = 0.65
     stretches: bool = False
-    """DETR was trained with its bars masked out. Seeing them costs it ten points of AP."""
+    """Whether to stretch the photo over its padding. Seeing padding costs DETR ten points of AP."""
     outputs: int | None = None
-    """How many `decode` reads, where that is known."""
+    """How many outputs `decode` reads, where that is known."""
 
 
 def yolox(outputs: list[Tensor], size: Size) -> tuple[Tensor, Tensor]:

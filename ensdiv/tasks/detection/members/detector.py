@@ -43,7 +43,7 @@ class Decoder(nn.Module):
         return self.decode([part.unflatten(1, shape) for part, shape in parts], self.size)
 
     def unread(self, raw: Tensor) -> list[int]:
-        """The outputs that can be anything, without a change in any box or score."""
+        """The indices of the outputs that have no effect on any box or score."""
         expected, found = self(raw.clone()), []
         for i in range(len(self.shapes)):
             parts = raw.clone().split([prod(shape) for shape in self.shapes], 1)
@@ -59,7 +59,7 @@ class Decoder(nn.Module):
 
 
 class Detector(OwnOnnx):
-    """`code` is a hash of the form's function."""
+    """A detector from an ONNX file or a DETR checkpoint. `code` is a hash of `form.decode`."""
 
     def __init__(self, path: str, source: Source, form: Form, code: str) -> None:
         self._form, self._code = form, code
@@ -86,12 +86,14 @@ class Detector(OwnOnnx):
         return tidy(detr_graph(*files, size, digest(*map(file_digest, files))).clone()), [*files]
 
     def _take_the_head(self) -> None:
-        if (size := self.size) is None:
+        size = self.size
+        if size is None:
             raise UserError(f"The sides of {self._path} are dynamic. Give its --input-size.")
         outputs = [str(value.name) for value in self._model.graph.outputs]
         shapes = self._join_the_outputs(size)
         raw, decoder = self._free_the_batch(), Decoder(self._form.decode, shapes, size)
-        if (count := self._form.outputs) and len(outputs) > count:
+        count = self._form.outputs
+        if count and len(outputs) > count:
             raise self._not_judged(outputs, outputs[count:])
         candidates, self.classes = self._tried(decoder, raw)
         if unread := [outputs[i] for i in decoder.unread(raw)]:
@@ -120,11 +122,9 @@ class Detector(OwnOnnx):
         )
 
     def _join_the_outputs(self, size: Size) -> list[tuple[int, ...]]:
-        """Make `_model` give one row for each image. Returns one image's part of each output."""
-        graph, x = (
-            self._model.graph,
-            self._prepared(torch.from_numpy(synthetic_images(1, size=size))),
-        )
+        """Make `_model` give one row for each image. Return each output's shape for one image."""
+        graph = self._model.graph
+        x = self._prepared(torch.from_numpy(synthetic_images(1, size=size)))
         ends = [n.op_type for n in graph if "NMS" in n.op_type or n.op_type == "NonMaxSuppression"]
         if ends or any(output.dtype != FP32 for output in graph.outputs):
             raise UserError(
@@ -144,13 +144,14 @@ class Detector(OwnOnnx):
             shape = constant(graph, f"raw_shape_{i}", np.array([-1, output.size]))
             rows.append(ir.val(f"raw_{i}", FP32))
             graph.append(operation("Reshape", [value, shape], rows[-1]))
-        graph.append(operation("Concat", rows, joined := ir.val("raw_outputs", FP32), axis=1))
+        joined = ir.val("raw_outputs", FP32)
+        graph.append(operation("Concat", rows, joined, axis=1))
         graph.outputs[:] = [joined]
         self._model = self._as_it_came = tidy(self._model)
-        return [output.shape[len(output) == 1 :] for output in outputs]
+        return [output.shape[1:] if len(output) == 1 else output.shape for output in outputs]
 
     def _tried(self, decoder: Decoder, raw: Tensor) -> tuple[int, int]:
-        """The numbers of candidates and of classes."""
+        """Validate the decoder on real outputs. Return the numbers of candidates and of classes."""
         shapes = ", ".join(str(["batch", *shape]) for shape in decoder.shapes).replace("'", "")
         wrong = f"{self._path} gives {shapes}, which --detector {self._source.form} cannot read"
         fix = "Name its own form, or give a function of yours as MODULE:FUNCTION."
@@ -172,9 +173,11 @@ class Detector(OwnOnnx):
         return scores.shape[1], scores.shape[2]
 
     def _names(self) -> tuple[tuple[str, ...] | None, bool]:
-        """The user's, or else the graph's, or else COCO's if their number fits, and whether so."""
-        if file := self._source.class_names:
-            if len(names := read_names(Path(file))) != self.classes:
+        """The class names (the user's, else the graph's, else COCO's), and if they are COCO's."""
+        file = self._source.class_names
+        if file:
+            names = read_names(Path(file))
+            if len(names) != self.classes:
                 raise UserError(
                     f"{file} names {len(names):,} classes, and {self._path} has {self.classes:,}. "
                     "Write one a line, in the order of its scores."
@@ -230,7 +233,9 @@ class Detector(OwnOnnx):
     def _prepare(self, graph: ir.Graph, x: ir.Value, floats: bool, before: Size) -> ir.Value:
         below, right = self._bars(before)
         if self._stretches or below or right:
-            graph.append(operation("Cast", [x], x := ir.val("prepare_floats"), to=int(FP32)))
+            cast = ir.val("prepare_floats")
+            graph.append(operation("Cast", [x], cast, to=int(FP32)))
+            x = cast
         if self._stretches:
             size = self._stretched(before)
             stretch = traced(Stretch(self.head, size), torch.zeros(2, *before, 3), self._path)
@@ -240,21 +245,23 @@ class Detector(OwnOnnx):
         elif below or right:
             sides = constant(graph, "prepare_bars", np.array([0, 0, 0, 0, 0, below, right, 0]))
             level = constant(graph, "prepare_level", np.array(self._pad, "f4"))
-            graph.append(operation("Pad", [x, sides, level], x := ir.val("prepare_canvas")))
+            padded = ir.val("prepare_canvas")
+            graph.append(operation("Pad", [x, sides, level], padded))
+            x = padded
         return super()._prepare(graph, x, floats, (before[0] + below, before[1] + right))
 
     def _stretched(self, frame: Size) -> Size:
-        """A stretch has no antialiasing, so it only enlarges. Any shrinking comes after it."""
+        """The size to stretch to. Stretching has no antialiasing, so shrinking is a later step."""
         assert self.size
         return canvas(frame, self.size) if shrinks(frame, self.size) else self.size
 
     def _bars(self, frame: Size) -> Size:
-        """What a frame of another shape gets below it and on its right."""
+        """The padding below and to the right that brings a frame to this member's aspect ratio."""
         height, width = frame if self._stretches else canvas(frame, self.size or frame)
         return height - frame[0], width - frame[1]
 
     def _body(self, floats: bool) -> ir.Model:
-        """The network, and after it the form's function, traced."""
+        """The network, followed by the traced function that decodes its head."""
         assert self._decoder
         model, width = self._copy(floats, upgrade=True), sum(map(prod, self._decoder.shapes))
         name, outputs = f"--detector {self._source.form}", model.graph.outputs
@@ -276,7 +283,8 @@ def _appended(graph: ir.Graph, part: ir.Graph, x: ir.Value, prefix: str) -> list
     part.outputs.clear()
     part.remove(nodes)
     for name in list(part.initializers):
-        (value := part.initializers.pop(name)).name = prefix + name
+        value = part.initializers.pop(name)
+        value.name = prefix + name
         graph.register_initializer(value)
     for node in nodes:
         node.name = f"{prefix}{node.name}"

@@ -1,4 +1,4 @@
-"""Stretch a letterboxed photo over its bars, for a detector that never saw any."""
+"""Stretch a letterboxed photo over its padding, for a detector that was trained without any."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from ensdiv.options.frame import Size
 
 
 class Stretch(nn.Module):
-    """The bars are the last rows and columns that have only their level.
+    """The padding is found as the last rows and columns in which every pixel has the pad value.
 
     Should a photo end in such rows itself, they are cut off, and its boxes stay right.
     """

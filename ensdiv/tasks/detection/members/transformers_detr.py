@@ -44,7 +44,7 @@ class Attention(nn.Module):
 
 
 class Layer(nn.Module):
-    """Of the encoder, or, if it also attends to the encoder's memory, of the decoder."""
+    """A transformer layer. One of the decoder also attends to the encoder's memory."""
 
     def __init__(self, config: dict[str, Any], part: str) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class Layer(nn.Module):
 
 
 class Detr(nn.Module):
-    """It needs no mask, as the photo fills its input."""
+    """DETR without its padding mask, which is not needed when the photo fills the input."""
 
     def __init__(self, config: dict[str, Any], classes: int) -> None:
         super().__init__()
@@ -111,7 +111,7 @@ def _sine_places(channels: int, height: int, width: int) -> Tensor:
 
 
 def find_detr(model: str) -> tuple[Path, Path]:
-    """Its config and its weights, in a folder or from the hub."""
+    """The paths of a DETR's config and weights, in a folder or from the hub."""
     try:
         config, weights = (
             Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))
@@ -123,9 +123,8 @@ def find_detr(model: str) -> tuple[Path, Path]:
             f"Cannot load {model}: {' '.join(str(error).split())[:400]}\nGive an ONNX file, or a "
             "DETR with a config.json and a model.safetensors."
         ) from error
-    if odd := [
-        f"{key} is {kind[key]!r}" for key in _USUAL if kind.get(key, _USUAL[key]) != _USUAL[key]
-    ]:
+    odd = [f"{key} is {kind[key]!r}" for key in _USUAL if kind.get(key, _USUAL[key]) != _USUAL[key]]
+    if odd:
         raise UserError(f"{model} is not a plain DETR: its {odd[0]}. Export it as ONNX.")
     return config, weights
 
@@ -141,7 +140,8 @@ def as_preprocessed(source: Source) -> Source:
     if isinstance(size, dict):
         sides = size.get("height"), size.get("width")
         size = sides if all(sides) else size.get("shortest_edge")
-    if not (size := source.size or size):
+    size = source.size or size
+    if not size:
         raise UserError(f"Nothing says at what size {source.model} was trained. Give --input-size.")
     mean, std = (tuple(config.get(key) or ()) or None for key in ("image_mean", "image_std"))
     return replace(source, input_size=size, mean=source.mean or mean, std=source.std or std)
@@ -165,7 +165,7 @@ def load_detr(config: Path, weights: Path) -> Detr:
 
 @lru_cache(1)
 def detr_graph(config: Path, weights: Path, size: Size, digest: str) -> ir.Model:
-    """An export asks for it more than once. `digest` is the files', so that a change shows."""
+    """Trace a DETR, once for an export. `digest` is of its files, and only keys the cache."""
     model = traced(load_detr(config, weights), torch.zeros(2, 3, *size), str(weights))
     model.graph.inputs[0].shape = ir.Shape(["batch", 3, *size])
     names = json.loads(config.read_bytes()).get("id2label", {})
