@@ -51,7 +51,7 @@ def _by_class(given: Any, flag: str) -> dict[str, float]:
 
 def _class_list(given: Any, flag: str) -> list[str] | None:
     """From one class, or from a list. A list is also what a run's JSON gives back."""
-    classes = given if isinstance(given, list | tuple | set, metavar="LIMIT") else [given]
+    classes = given if isinstance(given, list | tuple | set) else [given]
     if not all(type(name) in (str, int) and str(name).strip() for name in classes):
         raise UserError(f"{flag} needs the name of a class, as in {flag} stop.")
     return sorted({str(name).strip() for name in classes}) or None
