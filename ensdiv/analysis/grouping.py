@@ -1,4 +1,4 @@
-"""Which of the joined images belong together: by the user's word, or by being the same file."""
+"""Group the joined images that are not independent: the user's groups, and copies of one file."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -20,7 +20,7 @@ def find_groups(images: Images, variants: Iterable[Variant]) -> Groups:
     first, *_ = variants = list(variants)
     marks = [*_named(variants)]
     # Crops go together if their photos are copies, whatever their boxes and their classes.
-    boxes = np.array([box.checksum if (box := box_in(id)) else 0 for id in images.ids], "u4")
+    boxes = np.array([box.checksum if box else 0 for box in map(box_in, images.ids)], "u4")
     labels = np.where(boxes, -1, images.labels)
     # Random corruptions tell copies apart, so without clean images every condition is asked.
     for condition in [CLEAN] if CLEAN in first.finished else first.finished:
@@ -38,7 +38,7 @@ def _named(variants: Sequence[Variant]) -> Iterator[Marks]:
 def _copies(
     variant: Variant, condition: Condition, labels: np.ndarray, boxes: np.ndarray
 ) -> Iterator[Marks]:
-    """By checksum, which imported images lack."""
+    """Mark the copies of one file by its checksum, which imported images lack."""
     for part in variant.records(condition):
         used = (part.checksum != 0) & (part.image >= 0)
         rows = np.column_stack([part.checksum ^ boxes[part.image], labels[part.image]])[used]

@@ -22,7 +22,7 @@ class Claim:
     variant: str
     families: tuple[str, ...]
     rivals: tuple[str, ...]
-    """Those of the two that have a pair of their own."""
+    """Which of the two families have a pair of their own."""
     k: int
     diversity: Interval
     kappa: Interval

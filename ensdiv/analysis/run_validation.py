@@ -17,7 +17,7 @@ _AGAIN = "Repeat `ensdiv export` and `ensdiv sweep`, which redo only what change
 
 
 def of_run(run: Run) -> Iterator[tuple[str, str]]:
-    """The cause with its fix, and a headline, of each doubt that bears on all variants."""
+    """Each problem that affects all variants: its cause and fix, and a headline."""
     for name, guess in _guesses(run.info):
         yield (
             f"An earlier ensdiv exported {name}, {guess}. {_AGAIN}",
@@ -33,7 +33,7 @@ def of_run(run: Run) -> Iterator[tuple[str, str]]:
 
 
 def of_variant(run: Run, variant: str) -> Iterator[tuple[str, str]]:
-    """The same for those that flatter one variant."""
+    """Each problem that makes one variant look too good: its cause and fix, and a headline."""
     executions = run.info.variants[variant].values()
     if any(ran.simulated and "simulation" not in ran.version for ran in executions):
         yield (

@@ -1,4 +1,4 @@
-"""Quantization that really ran and bought no speed."""
+"""Note where real quantization is no faster than FP16."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from ensdiv.formats.manifest import is_quantized
 
 
 def no_faster(joined: Joined, timed: Speeds) -> Iterator[str]:
-    """A note for each such ensemble. `bench` warns of single members, and those are notes too."""
+    """A note on each such ensemble. `bench` itself warns of single members."""
     for (name, subject), speed in timed.found.items():
         variant, timing = joined.variants[name], speed.timing
         precisions = (variant.executions[m].precision for m in variant.roster.members_of(subject))

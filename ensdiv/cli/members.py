@@ -69,4 +69,5 @@ def number(text: str | None, flag: str, kind: type) -> Any:
     try:
         return None if text is None else kind(text)
     except ValueError:
-        raise UserError(f"{flag} is {text}. Give a{' whole' * (kind is int)} number.") from None
+        wanted = "a whole number" if kind is int else "a number"
+        raise UserError(f"{flag} is {text}. Give {wanted}.") from None

@@ -70,7 +70,8 @@ def import_logits(
     say(f"Members: {', '.join(f'{name} ({m.family})' for name, m in info.members.items())}")
     say(f"Variants: {', '.join(info.variants)}")
     say(f"Conditions: {len(info.conditions)}. Images: {len(imported.run.images):,}.")
-    if groups := imported.run.images.groups:
+    groups = imported.run.images.groups
+    if groups:
         say(f"Groups: {len(set(groups)):,}.")
     for note in info.notes:
         say(f"Note: {note}")

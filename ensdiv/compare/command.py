@@ -72,7 +72,7 @@ def _keep_limits(
     independent: bool,
     out: Path,
 ) -> tuple[RunLimits, str]:
-    """Store them in each judged run. Returns those that hold for all, and a sentence on them."""
+    """Store the limits in each judged run. Return those that hold for all, and their origin."""
     before = {folder: RunLimits.of(folder) for folder in _judged_runs(joined)}
     entries = stated(given) if isinstance(given, Limits) else entries_of(given or {})
     reset = [*reset, *vars(given)] if isinstance(given, Limits) else reset
@@ -94,7 +94,7 @@ def _keep_limits(
 
 
 def _judged_runs(joined: Joined) -> list[Path]:
-    """All but an earlier run that is only the reference, whose variants are named after it."""
+    """The runs' folders, without that of an earlier run which is only the reference."""
     judged = {
         source.run.folder
         for name, variant in joined.variants.items()

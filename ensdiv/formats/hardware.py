@@ -8,7 +8,7 @@ _CHIPS = r"(NVIDIA )?(Orin|Thor|Xavier)\b"
 
 @dataclass(frozen=True)
 class Hardware:
-    """All but the first field are for Jetson and DRIVE modules, and None if they are unreadable."""
+    """A GPU's details. All but the first are for Jetson and DRIVE, and None if unreadable."""
 
     multiprocessors: int
     """The SMs that are switched on. A low power mode leaves fewer."""

@@ -18,13 +18,13 @@ class Head:
     candidates: int
     classes: int
     names: tuple[str, ...] | None
-    """Of the classes. Without them, the order is that of the labels' classes."""
+    """The class names. Without them, the order is that of the labels' classes."""
     pad: int
-    """The grey level of a letterbox's bars."""
+    """The grey level of a letterbox's padding."""
     nms_iou: float
-    """A box is dropped if it overlaps a surer one of its class by more than this."""
+    """NMS drops a box whose IoU with a higher-scoring one of its class is above this."""
     stretches: bool = False
-    """Its graph stretches the photo over the bars."""
+    """Whether its graph stretches the photo over the padding."""
 
     @property
     def width(self) -> int:

@@ -34,7 +34,7 @@ class Plan:
     made_from: str
     """A hash of the calibration photos and the recipe."""
     kl: dict[str, float]
-    """From FP32, by condition, on calibration photos, as the search left the plan."""
+    """The final plan's KL from FP32 on the calibration photos, by condition."""
     layers: dict[str, LayerPlan]
     too_large: tuple[str, ...] = ()
     """Tensors that would overflow FP16."""

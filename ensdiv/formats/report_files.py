@@ -10,7 +10,7 @@ from ensdiv.storage import exclusive
 from ensdiv.storage.ownership import claim, is_ours, move, prune, remove
 
 FILES = ("verdict.json", "summary.md", "junit.xml", "report.html", "metrics.csv", "classes.csv")
-"""They go in this order and are written in the reverse, so that a verdict has all the others."""
+"""Removed in this order and written in the reverse, so `verdict.json` implies all the others."""
 
 PREVIOUS = "previous-verdict"
 PHOTOS = "report-photos"
@@ -43,7 +43,8 @@ def withdraw(folder: Path) -> None:
             if is_ours(folder / FILES[0]):
                 forget_withdrawn(folder)
             remove(folder / "junit.xml")  # A CI system would find it anywhere.
-            for file in (files := conclusions_in(folder)):
+            files = conclusions_in(folder)
+            for file in files:
                 try:
                     move(file, folder / PREVIOUS / file.relative_to(folder))
                 except (UserError, FileExistsError, NotADirectoryError):
@@ -53,7 +54,7 @@ def withdraw(folder: Path) -> None:
 
 
 def withdraw_study(study: str | Path) -> None:
-    """From the run that a study file names, whatever else is wrong with that file."""
+    """Set aside the verdict of the run that a study file names, even if the file is invalid."""
     with suppress(UserError):
         table = toml_files.read_table(toml_files.find(study, "study", "export"))
         if "members" in table:
@@ -67,7 +68,8 @@ def forget_withdrawn(folder: Path) -> None:
 
 def discard(folder: Path) -> list[Path]:
     """Delete its conclusions, and return them."""
-    for file in (files := conclusions_in(folder)):
+    files = conclusions_in(folder)
+    for file in files:
         file.unlink(missing_ok=True)
     _prune_above(files, folder)
     return files

@@ -32,7 +32,7 @@ class Target:
             )
 
     def mismatch(self, gpu: str, capability: str) -> str | None:
-        """Says so if this GPU is not the target."""
+        """A message if this GPU is not the target."""
         if capability in self.capabilities:
             return None
         ours = " or ".join(self.capabilities)

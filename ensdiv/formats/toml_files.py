@@ -51,7 +51,7 @@ def refuse_unknown_keys(table: object, kind: Any, path: Path) -> None:
 
 
 def parsed(table: dict[str, Any], kind: type[T], path: Path, manual: str) -> T:
-    """The dataclass `kind`, whose name defaults to the file's."""
+    """Validate a table as the dataclass `kind`, whose name defaults to the file's."""
     refuse_unknown_keys(table, kind, path)
     try:
         # Strictly, or `limit = 50.000` would be 50. Only as JSON may a list stand for a tuple.

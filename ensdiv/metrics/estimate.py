@@ -132,7 +132,7 @@ class Paired:
     z: float = Z95
     """The standard errors in a 95% interval: more where a sweep could have stopped early."""
     groups: int | None = None
-    """How many the images form, where that is known."""
+    """How many groups the images form, where that is known."""
 
     @classmethod
     def of(

@@ -24,7 +24,7 @@ class Groups:
 
     @cached_property
     def weight(self) -> float:
-        """How many images one unseen group could sway: as many as the largest has.
+        """The size of the largest group, which is how many images one unseen group could sway.
 
         A mean size would not do, as the tracks that a variant loses may be the long ones.
         """

@@ -37,7 +37,7 @@ class Classes:
         """By class: how many independent images its groups are worth (Kish's effective size)."""
 
     def recalls(self, hits: np.ndarray, reference: np.ndarray | None = None) -> "Recall":
-        """From [image] arrays of one subject: 1 if right, or the share of conditions that are."""
+        """One subject's recalls. `hits` is 1 for a right image, or a share of the conditions."""
         value = self._by_class @ hits.astype("f4") / self.images
         if reference is None:
             return Recall(self, value.astype("f4"))
@@ -71,7 +71,7 @@ class Recall:
         return self.change + z * np.sqrt(self.observed / images + self.classes.worst / images**2)
 
     def luck(self, among: np.ndarray, own_churn: np.ndarray | float) -> np.ndarray:
-        """The chance of so large a loss, for the classes `among` all, and 1 for the others.
+        """The p-value of each class's loss where `among` is true, and 1 for the other classes.
 
         It supposes that a class's answers change as often as those of the other classes, or as its
         `own_churn` if that is more, and that every change is a loss. Only about half are.

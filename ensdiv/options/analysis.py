@@ -52,7 +52,8 @@ class SelectOptions(AnalysisOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.max_members < (least := 2 if self.combiner else 1):
+        least = 2 if self.combiner else 1
+        if self.max_members < least:
             raise UserError(
                 f"--max-members is {self.max_members}, but here it must be {least} or more."
             )

@@ -28,7 +28,8 @@ def _by_name(value: Mapping[str, Given] | Iterable[str] | str, flag: str) -> dic
         if not (callable(given) or spelled):
             typed = f"{text}={given}" if given else text
             raise UserError(f"{flag} {typed} needs a name, a module and a function, {example}.")
-        if (name := own_name(text)) in named:
+        name = own_name(text)
+        if name in named:
             raise UserError(f"{flag} names {name} twice. Give each function a name of its own.")
         named[name] = given if callable(given) else f"{module.strip()}:{function.strip()}"
     return named

@@ -22,7 +22,8 @@ def _headings(value: str | Iterable[str], flag: str) -> tuple[str, ...]:
 
 
 def _box_headings(value: str | Iterable[str], flag: str) -> tuple[str, ...]:
-    if len(headings := _headings(value, flag)) != 4:
+    headings = _headings(value, flag)
+    if len(headings) != 4:
         raise UserError(f"{flag} needs the headings of four columns, as in x1,y1,x2,y2.")
     return headings
 

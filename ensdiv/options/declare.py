@@ -13,7 +13,7 @@ FilePath = str | Path | None
 """In a study, it is relative to the study's file."""
 
 Check = Callable[[Any, str], Any]
-"""Takes a value other than None and its flag. Refuses it, or returns it in its one spelling."""
+"""Takes a value other than None, and its flag. It raises, or returns the value normalised."""
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Option:
     parse: Check | None = None
     """Reads a flag's text, where the option is neither text, a path nor a number."""
     flag: str | None = None
-    """Where that is not the option's name. An empty one keeps it off the command line."""
+    """The flag, where it is not the option's name. An empty one keeps it off the command line."""
     panel: str | None = None
     repeated: bool = False
     """Its flag may be given many times, and its check gets the list of their texts."""
@@ -57,12 +57,14 @@ class Options:
 
     def paths(self) -> dict[str, Path]:
         names = (entry.name for entry in fields(self) if entry.type == FilePath)
-        return {name: Path(path) for name in names if (path := getattr(self, name))}
+        given = {name: getattr(self, name) for name in names}
+        return {name: Path(path) for name, path in given.items() if path}
 
 
 def changed(options: T, changes: Mapping[str, Any]) -> T:
     known = [entry.name for entry in fields(options)]  # type: ignore[arg-type]
-    if stray := changes.keys() - set(known):
+    stray = changes.keys() - set(known)
+    if stray:
         raise unknown("option", min(stray), known)
     return replace(options, **changes)  # type: ignore[type-var]
 
@@ -96,7 +98,8 @@ def within(low: float, high: float) -> Check:
 
 def one_of(kind: str, *names: str) -> Check:
     def check(value: str, flag: str) -> str:
-        if (name := value.strip().lower()) not in names:
+        name = value.strip().lower()
+        if name not in names:
             raise unknown(kind, name, names)
         return name
 

@@ -43,7 +43,8 @@ def _by_class(given: Any, flag: str) -> dict[str, float]:
     pairs = given.items() if isinstance(given, Mapping) else (t.rpartition("=")[::2] for t in texts)
     limits = {}
     for name, points in pairs:
-        if not (name := str(name).strip()):
+        name = str(name).strip()
+        if not name:
             raise UserError(f"{flag} needs a class and its points, as in {flag} stop=0.5.")
         limits[name] = _amount(100, 0.5, _POINTS)(points, f"on {name}")
     return limits

@@ -1,4 +1,4 @@
-"""What `ship` writes, and what it holds that against."""
+"""What `ship` writes, and the run that it validates that against."""
 
 from dataclasses import dataclass
 

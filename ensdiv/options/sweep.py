@@ -17,7 +17,8 @@ _device = partial(option, panel="Device")
 
 
 def _count_or_all(value: int | str, flag: str) -> int | None:
-    if (text := str(value).strip().lower()) != "all" and not text.isdecimal():
+    text = str(value).strip().lower()
+    if text != "all" and not text.isdecimal():
         raise UserError(f"{flag} is {value!r}. Give a number of images, or all.")
     return None if text == "all" else int(text)
 
@@ -110,7 +111,7 @@ class SweepOptions(CombiningOptions, LogitOptions, DataOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class JobOptions(SweepOptions):
-    """With those that a study lacks, as it always ends with a whole run."""
+    """A sweep's options, with those that a study lacks since it always makes a whole run."""
 
     dry_run: bool = option(False, "Estimate time and disk, and store nothing.")
     shard: str | None = option(

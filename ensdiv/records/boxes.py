@@ -33,7 +33,7 @@ TRUTH_COLUMNS = ("objects", "height", "width", "order")
 
 @dataclass(frozen=True)
 class Boxes:
-    """Those of one subject on some images, before they are matched. Arrays of [box]."""
+    """One subject's boxes on some images, before they are matched, as arrays of [box]."""
 
     image: np.ndarray
     box: np.ndarray
@@ -50,7 +50,7 @@ class Boxes:
 
 @dataclass(frozen=True)
 class Truth:
-    """What is in each image."""
+    """The ground truth: the labelled objects in each image."""
 
     objects: np.ndarray
     """[image] cells of `OBJECT`."""
@@ -59,7 +59,7 @@ class Truth:
     order: np.ndarray
     """int[image]: its place by COCO's image id, which settles ties between scores."""
     names: tuple[str, ...]
-    """Of the classes, by label."""
+    """The name of each class, by label."""
 
     def __len__(self) -> int:
         return len(self.objects)
@@ -94,7 +94,7 @@ class Truth:
 
 @dataclass(frozen=True)
 class Detections:
-    """What `Scores` is to classifiers."""
+    """The records of detectors, as `Scores` are the records of classifiers."""
 
     boxes: np.ndarray
     """[subject, image] cells of `BOX`, the highest score first."""

@@ -1,7 +1,7 @@
-"""Parquet files in which any damaged bit shows.
+"""Parquet files with a checksum of the whole file.
 
-Parquet's own checksums cover neither the footer nor the pages' headers. A seal is the CRC-32 of
-all other bytes of the file, kept in the footer's metadata, where other readers pass over it.
+Parquet's own checksums cover neither the footer nor the pages' headers. Ours is the CRC-32 of all
+other bytes of the file. It is kept in the footer's metadata, under the key `seal`.
 """
 
 import os
@@ -23,26 +23,26 @@ _MARK, _DIGITS = b"crc32 of the rest: ", 8
 
 
 def write(path: Path, table: pa.Table, **options: Any) -> None:
-    """The caller has checked `is_foreign`. Millions of units would be too many for a journal."""
+    """Write a table with its checksum. The caller must have checked `is_foreign`."""
     metadata = {**(table.schema.metadata or {}), b"seal": _MARK + b"0" * _DIGITS}
     sink = pa.BufferOutputStream()
     pq.write_table(
         table.replace_schema_metadata(metadata), sink, write_page_checksum=True, **options
     )
-    parts = _around_seal(sink.getvalue())
+    parts = _around_checksum(sink.getvalue())
     assert parts is not None
     before, _, after = parts
     with replacing(path) as scratch, scratch.open("wb") as file:
-        file.writelines([before, _seal(before, after), after])
+        file.writelines([before, _checksum(before, after), after])
 
 
 @contextmanager
 def verified(path: Path) -> Iterator[pq.ParquetFile]:
-    """Raises one of `DAMAGE`. A file without a seal has only its pages' checksums."""
+    """Open a file, or raise one of `DAMAGE`. One without our checksum has only its pages'."""
     content = pa.py_buffer(path.read_bytes())
-    if parts := _around_seal(content):
-        before, seal, after = parts
-        if seal != _seal(before, after):
+    if parts := _around_checksum(content):
+        before, stored, after = parts
+        if stored != _checksum(before, after):
             raise ValueError("its checksum differs")
     reader = pa.BufferReader(content)
     with pq.ParquetFile(reader, pre_buffer=False, page_checksum_verification=not parts) as file:
@@ -50,7 +50,7 @@ def verified(path: Path) -> Iterator[pq.ParquetFile]:
 
 
 def is_foreign(path: Path) -> bool:
-    """Whether something is there that has neither a seal nor a fingerprint, and is no wreck."""
+    """Whether the user's own file is there: one with no checksum or fingerprint, and undamaged."""
     if not path.is_file():
         return os.path.lexists(path)
     try:
@@ -64,14 +64,15 @@ def is_foreign(path: Path) -> bool:
     return True
 
 
-def _around_seal(content: pa.Buffer) -> tuple[memoryview, bytes, memoryview] | None:
+def _around_checksum(content: pa.Buffer) -> tuple[memoryview, bytes, memoryview] | None:
     view = memoryview(content)
     footer = max(0, len(view) - 8 - int.from_bytes(view[-8:-4], "little"))
-    if (mark := bytes(view[footer:]).rfind(_MARK)) < 0:
+    mark = bytes(view[footer:]).rfind(_MARK)
+    if mark < 0:
         return None
     start = footer + mark + len(_MARK)
     return view[:start], bytes(view[start : start + _DIGITS]), view[start + _DIGITS :]
 
 
-def _seal(before: memoryview, after: memoryview) -> bytes:
+def _checksum(before: memoryview, after: memoryview) -> bytes:
     return b"%08x" % zlib.crc32(after, zlib.crc32(before))

@@ -12,14 +12,14 @@ from ensdiv.storage import exclusive, replacing
 from ensdiv.storage.ownership import claim, record
 
 NEW, PREVIOUS = ".shipping", ".previous-shipment"
-"""Folders within a shipment. While the second exists, the files beside it may be of either."""
+"""Folders within a shipment. While PREVIOUS exists, the files beside it may be old or new."""
 
 _ENDINGS = (".onnx", ".onnx.data", ".probe.npz", ".engine", ".engine.log", ".engine.layers.json")
 NAMES = (
     *(CARD_JSON, CARD_MARKDOWN, FILE),
     *(Path(graph).stem + ending for graph in (WHOLE, FIRST, REST) for ending in _ENDINGS),
 )
-"""They go in this order and come in the reverse, so that a card has all the others."""
+"""Removed in this order and installed in the reverse, so a card implies all the others."""
 
 
 def require_replaceable(folder: Path) -> None:
@@ -65,7 +65,7 @@ def _roll_back(folder: Path) -> None:
 
 
 def _install(source: Path, folder: Path) -> None:
-    """`source` stays whole."""
+    """Replace the shipment in `folder` with links to that in `source`, which stays whole."""
     folder.mkdir(exist_ok=True)
     claim(folder / name for name in NAMES)
     for name in NAMES:

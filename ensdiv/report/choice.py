@@ -37,14 +37,14 @@ def summary(selection: Selection) -> Iterator[str]:
     how = f", as {METHODS[choice.method]}" if len(choice.precisions) > 1 else ", alone"
     yield (
         f"{parts}{how}: best by {OBJECTIVES[selection.by]} within {selection.budget_ms:g} ms"
-        f"{' (simulated)' * choice.simulated}."
+        f"{' (simulated)' if choice.simulated else ''}."
     )
     origin = "an estimate, summed from the members' timings" if choice.estimated else "as timed"
     way = f" ({choice.schedule})" if choice.schedule else ""
     yield f"Latency: {wording.ms(choice.latency_ms)} ms ({selection.statistic}), {origin}{way}."
     if choice.schedule not in (None, ONE_ENGINE):
         ms = choice.one_engine_ms
-        over = ", which is over the budget" * bool(ms and ms > selection.budget_ms)
+        over = ", which is over the budget" if ms and ms > selection.budget_ms else ""
         took = f"takes {wording.ms(ms)} ms{over}" if ms else "was not timed"
         yield f"That is as separate engines. The one that `ensdiv ship` writes {took}."
     top1 = "Model-labelled agreement" if selection.model_labelled else "Top-1"
@@ -93,7 +93,7 @@ def combiners(selection: Selection) -> Grid:
     if not selection.combined:
         return Grid("", (), ())
     plain = selection.combined[0]
-    over = ", which is over the budget" * (plain.latency_ms > selection.budget_ms)
+    over = ", which is over the budget" if plain.latency_ms > selection.budget_ms else ""
     return Grid.of(f"Combiners of {name(selection, plain)}{over}", headings, rows)
 
 
@@ -115,7 +115,7 @@ def plot(selection: Selection) -> Scatter:
                 100 * getattr(option, figure).estimate,
                 "the choice" if chosen else wording.count(len(option.precisions), "member"),
                 f"{name(selection, option)}: {_rate(getattr(option, figure))}%",
-                "choice" * chosen,
+                "choice" if chosen else "",
                 hollow=option.estimated,
             )
             for option, chosen in (*((other, False) for other in others), (selection.choice, True))
@@ -123,10 +123,11 @@ def plot(selection: Selection) -> Scatter:
         x_title = f"{selection.statistic} latency, ms"
         return Panel.of(x_title, title, points, selection.budget_ms, is_latency=True)
 
-    simulated = any(option.simulated for option in selection.front)
+    title = f"Pareto front, on {selection.held_out_images:,} held-out images"
+    if any(option.simulated for option in selection.front):
+        title += ", with simulated precisions"
     return Scatter(
-        f"Pareto front, on {selection.held_out_images:,} held-out images"
-        + ", with simulated precisions" * simulated,
+        title,
         [
             panel("Mean top-1, %", "mean"),
             panel("Worst-condition top-1, %", "worst"),
@@ -138,10 +139,10 @@ def plot(selection: Selection) -> Scatter:
 
 
 def name(selection: Selection, option: Option) -> str:
-    """Such as `A:int8+C:fp16`."""
+    """An option's short name, such as `A:int8+C:fp16`."""
     short = lettered(selection.members)
     parts = sorted(f"{short[member]}:{p}" for member, p in option.precisions.items())
-    return "+".join(parts) + "*" * option.simulated
+    return "+".join(parts) + ("*" if option.simulated else "")
 
 
 def _marked(selection: Selection, option: Option, text: str) -> str:
@@ -149,7 +150,7 @@ def _marked(selection: Selection, option: Option, text: str) -> str:
 
 
 def _ms(option: Option, ms: float) -> str:
-    return "~" * option.estimated + wording.ms(ms)
+    return f"~{wording.ms(ms)}" if option.estimated else wording.ms(ms)
 
 
 def _rate(rate: Interval) -> str:

@@ -23,11 +23,11 @@ PANELS = [("diversity01_top1", "top1"), *((x, "gain_top1") for x in list(QUANTIT
 MEANS, EACH = "mean of the conditions", "each condition"
 
 MOST_POINTS = 25_000
-"""Of single conditions, on one page. The paper's study has 21,600."""
+"""The most points of single conditions on one page. The paper's study has 21,600."""
 
 
 def potentials(comparison: Comparison, first: str) -> dict[tuple[str, str], Scatter]:
-    """By variant and by `MEANS` or `EACH`. The `first` variant has first call on the room."""
+    """The plots by variant, and by `MEANS` or `EACH`. Those of `first` are always included."""
     found, room = {}, MOST_POINTS
     for variant in dict.fromkeys((first, *comparison.joined.variants)):
         if means := potential(comparison, variant, MEANS):
@@ -40,7 +40,7 @@ def potentials(comparison: Comparison, first: str) -> dict[tuple[str, str], Scat
 
 
 def potential(comparison: Comparison, variant: str, points: str = EACH) -> Scatter | None:
-    """None without an ensemble. A figure that is undefined has no point."""
+    """One variant's plots, or None without an ensemble. An undefined figure has no point."""
     joined, short = comparison.joined, letters(comparison)
     conditions = [MEAN_ALL] if points == MEANS else list(map(str, joined.conditions))
 
@@ -55,12 +55,14 @@ def potential(comparison: Comparison, variant: str, points: str = EACH) -> Scatt
                 return None
             values.append(scale * row.value)
             texts.append(wording.signed(scale * row.value, digits).removeprefix("+"))
-        name = short[subject] + f" {condition}" * (points == EACH)
+        name = f"{short[subject]} {condition}" if points == EACH else short[subject]
         return Point(values[0], values[1], short[subject], f"{name}: {', '.join(texts)}", name)
 
     ensembles, panels = joined.variants[variant].roster.groups, []
     for x, y in PANELS:
-        if found := [p for s in ensembles for c in conditions if (p := point(s, c, (x, y)))]:
+        every = (point(subject, c, (x, y)) for subject in ensembles for c in conditions)
+        found = list(filter(None, every))
+        if found:
             panels.append(Panel.of(QUANTITIES[x][0], QUANTITIES[y][0], found))
     if not panels:
         return None

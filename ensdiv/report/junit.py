@@ -14,7 +14,7 @@ TAGS = {"fail": "failure", "inconclusive": "error"}
 """Inconclusive is not `skipped`, which CI systems count as a success."""
 
 MOST_CHECKS = 20
-"""Listed in one case."""
+"""The most checks that one test case lists."""
 
 
 def write_junit(comparison: Comparison, path: Path) -> None:
@@ -50,11 +50,13 @@ def _evidence(comparison: Comparison, judgement: Judgement) -> Iterator[str]:
     yield f"Judged {wording.against(comparison, judgement.case.variant)}."
     yield from filter(None, [wording.culprit(comparison, judgement)])
     yield from judgement.case.missing
-    if latency := judgement.latency:
+    latency = judgement.latency
+    if latency:
         yield f"{latency.verdict}: {wording.latency_finding(latency)}."
     for check in judgement.checks[:MOST_CHECKS]:
         yield f"{check.verdict}: {wording.finding(check)}."
-    if rest := judgement.checks[MOST_CHECKS:]:
+    rest = judgement.checks[MOST_CHECKS:]
+    if rest:
         yield f"verdict.json has {wording.count(len(rest), 'more check')}."
 
 

@@ -14,7 +14,7 @@ MOST_CHARACTERS = 60_000
 """GitHub takes 65,536 in a comment."""
 
 _LINKED = re.compile(r"@|#\d|://|www\.|:\w+:")
-"""What a forge makes a mention, a link or an emoji of, even if it is escaped."""
+"""What GitHub turns into a mention, a link or an emoji, even if it is escaped."""
 _PIECES = re.compile(r"`ensdiv [a-z0-9 .-]+`|\S+")
 
 
@@ -27,7 +27,7 @@ def write_summary(comparison: Comparison, path: Path) -> None:
 
 
 def as_text(text: str) -> str:
-    """On one line, and safe in a paragraph, a list or a table's cell."""
+    """Escape text for Markdown: on one line, and safe in a paragraph, a list or a table's cell."""
     printable = "".join(char if char.isprintable() else " " for char in shown(text))
     line = " ".join(map(_piece, _PIECES.findall(printable)))
     return re.sub(r"^(\d*)([-+.)=])(?=\s|$|[-=])", r"\1\\\2", line)  # not a list, nor a rule
@@ -39,11 +39,13 @@ def _piece(piece: str) -> str:
     if not _LINKED.search(piece):
         return re.sub(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", piece)
     # A table splits its cells at | before it reads code spans, so | stays outside them.
-    parts = re.split(r"([`|\\]+)", piece)
-    return "".join(
-        "".join(f"&#{ord(char)};" for char in part) if i % 2 else f"`{part}`" * bool(part)
-        for i, part in enumerate(parts)
-    )
+    escaped: list[str] = []
+    for i, part in enumerate(re.split(r"([`|\\]+)", piece)):
+        if i % 2:
+            escaped += (f"&#{ord(char)};" for char in part)
+        elif part:
+            escaped.append(f"`{part}`")
+    return "".join(escaped)
 
 
 def _lines(comparison: Comparison) -> Iterator[str]:

@@ -69,9 +69,10 @@ def _retention(
 
     panels = filter(None, (panel("Retention, %", False), panel("Change, points", True)))
     over = ", ".join(corruptions) if len(corruptions) < 5 else f"{len(corruptions)} corruptions"
-    title = f"{wording.against(comparison, variant)}, top-{k}, {'mean of ' * bool(corruptions[1:])}"
+    over = f"mean of {over}" if len(corruptions) > 1 else over
+    title = f"{wording.against(comparison, variant)}, top-{k}, {over}"
     key = "Laid out as figure 1 of Filipiuk and Singh (2022). Lines join measured neighbours only."
-    figure = Scatter(title + over, list(panels), key, joined.model_labelled)
+    figure = Scatter(title, list(panels), key, joined.model_labelled)
     return Retention(variant, k, origin, figure)
 
 

@@ -30,7 +30,7 @@ MARKERS = (
 )
 """SVG paths around a point, so that series differ in grey print too. There are 72 styles."""
 MOST_LABELS, OUTLIERS = 24, 3
-"""Among more labelled points than the first, only so many show theirs: those farthest out."""
+"""With more than MOST_LABELS labelled points, only the OUTLIERS farthest out show their labels."""
 LETTER_WIDTH, LINE_HEIGHT = 8, 12
 
 
@@ -163,7 +163,8 @@ class Scatter:
 
     @property
     def notes(self) -> list[str]:
-        return list(filter(None, (self.key, MODEL_LABELLED * self.model_labelled)))
+        notes = [self.key] if self.key else []
+        return [*notes, MODEL_LABELLED] if self.model_labelled else notes
 
     @cached_property
     def styles(self) -> dict[str, tuple[str, str]]:

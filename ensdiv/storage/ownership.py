@@ -89,7 +89,7 @@ def _is_recognised(path: Path) -> bool:
 
 
 class _Journal:
-    """It is read again only when it lacks something, as a folder may hold a million files."""
+    """A cached journal. It is reread only on a miss, since it may list a million files."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -14,7 +14,7 @@ _FOLDERS = re.compile(r"(?:[^\s/]+/+(?=\S))*")
 
 
 def relative(path: str, folder: Path) -> str:
-    """For a file in `folder` to hold. `located` finds it again."""
+    """A path relative to `folder`, to store in a file there. `located` undoes it."""
     return os.path.relpath(path, folder.resolve())
 
 
@@ -23,7 +23,7 @@ def located(path: str, folder: Path) -> str:
 
 
 def shown(value: Any, folder: Path = Path(), known: Collection[str] = ()) -> Any:
-    """Text, or the values of dicts and lists, for others to read.
+    """Shorten the absolute paths in a text, or in the values of dicts and lists.
 
     An absolute path below `folder` becomes relative to it. Any other keeps only its last name, as
     `../../home/me` would tell as much. `known` are paths that may not exist on this machine.
@@ -40,7 +40,7 @@ def shown(value: Any, folder: Path = Path(), known: Collection[str] = ()) -> Any
 
 
 def _shortened(text: str, folder: Path, known: Collection[str]) -> str:
-    """`text` starts with a path, whose names may hold spaces, and goes on with other words."""
+    """Shorten the path that `text` starts with. It may hold spaces, and other words may follow."""
     base = f"{folder.resolve()}/"
     if text.startswith(base):
         return text.removeprefix(base)

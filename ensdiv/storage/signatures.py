@@ -1,4 +1,4 @@
-"""How a file of ensdiv's is known without a journal: by what it holds, never by its name alone.
+"""Recognise ensdiv's own files by their content, where no journal lists them.
 
 Earlier releases kept no journal, and a file that was copied from a board comes without its line.
 """

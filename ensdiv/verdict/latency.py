@@ -28,14 +28,15 @@ class LatencyCheck:
 
     @property
     def obstacle(self) -> str | None:
-        """Why there is no figure to hold against the limit."""
+        """Why there is no figure to compare with the limit, if there is none."""
         if self.speed is None:
             return "not timed"
         if self.speed.timing.simulated:
             return "simulated"
         if self.speed.foreign:
             return "another device"
-        if (escalated := self.speed.timing.escalated) is not None and escalated < LEAST_ESCALATED:
+        escalated = self.speed.timing.escalated
+        if escalated is not None and escalated < LEAST_ESCALATED:
             return "cascade too sure"
         return "too few samples" if self.p99_ms is None else None
 
@@ -47,7 +48,7 @@ class LatencyCheck:
 
     @property
     def entry(self) -> dict[str, Any]:
-        """As `verdict.json` and a card hold it."""
+        """The check as `verdict.json` and a card store it."""
         speed = self.speed
         return {
             "verdict": self.verdict,

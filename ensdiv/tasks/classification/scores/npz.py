@@ -39,12 +39,13 @@ class Outputs:
     logits: np.ndarray
     """float[image, class]"""
     labels: dict[str, int]
-    """By id."""
+    """Each image's label, by id."""
     columns: dict[str, dict[str, str]]
     """The optional arrays, such as `groups`, each by id."""
 
     def require_same_as(self, first: "Outputs") -> None:
-        if odd := self.labels.keys() ^ first.labels.keys():
+        odd = self.labels.keys() ^ first.labels.keys()
+        if odd:
             raise UserError(
                 f"The images differ: {self.path} has {len(self.labels):,} and {first.path} has "
                 f"{len(first.labels):,}, and only one of them has {min(odd)!r}. Every file needs "
@@ -56,14 +57,16 @@ class Outputs:
                 f"The labels differ: image {id!r} is class {self.labels[id]} in {self.path}, but "
                 f"{first.labels[id]} in {first.path}. Keep labels and ids in the logits' order."
             )
-        if odd := self.columns.keys() ^ first.columns.keys():
+        odd = self.columns.keys() ^ first.columns.keys()
+        if odd:
             has, lacks = (self, first) if min(odd) in self.columns else (first, self)
             raise UserError(
                 f"{has.path} has an array {min(odd)!r}, and {lacks.path} has none. Save it in "
                 "every file."
             )
         for name, ours in self.columns.items():
-            if ours != (theirs := first.columns[name]):
+            theirs = first.columns[name]
+            if ours != theirs:
                 id = next(id for id in ours if ours[id] != theirs[id])
                 raise UserError(
                     f"The array {name!r} differs: image {id!r} has {ours[id]!r} in {self.path}, "
@@ -81,7 +84,7 @@ class Outputs:
 
 
 def find_outputs(root: Path, suffix: str = ".npz") -> dict[Slot, Path]:
-    """A member's name may have slashes, as `google/vit` does: its folders then nest."""
+    """Find the files below `root`. A member such as `google/vit` has nested folders."""
     found: dict[Slot, Path] = {}
     for folder, subfolders, names in os.walk(root, onerror=_unreadable, followlinks=True):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
@@ -90,7 +93,8 @@ def find_outputs(root: Path, suffix: str = ".npz") -> dict[Slot, Path]:
                 path = Path(folder, name)
                 if suffix == ".json" and path.parent == root:  # such as the labels
                     continue
-                if (first := found.setdefault(_slot(root, path), path)) != path:
+                first = found.setdefault(_slot(root, path), path)
+                if first != path:
                     raise UserError(f"{first} and {path} hold the same condition. Remove one.")
     if not found:
         raise UserError(f"{root} holds no {suffix} files. Arrange the logits as {LAYOUT}.")
@@ -159,9 +163,8 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
             if absent := [key for key in _NEEDED if key not in archive]:
                 raise UserError(f"{path} has no array named {absent[0]!r}. {HOW_TO_SAVE}")
             keys = [key for key in archive if key in (*_NEEDED, GROUPS) or key.startswith(SLICE)]
-            if GROUPS not in keys and (
-                near := [k for k in archive if k.lower() in ("group", GROUPS)]
-            ):
+            near = [key for key in archive if key.lower() in ("group", GROUPS)]
+            if near and GROUPS not in keys:
                 raise UserError(f"{path} has an array {near[0]!r}. Name it {GROUPS!r}.")
             return {key: np.asarray(archive[key]) for key in keys}
     except (BadZipFile, zlib.error, EOFError, ValueError) as error:
@@ -199,7 +202,7 @@ def _check_logits(path: Path, logits: np.ndarray) -> None:
 
 
 def _all_sum_to(whole: int, totals: np.ndarray) -> bool:
-    """Rounded shares lose up to a tenth, but logits that happen to average this much scatter."""
+    """Whether the rows add up to `whole` as rounded shares do, and not by chance as logits may."""
     return bool(
         np.allclose(totals, whole, rtol=0.1) and np.median(abs(totals - whole)) <= whole / 50
     )

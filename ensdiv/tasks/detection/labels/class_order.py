@@ -34,13 +34,15 @@ def check_classes(heads: Mapping[str, Head], truth: Truth) -> None:
                 f"{len(truth.names):,}. {fix}"
             )
         absent = np.setdiff1d(truth.counted[0]["label"], class_order(head, truth.names))
-        if len(absent) and (name := truth.names[absent[0]]).isdecimal():
+        if not len(absent):
+            continue
+        name = truth.names[absent[0]]
+        if name.isdecimal():
             raise UserError(
                 f"The labels' classes are only numbers, and those of {member} have names. Give "
                 "the labels' names, in their order, as --class-map."
             )
-        if len(absent):
-            raise UserError(
-                f"{len(absent):,} of the labelled classes, such as {name!r}, are not among those "
-                f"of {member}. {fix} If it truly lacks them, take them out of the labels."
-            )
+        raise UserError(
+            f"{len(absent):,} of the labelled classes, such as {name!r}, are not among those "
+            f"of {member}. {fix} If it truly lacks them, take them out of the labels."
+        )

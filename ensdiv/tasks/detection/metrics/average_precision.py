@@ -49,7 +49,7 @@ def average_precision(
 
 
 def _rank(boxes: np.ndarray) -> np.ndarray:
-    """Sorts by class, and then from the highest score. Positive floats sort as their bits do."""
+    """A sort key by class, then by falling score. Positive floats sort as their bits do."""
     return (boxes["label"].astype("i8") << 32) - boxes["score"].view("i4")
 
 
@@ -66,7 +66,8 @@ def _of_class(matched: np.ndarray, ignored: np.ndarray, objects: int) -> tuple[n
     descending = np.arange(count, 0, -1, dtype="f8")
     for level in range(IOU_THRESHOLDS):
         right, unjudged = matched & (1 << level) > 0, ignored & (1 << level) > 0
-        if not len(at := np.flatnonzero(right)):
+        at = np.flatnonzero(right)
+        if not len(at):
             continue
         ap[level] = average_precision(descending, right, objects, unjudged)
         judged = at + 1 - np.searchsorted(np.flatnonzero(unjudged), at)

@@ -1,11 +1,11 @@
-"""Which boxes lie on one another."""
+"""Box overlap: IoU, and pairing boxes of the same image and class."""
 
 import numpy as np
 
 from ensdiv.records.boxes import Boxes
 
 SAME_OBJECT = 0.5
-"""The IoU from which two boxes are of one thing."""
+"""The IoU from which two boxes count as the same object."""
 
 
 def corners(box: np.ndarray) -> np.ndarray:
@@ -30,12 +30,12 @@ def keys(image: np.ndarray, label: np.ndarray) -> np.ndarray:
 
 
 def ranks(keys: np.ndarray) -> np.ndarray:
-    """Each one's place among its equals, in sorted `keys`."""
+    """Each key's position among its equals, in sorted `keys`."""
     return np.arange(len(keys)) - np.searchsorted(keys, keys)
 
 
 def pairs(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places in each of every two keys that are equal, in ascending order."""
+    """Every pair of equal keys, as indices into `own` and `other`, in ascending order."""
     order = np.argsort(other, kind="stable")
     first, last = (np.searchsorted(other, own, side, order) for side in ("left", "right"))
     our = np.repeat(np.arange(len(own)), last - first)
@@ -43,7 +43,7 @@ def pairs(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def covered(ours: Boxes, theirs: Boxes) -> np.ndarray:
-    """bool[our box]: whether one of theirs, of its image and class, is of the same thing."""
+    """bool[our box]: whether one of theirs, of its image and class, is on the same object."""
     our, their = pairs(keys(ours.image, ours.label), keys(theirs.image, theirs.label))
     near = iou(corners(ours.box[our]).T, corners(theirs.box[their]).T) >= SAME_OBJECT
     return np.bincount(our[near], minlength=len(ours.image)) > 0

@@ -1,4 +1,4 @@
-"""Keep a detector's surest candidates where they were computed, so that little is read back.
+"""Keep a detector's top-scoring candidates on the device, so that little is read back.
 
 A candidate is a box with one of its classes. This is no part of the swept graph, as TensorRT 10.3
 is reported not to build INT8 engines that end in a TopK.
@@ -14,7 +14,7 @@ from ensdiv.native.program import Buffer, Program
 LOWEST_SCORE, MOST_CANDIDATES = 0.01, 1000
 
 COLUMNS = 6
-"""Of a kept candidate: its four corners, its score and its label."""
+"""The columns of a kept candidate: its four corners, its score and its label."""
 
 _SLICES, _DIGITS, _PASSES = 128, 256, 4
 

@@ -1,4 +1,4 @@
-"""Name the slip that makes good boxes look bad: another form of box, or other class numbers."""
+"""Detect results in the wrong format: another layout of the box, or other class ids."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ from ensdiv.records.boxes import Boxes, Truth
 from ensdiv.tasks.detection.metrics.overlap import covered, from_corners
 
 EXAMINED = 200
-"""Images."""
+"""How many images are examined."""
 LEAST_GAINED, LEAST_SHARE, CLEARLY = 3, 0.02, 2
 """Another reading must gain so many objects, such a share of all, and so many times what it loses.
 
@@ -18,7 +18,7 @@ What both find is left out: COCO's ids and their places in its list agree up to 
 
 
 def misreading(boxes: Boxes, truth: Truth, ids: np.ndarray) -> str | None:
-    """How the boxes are written, if read so they find far more of the objects.
+    """A phrase on the format that the boxes seem to have, if it finds far more of the objects.
 
     Their labels are still the numbers that were written, and `ids` has those of the classes.
     """

@@ -11,9 +11,9 @@ FUSED_ABOVE = 0.55
 
 
 def fused(members: list[Boxes], sizes: np.ndarray) -> Boxes:
-    """Each cluster's mean box, weighted by score. Its score falls if it has too few boxes.
+    """Fuse each cluster into its score-weighted mean box. One with too few boxes loses score.
 
-    Within an image and a class, boxes take their turns by score.
+    Within an image and a class, boxes are taken in order of score.
     """
     boxes = Boxes.joined(members)[::-1]
     ends = corners(boxes.box).clip(0, np.tile(sizes[boxes.image, ::-1], 2))

@@ -13,7 +13,7 @@ MOST_OF_A_CLASS = 100
 """The boxes of one class in one image that COCO's evaluation looks at."""
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
-"""Of IoU."""
+"""COCO's IoU thresholds."""
 
 
 def score_boxes(members: list[Boxes], groups: Sequence[Sequence[int]], truth: Truth) -> np.ndarray:

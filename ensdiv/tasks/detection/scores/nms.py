@@ -1,4 +1,4 @@
-"""From a detector's surest candidates to its boxes: non-maximum suppression and a cap."""
+"""From a detector's top candidates to its boxes: non-maximum suppression (NMS) and a cap."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,11 +16,11 @@ from ensdiv.tasks.detection.scores.candidates import COLUMNS, MOST_CANDIDATES
 from ensdiv.tasks.detection.scores.fusion import fused
 
 MOST_BOXES = 100
-"""Of one image."""
+"""The most boxes that are kept for one image."""
 
 
 def boxes_on_photos(candidates: np.ndarray, card: Card | None, frame: Frame, truth: Truth) -> Boxes:
-    """In each photo's own pixels, from a row of `compaction` for each image."""
+    """The boxes after NMS, in each photo's own pixels, from a `compaction` row for each image."""
     assert card and card.head
     found = suppressed(candidates, card.head)
     scale = canvas(frame.size, card.size) * truth.sizes / extents(truth.sizes, frame)
@@ -30,7 +30,7 @@ def boxes_on_photos(candidates: np.ndarray, card: Card | None, frame: Frame, tru
 
 
 def suppressed(candidates: np.ndarray, head: Head) -> Boxes:
-    """Their boxes are still corners, as shares of the canvas."""
+    """Apply NMS. The boxes are still corners, as shares of the canvas."""
     rows = np.ascontiguousarray(candidates, "f4").reshape(len(candidates), MOST_CANDIDATES, COLUMNS)
     kept, heap = np.full((len(rows), MOST_BOXES), -1, "i8"), np.empty(MOST_CANDIDATES, "u8")
     call("suppress", rows, len(rows), MOST_CANDIDATES, float(head.nms_iou), MOST_BOXES, heap, kept)
