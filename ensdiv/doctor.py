@@ -108,21 +108,15 @@ def examine(
     manifest = Manifest.open(Path(export)) if export else None
     truth = None
     try:
-        found = task_of(manifest).targets(data, manifest, options)
+        found = task_of(manifest).labels.read(data, manifest, options)
     except UserError as error:
         photos, labelled = find_data(data).photos, False  # Their files can still be checked.
         yield Finding("labels", False, str(error))
     else:
         photos, labelled, truth = found.photos, not found.model_labelled, found.truth
-        detail = f"{len({photo.class_name for photo in photos}):,} classes"
+        detail = task_of(manifest).labels.describe(found, manifest)
         if found.model_labelled:
             detail = "model-labelled, so results are agreement with FP32 and not accuracy"
-        elif found.truth:
-            detail = (
-                f"{len(found.truth.counted[0]):,} objects of {len(found.truth.names):,} classes"
-            )
-        elif manifest:
-            detail += f" of the members' {manifest.classes:,}"
         yield Finding("labels", True, detail)
         if not (manifest or options.unlabelled):
             fix = "Give the export folder too, to check them against the members' classes."
@@ -192,7 +186,7 @@ def _label_order(
     }  # One whole drive would take long, and say little.
     with TemporaryDirectory() as out, quiet():
         run = sweep(export, data, out, variants="fp32", **few)
-        doubt = task_of(run.info).doubt(run, "fp32", run.info.conditions)
+        doubt = task_of(run.info).scores.doubt(run, "fp32", run.info.conditions)
     fine = f"{images} photos give no sign that a member is guessing"
     return Finding("accuracy", not doubt, doubt or fine)
 

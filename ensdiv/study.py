@@ -12,7 +12,7 @@ from ensdiv.corruptions import own_code
 from ensdiv.errors import UserError
 from ensdiv.formats import toml_files
 from ensdiv.formats.frame import IMAGENET
-from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, Source, ensembles_of
+from ensdiv.formats.manifest import Source, ensembles_of
 from ensdiv.formats.report_files import withdraw, withdraw_study
 from ensdiv.options.declare import FilePath, changed
 from ensdiv.options.export import ExportOptions
@@ -24,7 +24,7 @@ from ensdiv.records.combiner import Combiner, checked
 from ensdiv.runners import choose_backend
 from ensdiv.sweep.command import claim_run, host_for, sweep
 from ensdiv.sweep.inputs import check_data
-from ensdiv.tasks import TASKS
+from ensdiv.tasks import TASKS, task_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class Study(SweepOptions, ExportOptions):
 
     @property
     def task(self) -> str:
-        return DETECTION if any(member.form for member in self.members) else CLASSIFICATION
+        return task_for(*self.members).name
 
     def only(self, *keys: str) -> dict[str, Any]:
         return {key: getattr(self, key) for key in keys}

@@ -23,7 +23,6 @@ from ensdiv.formats.manifest import Source
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
 from ensdiv.metrics.estimate import Paired, level
 from ensdiv.sweep import sweep
-from ensdiv.tasks import detection
 
 NANODET = Path(__file__).parents[2] / "examples" / "nanodet.py"
 DETR = Source("facebook/detr-resnet-50", input_size=416)
@@ -72,11 +71,16 @@ def levels(comparison: Comparison) -> dict[str, str]:
     every, roster = np.ones(len(joined.images), bool), variant.roster
     scores = scores_of(list(variant.records(CLEAN)), every)
     fixed = dict(
-        zip(roster.subjects, detection.thresholds(scores, joined.images, every), strict=True)
+        zip(
+            roster.subjects,
+            joined.task.metrics.thresholds(scores, joined.images, every),
+            strict=True,
+        )
     )
-    found = detection.answers(roster, scores, joined.images, every, fixed.__getitem__)
+    metrics = joined.task.metrics
+    found = metrics.answers(roster, scores, joined.images, every, fixed.__getitem__)
     figures = {
-        k: e for k, e in detection.measure(roster, found, None, False).items() if k[1] in OF_PAIRS
+        k: e for k, e in metrics.measure(roster, found, None, False).items() if k[1] in OF_PAIRS
     }
     intervals = {" ".join(key): level(estimate) for key, estimate in figures.items()}
     for metric in OF_PAIRS:

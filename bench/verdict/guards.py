@@ -14,9 +14,9 @@ import numpy as np
 from bench.record import RESULTS, record
 from ensdiv.analysis.class_validation import never_right
 from ensdiv.conditions import ALL_CONDITIONS
+from ensdiv.metrics.class_order import better_order
 from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.recall import Classes
-from ensdiv.tasks.classification.metrics.class_order import better_order
 from ensdiv.verdict import Case, Limits, overall
 from ensdiv.verdict.classes import ByClass
 from ensdiv.verdict.guards import Guards

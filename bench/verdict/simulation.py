@@ -21,18 +21,17 @@ import numpy as np
 from bench.record import RESULTS, record
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN, Condition
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, Averages
+from ensdiv.metrics.drift import flip_rate, kl, mean_kl, softmaxes
 from ensdiv.metrics.figures import Roster
 from ensdiv.metrics.rule import Rule
 from ensdiv.metrics.table import Key, Table, rows
 from ensdiv.records import Scores, score
-from ensdiv.tasks.classification.metrics.drift import flip_rate, kl, mean_kl, softmaxes
 from ensdiv.tasks.classification.metrics.measure import measure
 from ensdiv.verdict import Case, Judgement, Limits, judge
-from ensdiv.verdict.checks import DIVERSITY_METRICS
 
 ROSTER = Roster(("a", "b"), (("a", "b"),))
 CLASSES = 8
-JUDGED = ("top1", "joint_error_top1", *DIVERSITY_METRICS)
+JUDGED = ("top1", "joint_error_top1", "kappa_top1", "diversity01_top1", "diversity_ce")
 SIZES = (20, 100, 500, 5_000, 50_000)
 
 Damage = Callable[[np.ndarray, np.random.Generator], np.ndarray]

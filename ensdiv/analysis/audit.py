@@ -80,7 +80,7 @@ def _cost(pair: Joined, rows: Table, judgements: Sequence[Judgement]) -> Doubt:
         f"checks, {verdicts['pass']:,} pass, {verdicts['inconclusive']:,} are undecided and "
         f"{verdicts['fail']:,} fail."
     )
-    metric = pair.task.ACCURACY
+    metric = pair.task.metrics.accuracy
     means = {
         j.case.subject: rows.get(Key(FP32, j.case.subject, MEAN_ALL, metric)) for j in judgements
     }

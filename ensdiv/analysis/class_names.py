@@ -17,8 +17,8 @@ def class_names(images: Images) -> dict[int, str]:
 
 
 def _as_given(images: Images) -> dict[int, str]:
-    if images.truth:
-        return dict(enumerate(images.truth.names))
+    if images.names:
+        return dict(enumerate(images.names))
     names, imagenet = _folders(images), _imagenet()
     if names and all(i < len(imagenet) and imagenet[i][0] == name for i, name in names.items()):
         return {label: word for label, (_, word) in enumerate(imagenet)}
@@ -40,7 +40,7 @@ def labels_of(classes: Collection[str] | None, images: Images) -> frozenset[int]
 
 
 def _present(images: Images) -> set[int]:
-    return set((images.truth.counted[0]["label"] if images.truth else images.labels).tolist())
+    return set(images.units()[0].tolist())
 
 
 def _find(classes: Collection[str], images: Images) -> Iterator[tuple[str, int]]:
@@ -48,9 +48,9 @@ def _find(classes: Collection[str], images: Images) -> Iterator[tuple[str, int]]
     if not classes:
         return
     present = _present(images)
-    if images.truth:  # An index could be taken for COCO's id, which is another number.
+    if images.names:  # An index could be taken for COCO's id, which is another number.
         spellings = [_as_given(images), class_names(images)]
-        hint = f"Give a class by its name, such as {images.truth.names[min(present)]}."
+        hint = f"Give a class by its name, such as {images.names[min(present)]}."
     else:
         spellings = [_folders(images), class_names(images), {i: str(i) for i in present}]
         hint = f"Give a class that has images: its folder, or its index, such as {min(present)}."
@@ -60,12 +60,12 @@ def _find(classes: Collection[str], images: Images) -> Iterator[tuple[str, int]]
             [i for i, name in names.items() if plain_name(name) == wanted] for names in spellings
         )
         named = next(filter(None, matches), [-1])
-        label, *others = (images.truth and [i for i in named if i in present]) or named
+        label, *others = (images.names and [i for i in named if i in present]) or named
         if label < 0:
             known = [name for names in spellings[:2] for name in names.values()]
             raise unknown("class", given, known, hint)
         if others:
-            fix = "Rename one in the labels." if images.truth else "Give its index."
+            fix = "Rename one in the labels." if images.names else "Give its index."
             raise UserError(f"Classes {label} and {others[0]} are both {given}. {fix}")
         yield given, label
 

@@ -10,9 +10,8 @@ from ensdiv.analysis.class_names import class_names
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.variant import scores_of
 from ensdiv.conditions import CLEAN
+from ensdiv.metrics.class_order import better_order, whole_order
 from ensdiv.metrics.recall import Recall
-from ensdiv.tasks.classification.metrics.class_order import better_order, whole_order
-from ensdiv.tasks.detection.metrics.objects import taken_for
 
 FEW_GROUPS = 10
 """From so many, a class that is never right is never put down to luck."""
@@ -101,15 +100,15 @@ def reference_names(joined: Joined) -> list[str]:
 
 def _answers(joined: Joined, name: str) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
     """Each member, with the label, its answer and the group of each unit that it answered."""
-    variant, truth = joined.variants[name], joined.images.truth
+    variant = joined.variants[name]
     if not (conditions := [c for c in joined.conditions if c in variant.finished]):
         return
     condition = min(conditions, key=lambda c: (c != CLEAN, c.severity))
     images, members = variant.finished[condition], variant.roster.members
     scores = scores_of(list(variant.records(condition, members)), images)
-    labels, holder = joined.task.units(joined.images, images)
+    labels, holder = joined.images.units(images)
     groups = joined.groups.codes[images][holder]
-    for row, member in enumerate(members):
-        answers = taken_for(scores.boxes[row], truth[images]) if truth else scores.top[row]
+    predicted = joined.task.scores.predicted(scores, joined.images, images)
+    for member, answers in zip(members, predicted, strict=False):
         given = answers >= 0
         yield member, labels[given], answers[given], groups[given]

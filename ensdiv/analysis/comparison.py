@@ -84,7 +84,7 @@ def judged(
 ) -> tuple[ByClass, list[Case], tuple[Judgement, ...]]:
     by_class = _by_class(joined, tables, limits)
     cases = list(coverage.cases(joined, tables.means, found))
-    how = limits, joined.looks, timed.found, joined.task, by_class
+    how = limits, joined.looks, timed.found, by_class
     judgements = judge(tables.table, cases, *how)
     passed = [judgement.case for judgement in judgements if judgement.verdict == "pass"]
     too_soon = tuple(
@@ -102,7 +102,8 @@ def judged(
 def _by_class(joined: Joined, tables: Tables, limits: Limits) -> ByClass:
     names, named = class_names(joined.images), by_label(limits.classes, joined.images)
     excluded = labels_of(limits.exclude_classes, joined.images)
-    return ByClass(tables.recalls, names, named, joined.task.UNIT, excluded)
+    unit, hit_rate = joined.task.labels.unit, joined.task.metrics.hit_rate
+    return ByClass(tables.recalls, names, named, unit, excluded, hit_rate)
 
 
 def _judged_alone(joined: Joined, limits: Limits) -> tuple[Table, tuple[Judgement, ...]]:
@@ -113,7 +114,7 @@ def _judged_alone(joined: Joined, limits: Limits) -> tuple[Table, tuple[Judgemen
 def evaluate(
     joined: Joined, limits: Limits, limits_from: str, timed: Speeds, out: Path, independent: bool
 ) -> Comparison:
-    joined.task.check_limits(limits)
+    joined.task.metrics.check_limits(limits)
     _by_class(joined, Tables(), limits)  # A typo should not take minutes to show.
     selection, set_aside = stored_selection(joined, timed.named)
     tables = tabulate(joined, keep=mixed_pairs.METRICS, threshold=limits.score_threshold)

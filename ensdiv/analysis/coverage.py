@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator
 from itertools import combinations
 
-import numpy as np
-
 from ensdiv.analysis.class_names import class_names
 from ensdiv.analysis.compatible import different_combiners
 from ensdiv.analysis.join import FP32, Joined
@@ -76,16 +74,14 @@ def cases(
                 has_every_condition=conditions == joined.conditions,
                 slices=tuple(part for part in judged if part not in empty),
                 empty_slices=tuple(part for part in judged if part in empty),
-                accuracy=joined.task.ACCURACY,
+                metrics=joined.task.metrics,
             )
 
 
 def _without_objects(joined: Joined) -> list[str]:
     """Slices, such as empty roads, that have no AP."""
-    truth = joined.images.truth
-    return [
-        s for s, images in joined.slices.items() if truth and not images[truth.counted[1]].any()
-    ]
+    holders = joined.images.units()[1]
+    return [s for s, images in joined.slices.items() if images.any() and not images[holders].any()]
 
 
 def _some(names: list[str]) -> str:
@@ -103,7 +99,7 @@ def _unshared_classes(joined: Joined) -> set[str]:
     """Those that the joining left without an image, such as `class=stop`."""
 
     def labels(images: Images) -> set[int]:
-        return set(joined.task.units(images, np.arange(len(images)))[0].tolist())
+        return set(images.units()[0].tolist())
 
     lost = set()
     for images in (run.images for run in joined.runs if len(run.images) > len(joined.images)):
@@ -137,7 +133,7 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
         yield "Clean accuracy was not judged, nor retention measured: there is no clean condition."
         if joined.slices:
             yield "The slices were only guarded, as their limit is on the clean images."
-    if joined.images.truth and not any(
+    if "score_threshold" in joined.task.metrics.table and not any(
         run.info.reference in run.info.variants and CLEAN in run.info.conditions
         for run in joined.runs
     ):
@@ -164,7 +160,7 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
         for case in judged
         for condition in case.conditions
         if Key(case.variant, case.subject, str(condition), "kl") not in table
-        and joined.task.HAS_LOGITS
+        and "kl" in joined.task.metrics.table
     )
     if names := dict.fromkeys(without_kl):
         yield f"KL was not measured in full for {', '.join(names)}: logits are not at hand."

@@ -8,7 +8,7 @@ from ensdiv.analysis.join import Joined
 from ensdiv.analysis.variant import Variant
 from ensdiv.conditions import Condition
 from ensdiv.errors import UserError
-from ensdiv.tasks.classification.metrics.drift import kl, softmaxes
+from ensdiv.metrics.drift import kl, softmaxes
 
 READ_BLOCK = 2048
 """Images whose logits are in memory at once, which matters where a run kept them all."""

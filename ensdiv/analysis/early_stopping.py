@@ -42,8 +42,8 @@ def stopped_too_soon(run: Run) -> bool:
 def _counts(images: Images, end: int) -> Iterator[tuple[Counter, Counter]]:
     """For the classes and each column of slices: the groups of each, before `end` and in all."""
     rows, units = np.arange(len(images)), images.groups or images.ids
-    objects, holders = images.truth.counted if images.truth else ({"label": images.labels}, rows)
-    columns = [(objects["label"].tolist(), holders), *((v, rows) for v in images.slices.values())]
+    labels, holders = images.units()
+    columns = [(labels.tolist(), holders), *((v, rows) for v in images.slices.values())]
     for parts, places in columns:
         held = list(zip(parts, places.tolist(), strict=True))
         first = {(part, units[row]) for part, row in held if row < end}

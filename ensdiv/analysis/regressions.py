@@ -74,11 +74,11 @@ def lost_answers(
     records: Sequence[Records],
 ) -> dict[str, Lost]:
     """By subject. The answers are of the `images`, bool[image], and `records` are `own`'s."""
-    (roster, ours), (their_roster, theirs), task = own, reference, joined.task
+    (roster, ours), (their_roster, theirs), task = own, reference, joined.task.metrics
     places, checksums = np.flatnonzero(images), np.zeros(len(images), "u4")
     for part in reversed(records):  # Where runs overlap, the first counts.
         checksums[part.image[part.image >= 0]] = part.checksum[part.image >= 0]
-    holder, hits = task.units(joined.images, images)[1], (task.hits(ours), task.hits(theirs))
+    holder, hits = joined.images.units(images)[1], (task.hits(ours), task.hits(theirs))
     found = {}
     for row, subject in enumerate(roster.subjects):
         if subject in their_roster.subjects:

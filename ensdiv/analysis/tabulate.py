@@ -19,14 +19,13 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import progress
 from ensdiv.device.cpu import cores
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_MAIN, Averages
+from ensdiv.metrics.drift import mean_kl
 from ensdiv.metrics.estimate import z95
 from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.recall import Classes
 from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Records, Run, ensemble_name
-from ensdiv.tasks.classification.metrics.drift import mean_kl
-from ensdiv.tasks.detection.metrics.objects import size_names
 from ensdiv.verdict.classes import Recalls
 
 MAX_READERS = 4
@@ -73,16 +72,6 @@ def tabulate(
     return tables
 
 
-def has_mce(joined: Joined) -> bool:
-    """mCE divides by AlexNet's errors on ImageNet's validation images, in all their classes."""
-    images = joined.images
-    return (
-        not joined.model_labelled
-        and all("ilsvrc2012_val_" in id.lower() for id in images.ids)
-        and len(np.unique(images.labels)) > min(len(images), 1000) / 2  # as in any random sample
-    )
-
-
 @dataclass(frozen=True)
 class _Loaded:
     condition: Condition
@@ -113,13 +102,13 @@ class _Sample:
 
     @classmethod
     def of(cls, joined: Joined, images: np.ndarray) -> "_Sample":
-        groups, truth = joined.groups.among(images), joined.images.truth
-        labels, holder = joined.task.units(joined.images, images)
+        groups = joined.groups.among(images)
+        labels, holder = joined.images.units(images)
         divide = partial(Classes, groups=groups.among(holder), photos=len(groups.codes))
         columns: dict[str, np.ndarray] = defaultdict(lambda: np.empty(len(images), object))
         for part, within in joined.slices.items():
             columns[part.partition("=")[0]][within] = part
-        sizes = (divide(size_names(truth[images])),) if truth else ()
+        sizes = tuple(map(divide, joined.task.labels.kinds(joined.images, images)))
         slices = tuple(divide(names[images][holder].astype(str)) for names in columns.values())
         return cls(groups, divide(labels), sizes, slices)
 
@@ -128,7 +117,7 @@ class _Sample:
 class _Totals:
     """One variant's figures on one set of images, as the conditions stream past."""
 
-    figures: Averages = field(default_factory=Averages)
+    figures: Averages
     hits: dict[str, np.ndarray] = field(default_factory=dict)
     conditions: int = 0
 
@@ -169,7 +158,9 @@ class _Reading:
             name: np.all([*masks.values()], 0) for name, masks in self._paired.items() if masks
         }
         self._shared = {name: images for name, images in shared.items() if images.any()}
-        self._totals: dict[tuple[object, ...], _Totals] = defaultdict(_Totals)
+        self._totals: dict[tuple[object, ...], _Totals] = defaultdict(
+            lambda: _Totals(Averages(joined.task.metrics.main_figures))
+        )
         self._clean: _Loaded | None = None
         self._threshold, self._thresholds = threshold, dict[object, dict[str, float]]()
         self._answered: dict[tuple[str, Condition, bytes], Any] = {}
@@ -217,7 +208,8 @@ class _Reading:
     def finish(self, keep: Collection[str]) -> None:
         self._measured.clear()
         means = {side: self._totals.pop(side).means() for side in list(self._totals)}
-        has_main_mean = self.joined.images.truth is not None or has_mce(self.joined)
+        joined = self.joined
+        has_main_mean = joined.task.metrics.has_main_mean(joined.images, joined.model_labelled)
         for name, images in self._shared.items():
             own, reference, *_ = *(means[side] for side in self._sides(name)), {}
             for mean in (m for m in own if m != MEAN_MAIN or has_main_mean):
@@ -237,13 +229,14 @@ class _Reading:
         z, sample = z95(self.joined.looks), self._sample(images)
         done = () if self._first else self._rosters[name].members
         figures = {key: e for key, e in own.figures.items() if key[0] not in done}
+        declared = self.joined.task.metrics.table
         kl = {key: figures.pop(key) for key in list(figures) if key[1] == "kl"}
         self._tables.table.update(
-            rows(name, condition, figures, reference.figures, z, sample.groups)
+            rows(name, condition, figures, reference.figures, z, sample.groups, declared)
         )
         if kl:
             kept = self._sample(images & self._with_logits(name)).groups
-            self._tables.table.update(rows(name, condition, kl, {}, z, kept))
+            self._tables.table.update(rows(name, condition, kl, {}, z, kept, declared))
         # On clean images, each slice has rows and limits of its own.
         is_clean = condition == str(CLEAN) or condition in self.joined.slices
         parts = sample.sizes if is_clean else sample.sizes + sample.slices
@@ -265,7 +258,7 @@ class _Reading:
     def _alone(self, name: str, images: np.ndarray) -> _Measured:
         """A reference is measured once for all of its variants."""
         if (key := (name, images.tobytes())) not in self._measured:
-            variant, task, clean = self.joined.variants[name], self.joined.task, None
+            variant, task, clean = self.joined.variants[name], self.joined.task.metrics, None
             if self._clean and _has_clean(variant, images):
                 clean = self._scores(name, images, self._clean)[1]
             roster, scores = self._scores(name, images)
@@ -279,7 +272,9 @@ class _Reading:
         own = self._alone(name, images)
         if (reference := self.joined.references.get(name)) is None:
             return own, _NOTHING
-        drift = self.joined.task.drift(self._scores(name, images), self._scores(reference, images))
+        drift = self.joined.task.metrics.drift(
+            self._scores(name, images), self._scores(reference, images)
+        )
         for subject, kl in self._loaded.kl.get(name, {}).items():
             if len(known := kl[images & self._with_logits(name)]):
                 drift[subject, "kl"] = mean_kl(known)
@@ -292,7 +287,7 @@ class _Reading:
         roster, loaded, joined = self._rosters[name], loaded or self._loaded, self.joined
         if (key := (name, loaded.condition, images.tobytes())) not in self._answered:
             scores, threshold = scores_of(loaded.records[name], images), partial(self._fixed, name)
-            self._answered[key] = joined.task.answers(
+            self._answered[key] = joined.task.metrics.answers(
                 roster, scores, joined.images, images, threshold
             )
         return roster, self._answered[key]
@@ -323,7 +318,7 @@ class _Reading:
     def _thresholds_of(self, run: Run, variant: str, condition: Condition) -> dict[str, float]:
         if not (records := run.records(variant, condition)):
             return {}
-        found = self.joined.task.thresholds(records.scores, run.images, records.image)
+        found = self.joined.task.metrics.thresholds(records.scores, run.images, records.image)
         return dict(zip(run.info_of(variant).subjects, found, strict=True))
 
 

@@ -59,12 +59,12 @@ class Evidence:
         images: np.ndarray,
     ) -> None:
         members, scores = joined.variants[name].roster.members, scores_of(records[name], images)
-        hashes = zip(members, joined.task.hashes(scores), strict=False)
+        hashes = zip(members, joined.task.scores.hashes(scores), strict=False)
         self.outputs[name, condition] = {m: mark for m, mark in hashes if mark is not None}
         if joined.corruptions.origin == "files" and (part := records[name][0]).checksum.any():
             self.files.setdefault(condition, zlib.crc32(part.checksum.tobytes()))
         classes = joined.variants[name].sources[0].run.info.classes
-        guesses = joined.task.guesses(scores, joined.images.labels[images], classes)
+        guesses = joined.task.scores.guesses(scores, joined.images.labels[images], classes)
         self.guessing[name, condition] = [m for m, g in zip(members, guesses, strict=False) if g]
 
 
@@ -73,7 +73,7 @@ def at_chance(joined: Joined) -> tuple[str, ...]:
     sources = (
         source for name in reference_names(joined) for source in joined.variants[name].sources
     )
-    found = (joined.task.doubt(s.run, s.stored_as, joined.conditions) for s in sources)
+    found = (joined.task.scores.doubt(s.run, s.stored_as, joined.conditions) for s in sources)
     if causes := tuple(filter(None, found)):
         return *causes, *(_with_fix(joined, order) for order in wrong_orders(joined))
     return ()
@@ -228,5 +228,4 @@ def _typed(by_class: ByClass, label: int) -> str:
 
 
 def _with_fix(joined: Joined, order: WrongOrder) -> str:
-    flag = "--class-names" if joined.images.truth else "--class-map"
-    return f"{order} Give it as {flag}, or correct the labels."
+    return f"{order} Give it as {joined.task.labels.order_flag}, or correct the labels."

@@ -33,7 +33,7 @@ from ensdiv.runners import Backend, ModelId, Runner, choose_backend
 from ensdiv.storage import digest, exclusive, read_json, write_json
 from ensdiv.storage.paths import shown
 from ensdiv.storage.signatures import holds_timings
-from ensdiv.tasks import task_of
+from ensdiv.tasks import DEFAULT, task_of
 
 IMAGES = 64
 
@@ -193,9 +193,10 @@ def _stages(
     ensembles = [w for w in ensembles if TF32 not in dict(w.keys).values()]  # It is not shipped.
     if settings.one_engine is False or not ensembles:
         return {}
+    task = task_of(manifest)
     if cause := (
-        "`ship` does not join detectors yet. Time classifiers"
-        if manifest.heads
+        f"`ship` does not join {task.member}s yet. Time {DEFAULT.member}s"
+        if "ship" in task.lacks
         else obstacle(backend)
     ):
         if settings.one_engine:
@@ -243,7 +244,9 @@ def _images(
 ) -> tuple[np.ndarray, str]:
     if data:
         found = (
-            task_of(manifest).targets(data, manifest, reading) if reading.box else find_data(data)
+            task_of(manifest).labels.read(data, manifest, reading)
+            if reading.box
+            else find_data(data)
         )
         frame, count = manifest.frame.overridden(reading), manifest.frame.at_most(SHARD_SIZE)
         photos = stratified_sample(found.photos)[: min(IMAGES, count)]

@@ -21,7 +21,6 @@ from ensdiv.runners import Backend, ModelId, Runner
 from ensdiv.runners.reduced import reduced
 from ensdiv.runners.resident import Resident
 from ensdiv.tasks import task_of
-from ensdiv.tasks.detection.scores.nms import one_frame
 
 REPEATS, WARM_UP_FRAMES = 3, 3
 
@@ -62,7 +61,7 @@ class Stopwatch:
     ) -> None:
         self._manifest, self._images, self._settings = manifest, images, settings
         self._sensors, self._turn = sensors, settings.seconds / REPEATS
-        self._reductions = task_of(manifest).reductions(manifest, None)
+        self._reductions = task_of(manifest).scores.reductions(manifest, None)
         self.unstable: dict[Workload, float] = {}
         """The slowest turn over the fastest, where that is too much."""
 
@@ -123,10 +122,9 @@ class Stopwatch:
     def _warm(self, work: Workload, runners: Sequence[Runner]) -> Frames:
         concurrent = work.schedule == "concurrent"
         manifest, members = self._manifest, [member for member, _ in work.keys]
-        if manifest.heads:
+        if answer := task_of(manifest).scores.answer(manifest, members):
             programs = [self._reductions[member] for member in members]
             runners, width = list(map(reduced, runners, programs)), programs[0].result.size
-            answer = one_frame([manifest.heads[member] for member in members])
             call = Frames(runners, None, concurrent, self._images, width, answer)
         else:
             call = Frames(runners, work.mixing, concurrent, self._images, manifest.classes)

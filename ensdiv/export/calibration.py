@@ -25,8 +25,8 @@ from ensdiv.data.photos import Photo, find_photos, sample
 from ensdiv.data.survey import survey
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
+from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET, Frame
-from ensdiv.formats.head import Head
 from ensdiv.formats.plan import Plan
 from ensdiv.graph.probe import COUNT, synthetic_images
 from ensdiv.options.corruptions import Given
@@ -55,26 +55,26 @@ class Calibration:
     def conditions(self, recipe: Recipe) -> tuple[Condition, ...]:
         return parse_conditions(recipe.conditions, at_each_severity(self.functions))
 
-    def views(self, conditions: Sequence[Condition], head: Head | None = None) -> Views:
-        pad = head.pad if head and self.frame.has_bars else None
+    def views(self, conditions: Sequence[Condition], card: Card | None = None) -> Views:
+        pad = card.bars(self.frame) if card else None
         return Views(
             self.photos, conditions, self.device, self.frame, self.functions, self.decoding, pad
         )
 
-    def clean(self, head: Head | None) -> Iterator[torch.Tensor]:
+    def clean(self, card: Card) -> Iterator[torch.Tensor]:
         """Every photo, or made-up images if there are none."""
-        return self._batches([CLEAN], len(self.photos), head, "Looking for overflow")
+        return self._batches([CLEAN], len(self.photos), card, "Looking for overflow")
 
-    def corrupted(self, head: Head | None) -> Iterator[torch.Tensor]:
+    def corrupted(self, card: Card) -> Iterator[torch.Tensor]:
         """The same images, shared out among the search conditions."""
         conditions = self._corruptions
         size = max(ceil(len(self.photos) / max(len(conditions), 1)), COUNT)
-        return self._batches(conditions, size, head, "Looking for overflow under corruption")
+        return self._batches(conditions, size, card, "Looking for overflow under corruption")
 
     def _batches(
-        self, conditions: Sequence[Condition], size: int, head: Head | None, doing: str
+        self, conditions: Sequence[Condition], size: int, card: Card, doing: str
     ) -> Iterator[torch.Tensor]:
-        views = self.views(conditions, head)
+        views = self.views(conditions, card)
         if self.photos:
             return views.shown(size, doing)
         images = synthetic_images(size=self.frame.size)

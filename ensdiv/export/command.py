@@ -17,13 +17,10 @@ from ensdiv.export.calibration import gather
 from ensdiv.export.check import describe_error
 from ensdiv.export.framing import choose_frame, describe, what_changes
 from ensdiv.export.graphs import REVISION, MemberExport, file_stem
-from ensdiv.export.loading import load_graph, load_member
 from ensdiv.export.variants import plan_variants
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET_SIZE, Frame, framed, shrinks
 from ensdiv.formats.manifest import (
-    CLASSIFICATION,
-    DETECTION,
     Exported,
     Manifest,
     Source,
@@ -41,6 +38,7 @@ from ensdiv.options.recipe import Recipe
 from ensdiv.runners.backend import why_unusable
 from ensdiv.storage import exclusive, read_json
 from ensdiv.storage.ownership import claim, is_ours
+from ensdiv.tasks import Task, task_for
 from ensdiv.tasks.classification.members.classifier import check_source
 
 _FAMILIES = {"cnn": "CNN", "vit": "ViT", "mixer": "Mixer"}
@@ -66,6 +64,7 @@ def export(
     precision, calib, scales = options.precision, options.calib, options.scales
     out, chip = Path(out), read_target(options.target) if options.target else None
     sources = _sources(members)
+    task = task_for(*sources.values())
     own = {name: graph for name, source in sources.items() if (graph := _own_quantized(source))}
     if precision is None:
         precision = ("fp16", "int8") if calib else "fp16"
@@ -92,7 +91,7 @@ def export(
         raise _needs_photos(*to_plan[0])
 
     claim([out / "manifest.json", *_files_of(out, needed)])
-    found = _inspect(sources, options)
+    found = _inspect(sources, options, task)
     weights, calibration = found.weights, calibration.in_frame(found.frame)
     for name, graph in own.items():
         if graph.size not in (None, size := found.cards[name].size):
@@ -131,7 +130,7 @@ def export(
             scales=scales,
             corruptions={name: f.address for name, f in calibration.functions.items()},
             frame=found.frame,
-            task=DETECTION if found.frame.top_left else CLASSIFICATION,
+            task=task.name,
             calib_labels=str(Path(options.calib_labels).resolve())
             if options.calib_labels
             else None,
@@ -193,7 +192,7 @@ def _reusable(folder: Path, weights: dict[str, str], frame: Frame) -> dict[str, 
 def _own_quantized(source: Source) -> OwnOnnx | None:
     if not (path := source.quantized):
         return None
-    graph = load_graph(path, source)
+    graph = task_for(source).members.load_graph(path, source)
     if not is_quantized(graph.precision):
         raise UserError(
             f"No layer of {path} has both its input and its weight quantized, so TensorRT would "
@@ -237,9 +236,11 @@ def _sources(members: Sequence[str | Source]) -> dict[str, Source]:
     if not sources:
         raise UserError("No members were given. Name some, such as resnet50.a1_in1k.")
     stems = Counter(file_stem(source.member).lower() for source in sources)
-    if len(kinds := {bool(source.form): source.member for source in sources}) > 1:
+    task = task_for(*sources)
+    ours = [source.member for source in sources if task_for(source) is task]
+    if others := [source.member for source in sources if task_for(source) is not task]:
         raise UserError(
-            f"{kinds[True]} is a detector, and {kinds[False]} is not. Give that a --detector, "
+            f"{ours[-1]} is a {task.member}, and {others[-1]} is not. Give that a --{task.member}, "
             "or export it by itself."
         )
     named = {}
@@ -279,31 +280,23 @@ class _Inspected:
     class_names: tuple[str, ...] | None
 
 
-def _inspect(sources: dict[str, Source], options: FitOptions) -> _Inspected:
+def _inspect(sources: dict[str, Source], options: FitOptions, task: Task) -> _Inspected:
     """Load each member once before any is exported, so that a mistake shows at the start."""
-    weights, cards, heads, sizes = {}, {}, {}, {}
+    weights, cards, classes, sizes = {}, {}, {}, {}
     for name, source in sources.items():
-        member = load_member(source)
-        weights[name], heads[name] = member.digest(), (member.classes, member.class_names)
+        member = task.members.load(source)
+        weights[name], classes[name] = member.digest(), (member.classes, member.class_names)
         cards[name] = card = member.card
         if flags := card.missing_flags:
             raise _needs_input(name, flags)
         sizes[name] = IMAGENET_SIZE if card.imagenet else card.size
-    (first, head), *others = heads.items()
-    detect = cards[first].head is not None  # Their classes are matched by name.
-    for name, other in () if detect else others:
-        if other != head:
-            how = f"{other[0]:,} classes" if other[0] != head[0] else "other class names or order"
-            raise UserError(
-                f"{first} has {head[0]:,} classes, and {name} has {how}. The members of an "
-                "ensemble must share their classes: choose checkpoints tuned on one data set."
-            )
-    frame = choose_frame(sizes, options, detect)
+    task.members.check_classes(classes)
+    frame = choose_frame(sizes, options, task)
     for name, card in cards.items():
         if shrinks(frame.size, card.size):
             cards[name] = replace(card, shrunk_with=frame.resampling)
         weights[name] = framed(weights[name], frame.size, cards[name].shrunk_with)
-    return _Inspected(frame, weights, cards, *head)
+    return _Inspected(frame, weights, cards, *next(iter(classes.values())))
 
 
 def _needs_input(member: str, flags: list[str]) -> UserError:

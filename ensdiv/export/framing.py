@@ -1,27 +1,18 @@
 """Choose the one frame that all members take, and tell the user what follows from it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from math import prod
 
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET_SIZE, Frame
 from ensdiv.options.frame import FitOptions, Size, spell
-from ensdiv.tasks.detection import check_fit
+from ensdiv.tasks import Task
 
 
-def choose_frame(sizes: Mapping[str, Size], options: FitOptions, detect: bool = False) -> Frame:
+def choose_frame(sizes: Mapping[str, Size], options: FitOptions, task: Task) -> Frame:
     """The largest of the `sizes` that the members ask for, and ImageNet's if none asks."""
     largest = max(sizes.values(), key=lambda size: (prod(size), size), default=IMAGENET_SIZE)
-    if detect:
-        check_fit(options.fit, options.crop_pct)
-        return Frame(largest, "letterbox", top_left=True).overridden(options)
-    frame = Frame(largest).overridden(options)
-    # A member that would get the whole photo alone, or that is not square, keeps its sides.
-    alone = (Frame(size).overridden(options).method for size in sizes.values())
-    if frame.method == "crop" and "squash" in alone:
-        return replace(frame, fit="squash")
-    return frame
+    return task.members.frame(largest, sizes.values(), options)
 
 
 def describe(card: Card, frame: Frame) -> Iterator[str]:

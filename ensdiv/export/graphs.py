@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,6 @@ from ensdiv.device.torch_flags import exact_fp32
 from ensdiv.errors import UserError
 from ensdiv.export.calibration import Calibration
 from ensdiv.export.check import check, halved
-from ensdiv.export.loading import load_member
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import (
@@ -40,13 +39,13 @@ from ensdiv.graph.simplify import cast_first, drop_restriding
 from ensdiv.members.own_onnx import OwnOnnx
 from ensdiv.members.trace import trace
 from ensdiv.options.recipe import Recipe
-from ensdiv.quantize.distance import box_distance, kl
 from ensdiv.quantize.observe import largest_values
 from ensdiv.quantize.rewrite import quantized
 from ensdiv.quantize.search import plain_plan, robust_plan
 from ensdiv.quantize.sites import quantizable, why_few
 from ensdiv.storage import digest, read_json, write_json
-from ensdiv.tasks.classification.members.classifier import Classifier
+from ensdiv.tasks import task_for
+from ensdiv.tasks.parts import Member
 
 EXPORTER = 1
 """Raise it when the same inputs should give another graph, so that old graphs are redone."""
@@ -129,8 +128,8 @@ class MemberExport:
         has_fp16 = any(value.dtype == FP16 for node in model.graph for value in node.outputs)
         if not has_fp16:  # Where it has, its author chose every type.
             try:
-                head, calibration = self.card.head, self.calibration
-                batches = chain(calibration.clean(head), calibration.corrupted(head))
+                card, calibration = self.card, self.calibration
+                batches = chain(calibration.clean(card), calibration.corrupted(card))
                 near_overflow = _near_overflow(self._peaks(model, batches))
                 if half := halved(model, own.precision, near_overflow, self._probe, self._expected):
                     model, too_large = half, near_overflow
@@ -224,8 +223,8 @@ class MemberExport:
         say(f"  {precision}: {recipe.name} recipe, {len(photos):,} photos, on the {where}")
         if recipe.name == "plain":
             return plain_plan(self._model, blank, self._largest, self._macs)
-        views = self.calibration.views(self.calibration.conditions(recipe), head := self.card.head)
-        distance = partial(box_distance, head.candidates) if head else kl
+        views = self.calibration.views(self.calibration.conditions(recipe), self.card)
+        distance = task_for(self.source).members.distance(self.card)
         with exact_fp32():
             return robust_plan(self._model, blank, views, recipe, self._macs, distance)
 
@@ -236,9 +235,11 @@ class MemberExport:
         else:
             member, name, frame = self._load(), self.source.member, self.frame
             self._expected = self._run(member)
-            model = (
-                member.graph(frame) if isinstance(member, OwnOnnx) else trace(member, name, frame)
-            )
+            if isinstance(member, OwnOnnx):
+                model = member.graph(frame)
+            else:
+                assert isinstance(member, torch.nn.Module)
+                model = trace(member, name, frame)
         cast_first(model)
         drop_restriding(model)
         fold_weights(model)
@@ -259,8 +260,8 @@ class MemberExport:
     def _expected(self) -> np.ndarray:
         return self._run(self._load())
 
-    def _load(self) -> Classifier | OwnOnnx:
-        member = load_member(self.source)
+    def _load(self) -> Member:
+        member = task_for(self.source).members.load(self.source)
         member.fit_to(self.frame)
         return member
 
@@ -277,7 +278,7 @@ class MemberExport:
     @cached_property
     def _largest(self) -> dict[str, float]:
         """On clean images."""
-        return self._peaks(self._model, self.calibration.clean(self.card.head))
+        return self._peaks(self._model, self.calibration.clean(self.card))
 
     def _peaks(self, model: ir.Model, batches: Iterable[torch.Tensor]) -> dict[str, float]:
         with exact_fp32():
@@ -285,7 +286,7 @@ class MemberExport:
 
     @cached_property
     def _too_large(self) -> tuple[str, ...]:
-        corrupted = self._peaks(self._model, self.calibration.corrupted(self.card.head))
+        corrupted = self._peaks(self._model, self.calibration.corrupted(self.card))
         return _near_overflow({n: max(x, corrupted.get(n, 0)) for n, x in self._largest.items()})
 
 
@@ -300,9 +301,10 @@ def _warn_of_low_share(graph: Graph, precision: str, reason: str) -> None:
 def _near_overflow(largest: dict[str, float]) -> tuple[str, ...]:
     names = tuple(name for name, peak in largest.items() if peak * FP16_HEADROOM > FP16_MAX)
     if names:
+        more = ", ..." if len(names) > 3 else ""
         say(
             f"  {len(names)} tensors would overflow FP16, or come within a factor of 2, "
-            f"so their operations stay FP32: {', '.join(names[:3])}{', ...' * (len(names) > 3)}"
+            f"so their operations stay FP32: {', '.join(names[:3])}{more}"
         )
     return names
 

@@ -37,6 +37,10 @@ class Card:
     def input(self) -> str:
         return f"{spell(self.size)} {self.channels}"
 
+    def bars(self, frame: Frame) -> int | None:
+        """The grey level that the frame's bars must have, if the member has one."""
+        return self.head.pad if self.head and frame.has_bars else None
+
     @property
     def normalisation(self) -> str:
         if not (self.mean and self.std):

@@ -37,14 +37,6 @@ CLASSIFICATION = "classification"
 DETECTION = "detection"
 
 
-def require_classifiers(task: str, command: str) -> None:
-    if task != CLASSIFICATION:
-        raise UserError(
-            f"`ensdiv {command}` does not serve detectors yet. `compare` judges them, `bench` "
-            "times them, and each member's own graph is in the export."
-        )
-
-
 def number_format(precision: str) -> str:
     return precision.removesuffix("-plain")
 

@@ -8,15 +8,14 @@ from pathlib import Path
 from ensdiv import __version__
 from ensdiv.conditions import Condition, in_order
 from ensdiv.errors import UserError, unknown
-from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, ensembles_of
+from ensdiv.formats.manifest import ensembles_of
 from ensdiv.options.declare import with_options
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Corruptions, Execution, Member, Run, RunInfo
 from ensdiv.records.info import CALIBRATED_ON, UNKNOWN
 from ensdiv.storage import digest, exclusive, file_digest, read_json
-from ensdiv.tasks.classification.scores.imported import LogitFiles
+from ensdiv.tasks import task_to_import
 from ensdiv.tasks.classification.scores.npz import Slot, find_outputs
-from ensdiv.tasks.detection.scores.imported import Results
 
 SHARD_SIZE = 2000
 
@@ -53,8 +52,8 @@ def import_logits(
     `keep_logits=None` keeps them all.
     Every file is checked before anything is written.
     """
-    out, boxes = Path(out), options.labels is not None
-    files = find_outputs(Path(folder), ".json" if boxes else ".npz")
+    out, task = Path(out), task_to_import(options)
+    files = find_outputs(Path(folder), task.scores.suffix)
     if (out / "run.json").exists() and read_json(
         out / "run.json", RunInfo
     ).preprocessing != UNKNOWN:
@@ -62,7 +61,7 @@ def import_logits(
     model = Run.open(like).info if like else None
     members = _members(files, families or {}, model)
     groups = ensembles_of(members, ensembles)
-    source = (Results if boxes else LogitFiles)(list(files.values()), options)
+    source = task.scores.importer(list(files.values()), options)
     images = source.images
     info = RunInfo(
         members=members,
@@ -73,17 +72,17 @@ def import_logits(
         preprocessing=UNKNOWN,
         image_list=images.digest(),
         shard_size=SHARD_SIZE,
-        keep_logits=0 if boxes else options.kept_of(len(images)),
+        keep_logits=options.kept_of(len(images)) if task.scores.keeps_outputs else 0,
         versions={"ensdiv": __version__},
         classes=source.classes,
-        task=DETECTION if boxes else CLASSIFICATION,
+        task=task.name,
         data=str(Path(options.data).resolve()) if options.data else None,
         notes=source.notes,
         missed_slices=source.missed,
         options={"independent": True} if options.independent else {},
     )
     if model:
-        what = "detectors" if boxes else "logits"
+        what = task.scores.outputs if task.scores.keeps_outputs else f"{task.member}s"
         note = (
             f"That the imported {what} saw the images of {like} is stated by --like, not checked."
         )
@@ -102,7 +101,9 @@ def import_logits(
     run, left_out = Run(out, info, images), []
     with exclusive(out):
         run.save()
-        if boxes:  # The labels' ids decide the records too, and are no part of `run.json`.
+        if (
+            options.labels is not None
+        ):  # The labels' ids decide the records too, and are no part of `run.json`.
             run.discard_conclusions()
         for variant, condition in dict.fromkeys((s.variant, s.condition) for s in files):
             slots = [Slot(variant, member, condition) for member in run.info_of(variant).members]

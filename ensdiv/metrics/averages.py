@@ -1,5 +1,7 @@
 """Figures averaged over conditions, as the conditions stream past."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, SEVERITIES, Condition
@@ -7,29 +9,8 @@ from ensdiv.metrics.estimate import Estimate
 from ensdiv.metrics.figures import Figures
 
 MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN = "mean_all", "mean_corrupted", "mean_main"
-"""What stands in place of a condition for a mean over all, the corrupted, or mCE's 15 x 5."""
+"""What stands in place of a condition for a mean over all, the corrupted, or the main 15 x 5."""
 
-ALEXNET_ERROR = {
-    "gaussian_noise": 0.886428,
-    "shot_noise": 0.894468,
-    "impulse_noise": 0.92264,
-    "defocus_blur": 0.81988,
-    "glass_blur": 0.826268,
-    "motion_blur": 0.785948,
-    "zoom_blur": 0.79836,
-    "snow": 0.866816,
-    "frost": 0.826572,
-    "fog": 0.819324,
-    "brightness": 0.564592,
-    "contrast": 0.853204,
-    "elastic_transform": 0.646056,
-    "pixelate": 0.71784,
-    "jpeg_compression": 0.6065,
-}
-"""Top-1 error on ImageNet-C, averaged over severities: the scale of mCE."""
-
-COCO_C = {"ap": "mpc", "retention_ap": "rpc"}
-"""What COCO-C calls a detector's means over the same 15 x 5."""
 
 MAIN_GRID = len(MAIN_CORRUPTIONS) * len(SEVERITIES)
 
@@ -41,7 +22,9 @@ class Averages:
     has an undefined mean: a mean never covers less than its name says.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, main_figures: Callable[[Condition, Figures], Figures] | None = None) -> None:
+        """`main_figures` gives those that `MEAN_MAIN` is of."""
+        self._main_figures = main_figures
         self._clean: Figures | None = None
         self._corrupted = _Sum()
         self._main = _Sum()
@@ -51,14 +34,8 @@ class Averages:
             self._clean = figures
             return
         self._corrupted.add(figures)
-        if alexnet := ALEXNET_ERROR.get(condition.corruption):
-            errors = {
-                (subject, "mce"): Estimate(1 - e.value, -e.influence, e.reach) * (1 / alexnet)
-                for (subject, metric), e in figures.items()
-                if metric == "top1"
-            }
-            aps = {(s, COCO_C[m]): e for (s, m), e in figures.items() if m in COCO_C}
-            self._main.add(errors | aps)
+        if self._main_figures and condition.corruption in MAIN_CORRUPTIONS:
+            self._main.add(self._main_figures(condition, figures))
 
     def means(self) -> dict[str, Figures]:
         corrupted = self._corrupted.mean()

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import inf
 from typing import Literal
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
 from ensdiv.metrics.estimate import Interval, Paired
+from ensdiv.metrics.metric import Metric
 from ensdiv.options.limits import Limits
 
 Verdict = Literal["fail", "inconclusive", "pass"]
 
-RECALL, MEMBER_TOP1 = "recall", "member_top1"
-"""The metrics of rules on one class, and on one member."""
+RECALL = "recall"
+"""The metric of a rule on one class."""
+
+OF_MEMBER = "member_"
+"""Stands before the metric of a guard on one member."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Rule:
     part: str | None = None
     """Of a guard on one slice within the condition, or on the objects of one size."""
 
+    @classmethod
+    def of(cls, metric: Metric, condition: str, limit: float, relative: bool = False) -> "Rule":
+        """The metric may get worse by `limit`, which is a fraction."""
+        return cls(metric.name, condition, relative, *metric.allowed(limit))
+
     @property
     def is_mean(self) -> bool:
         return self.condition in (MEAN_ALL, MEAN_CORRUPTED)
@@ -55,16 +63,19 @@ class Rule:
         return "fail" if wide.high < self.low or wide.low > self.high else "inconclusive"
 
 
-def accuracy_rules(metric: str, limits: Limits, conditions: Sequence[Condition]) -> Iterator[Rule]:
+def accuracy_rules(
+    metric: Metric, limits: Limits, conditions: Sequence[Condition]
+) -> Iterator[Rule]:
     corrupted = [condition for condition in conditions if condition != CLEAN]
     if CLEAN in conditions:
-        yield Rule(metric, str(CLEAN), True, -limits.clean_loss_percent / 100, inf)
+        yield Rule.of(metric, str(CLEAN), limits.clean_loss_percent / 100, relative=True)
     if corrupted:
-        yield Rule(metric, MEAN_CORRUPTED, False, -limits.mean_drop_points / 100, inf)
+        yield Rule.of(metric, MEAN_CORRUPTED, limits.mean_drop_points / 100)
     for condition in corrupted:
-        yield Rule(metric, str(condition), False, -limits.worst_drop_points / 100, inf)
+        yield Rule.of(metric, str(condition), limits.worst_drop_points / 100)
 
 
-def clean_and_corrupted(conditions: Sequence[Condition]) -> list[str]:
+def clean_and_corrupted(conditions: Sequence[Condition], mean: str = MEAN_CORRUPTED) -> list[str]:
     """Those of the two that these conditions give."""
-    return [str(CLEAN)] * (CLEAN in conditions) + [MEAN_CORRUPTED] * bool({*conditions} - {CLEAN})
+    places = [str(CLEAN)] if CLEAN in conditions else []
+    return [*places, mean] if {*conditions} - {CLEAN} else places

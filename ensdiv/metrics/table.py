@@ -1,11 +1,13 @@
 """Every figure with its change from the reference: the rows of `metrics.csv`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ensdiv.metrics.estimate import Z95, Interval, Paired, from_zero
 from ensdiv.metrics.figures import Figures
 from ensdiv.metrics.groups import Groups
+from ensdiv.metrics.metric import Metric
 
 
 class Key(NamedTuple):
@@ -37,21 +39,27 @@ def rows(
     reference: Figures,
     z: float = Z95,
     groups: Groups | None = None,
+    declared: Mapping[str, Metric] | None = None,
 ) -> Table:
-    """`reference` is on the same images, and may lack any figure."""
+    """`reference` is on the same images, and may lack any figure.
+
+    `declared` is the task's table, which says what is a drift and what has a relative loss.
+    """
+    declared = declared or {}
     table: Table = {}
     count = groups.count if groups else None
     for (subject, metric), estimate in figures.items():
         key = Key(variant, subject, condition, metric)
         value, images = estimate.value, len(estimate.influence)
-        if metric in DRIFT_METRICS:
+        if metric in declared and declared[metric].is_drift:
             paired = from_zero(estimate, z, groups)
-            change = replace(paired.difference(), low=max(paired.difference().low, 0.0))
+            change = paired.difference()
+            change = replace(change, low=max(change.low, float(declared[metric].range[0])))
             table[key] = Row(value, images, change, paired, count)
         elif (subject, metric) in reference:
             paired = Paired.of(estimate, reference[subject, metric], z, groups)
             table[key] = Row(value, images, paired.difference(), paired, count)
-            if metric in ("top1", "ap"):
+            if f"relative_loss_{metric}" in declared:
                 loss = paired.relative().scaled(-1)
                 table[key._replace(metric=f"relative_loss_{metric}")] = Row(
                     loss.estimate, images, loss, groups=count
@@ -59,7 +67,3 @@ def rows(
         else:
             table[key] = Row(value, images, groups=count)
     return table
-
-
-DRIFT_METRICS = ("flip_rate", "kl", "objects_lost", "objects_gained")
-"""Zero for the reference itself, so that their value is also their change."""

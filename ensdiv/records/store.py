@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.errors import UserError
+from ensdiv.formats.manifest import CLASSIFICATION, DETECTION
 from ensdiv.formats.report_files import discard
 from ensdiv.records import checksum, portable
 from ensdiv.records.boxes import TRUTH_COLUMNS, Detections, Truth
@@ -27,6 +28,10 @@ from ensdiv.storage import digest, read_json, write_json
 from ensdiv.storage.ownership import claim, not_ours, remove
 
 _SLICE = "slice:"
+
+
+KINDS: dict[str, Any] = {CLASSIFICATION: Scores, DETECTION: Detections}
+"""How the records of each task are stored."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,23 @@ class Images:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def targets(self) -> Any:
+        """What the outputs are scored against, indexed by image."""
+        return self.truth or self.labels
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the classes, by label, where the run stores them."""
+        return self.truth.names if self.truth else ()
+
+    def units(self, among: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """The label of each thing to get right in these images, and the place of its image."""
+        if self.truth:
+            things, image = self.truth[among].counted
+            return things["label"], image
+        return self.labels[among], np.arange(len(self.labels[among]))
 
     @property
     def grouped(self) -> bool:
@@ -94,7 +116,7 @@ class Records:
     checksum: np.ndarray
     """uint32[N]: CRC-32 of the file that each image was read or derived from; 0 if unknown."""
     scores: Any
-    """`Scores`, or `Detections`, in the order of `Run.info_of(variant).subjects`."""
+    """One of `KINDS`, in the order of `Run.info_of(variant).subjects`."""
 
 
 @dataclass(frozen=True)
@@ -168,9 +190,9 @@ class Run:
         ]
 
     @property
-    def kind(self) -> type[Scores] | type[Detections]:
+    def kind(self) -> Any:
         """What its records hold."""
-        return Detections if self.images.truth else Scores
+        return KINDS[self.info.task]
 
     @property
     def audit(self) -> "Run | None":
@@ -243,7 +265,7 @@ class Run:
         variant: str,
         condition: Condition,
         shard: int,
-        scores: Scores | Detections,
+        scores: Any,
         checksum: np.ndarray,
         logits: np.ndarray | None,
         stamp: str = "",

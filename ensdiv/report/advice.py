@@ -37,7 +37,7 @@ def next_steps(comparison: Comparison) -> Iterator[str]:
         yield from _repairs(comparison, judgements[0])
     elif comparison.verdict == "inconclusive":
         yield from _more_evidence(comparison, [c for j in judgements for c in j.checks])
-    if comparison.joined.task.HAS_LOGITS and any(judgement.too_slow for judgement in judgements):
+    if "select" not in comparison.joined.task.lacks and any(j.too_slow for j in judgements):
         yield f"Find what fits: `ensdiv select --budget {comparison.limits.max_latency_ms:g}ms`."
     for obstacle in dict.fromkeys(j.latency.obstacle for j in judgements if j.latency):
         if obstacle:
@@ -92,7 +92,8 @@ def _diversity_advice(comparison: Comparison) -> str:
             f"If that class matters, give it its own limit: --class-limit {name}=1."
         )
     blamed = (blame(comparison.table, j, comparison.by_class) for j in failed)
-    if member := next((b.member for b in blamed if b and b.metric in ("top1", "ap")), None):
+    accuracy = comparison.joined.task.metrics.accuracy
+    if member := next((b.member for b in blamed if b and b.metric == accuracy), None):
         lost = f"{member} lost {measure(comparison)}"
         return f"Keep the limits on diversity until you know why it moved: {lost}."
     return (

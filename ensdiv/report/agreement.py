@@ -40,7 +40,7 @@ def by_slice(comparison: Comparison) -> list[Grid]:
 
 def _slices(comparison: Comparison, variant: str) -> Grid:
     short, roster = letters(comparison), comparison.joined.variants[variant].roster
-    metric = comparison.joined.task.ACCURACY
+    metric = comparison.joined.task.metrics.accuracy
     verdicts = {
         (j.case.subject, check.rule.condition): check.verdict
         for j in comparison.judgements

@@ -37,18 +37,21 @@ MOST_CLASS_ROWS = 1_000_000
 def write_metrics(comparison: Comparison, path: Path) -> None:
     """An undefined figure is `nan`. A row without a reference has empty deltas."""
     text = cache(_as_text)
-    basis = ["model-labelled agreement, not accuracy"] * comparison.joined.model_labelled
+    basis = ["model-labelled agreement, not accuracy"] if comparison.joined.model_labelled else []
     grouped = comparison.joined.groups.count < len(comparison.joined.images)
     references = {FP32: TF32} | comparison.joined.references  # FP32's deltas may be an audit's.
-    named = ["reference"] if set(comparison.joined.references.values()) - {FP32} else []
+    named = bool(set(comparison.joined.references.values()) - {FP32})
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow((*COLUMNS, *["basis"] * len(basis), *["groups"] * grouped, *named))
+        optional = {"basis": basis, "groups": grouped, "reference": named}
+        writer.writerow((*COLUMNS, *filter(optional.get, optional)))
         for key, row in comparison.table.items():
             change = row.change
             deltas = (change.estimate, change.low, change.high) if change else ()
             cells = [f"{delta:.12g}" for delta in deltas] or ["", "", ""]
-            cells += [*basis, *[str(row.groups)] * grouped]
+            cells += basis
+            if grouped:
+                cells.append(str(row.groups))
             if named:
                 cells.append(text(references.get(key.variant, "")) if change else "")
             writer.writerow((*map(text, key), f"{row.value:.12g}", row.images, *cells))
@@ -146,7 +149,7 @@ def _check(check: Check) -> dict[str, object]:
         "value": _finite(check.paired.value),
         "reference_value": _finite(check.paired.reference),
         "images": check.paired.images,
-        **({} if rule.unit == "image" else {"images": None, "objects": check.paired.images}),
+        **({} if rule.unit == "image" else {"images": None, f"{rule.unit}s": check.paired.images}),
         "groups": check.paired.groups,
         "relative": rule.relative,
         "change": _finite(change.estimate),

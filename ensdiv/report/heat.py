@@ -15,54 +15,19 @@ from ensdiv.metrics.table import Row
 from ensdiv.records import ensemble_name
 from ensdiv.report import wording
 from ensdiv.report.overview import letters
-from ensdiv.tasks.classification.metrics.measure import KS
+from ensdiv.tasks.parts import Quantity
 
 SHEET_WIDTH = 1170
 """Of a saved figure."""
 
-
-@dataclass(frozen=True)
-class Quantity:
-    title: str
-    short: str
-    """What the grid of its changes is of."""
-    scale: int
-    digits: int
-    full_colour: float
-    """The change, as shown, that gets the deepest blue. It is fixed, so that noise stays pale."""
-
-    def texts(self, row: Row | None) -> tuple[str, str, str]:
-        """The value, its change, and a mark if that change's interval excludes zero."""
-        if row is None:
-            return "", "", ""
-        value = self._text(row.value).removeprefix("+")
-        if (change := row.change) is None:
-            return value, "", ""
-        return value, self._text(change.estimate), "*" * bool(change.low > 0 or change.high < 0)
-
-    def _text(self, value: float) -> str:
-        return "n/a" if isnan(value) else wording.signed(self.scale * value, self.digits)
-
-
-COMPONENTS = Quantity("Only the row's member is right, %", "that share, pt", 100, 1, 6)
-QUANTITIES = {
-    "top{k}": Quantity("Accuracy, %", "accuracy, pt", 100, 1, 6),
-    "diversity01_top{k}": Quantity(
-        "0/1 diversity, % (paper's scale)", "0/1 diversity, pt", 200, 1, 3
-    ),
-    "diversity_ce": Quantity("CE diversity × 100", "CE diversity × 100", 100, 2, 1),
-    "kappa_top{k}": Quantity("Error consistency, κ", "κ", 1, 2, 0.1),
-    "only_first_top{k}": COMPONENTS,
-    "only_second_top{k}": COMPONENTS,
-    "retention_top{k}": Quantity("Retention, %", "retention, pt", 100, 1, 6),
-    "relative_loss_top1": Quantity("Relative loss, %", "", 100, 1, -12),
-}
-OF_DETECTORS = {
-    "ap": Quantity("AP", "AP, pt", 100, 1, 6),
-    "relative_loss_ap": QUANTITIES["relative_loss_top1"],
-    "joint_miss": Quantity("Joint misses, %", "joint misses, pt", 100, 1, -6),
-}
-ALL = QUANTITIES | OF_DETECTORS
+MATRICES = (
+    "top{k}",
+    "diversity01_top{k}",
+    "diversity_ce",
+    "kappa_top{k}",
+    "only_first_top{k}",
+    "retention_top{k}",
+)
 
 
 @dataclass(frozen=True)
@@ -143,8 +108,14 @@ class HeatFigure:
     """It has no series, and so no legend."""
 
 
-def matrices(comparison: Comparison, menus: Menus) -> HeatFigure:
-    """Members on the diagonal and pairs off it, as in the paper's figures 2 to 4."""
+def matrices(comparison: Comparison, menus: Menus) -> HeatFigure | None:
+    """Members on the diagonal and pairs off it, as in the paper's figures 2 to 4.
+
+    None for a task without the paper's metrics.
+    """
+    shown = [metric for metric in comparison.joined.task.report.quantities if metric in MATRICES]
+    if not shown:
+        return None
     members, short = list(comparison.joined.families), letters(comparison)
     labels = [short[member] for member in members]
     pairs = [
@@ -154,12 +125,10 @@ def matrices(comparison: Comparison, menus: Menus) -> HeatFigure:
         if (pair := ensemble_name((a, b))) in short
     ]
     heats = []
-    for metric in list(QUANTITIES)[:-1]:
+    for metric in shown:
         cells = [Square(row, column, metric, pair) for row, column, pair in pairs if row > column]
         if metric.startswith(("top", "retention")):
             cells += [Square(i, i, metric, member) for i, member in enumerate(members)]
-        elif metric.startswith("only_second"):
-            continue
         elif metric.startswith("only_first"):
             side = {True: metric, False: "only_second_top{k}"}
             cells = [Square(r, c, side[members[r] < members[c]], pair) for r, c, pair in pairs]
@@ -172,47 +141,45 @@ def matrices(comparison: Comparison, menus: Menus) -> HeatFigure:
 
 
 def heat_map(comparison: Comparison, menus: Menus) -> HeatFigure | None:
-    """Top-1 by corruption and severity. None where there is no corrupted condition."""
+    """Accuracy by corruption and severity. None where there is no corrupted condition."""
     corrupted = [condition for condition in comparison.joined.conditions if condition != CLEAN]
     if not (corruptions := list(dict.fromkeys(c.corruption for c in corrupted))):
         return None
     severities = SEVERITIES if all(c.severity for c in corrupted) else (*SEVERITIES, 0)
-    accuracy = comparison.joined.task.ACCURACY
+    task = comparison.joined.task
+    accuracy, *of_ensembles = task.report.heat_map
     cells = [
-        Square(
-            row,
-            column,
-            accuracy.replace("1", "{k}"),
-            condition=str(Condition(corruption, severity)),
-        )
+        Square(row, column, accuracy, condition=str(Condition(corruption, severity)))
         for row, corruption in enumerate(corruptions)
         for column, severity in enumerate(severities)
     ]
     columns = [str(severity or "none") for severity in severities]
     heats = _level_and_change(comparison, menus, corruptions, columns, cells)
-    if comparison.joined.references:
-        loss = [replace(cell, metric=f"relative_loss_{accuracy}") for cell in cells]
-        quantity = QUANTITIES["relative_loss_top1"]
+    relative = f"relative_loss_{task.metrics.accuracy}"
+    quantity = task.report.quantities.get(relative)
+    if comparison.joined.references and quantity:
+        loss = [replace(cell, metric=relative) for cell in cells]
         filled = _fill(comparison, menus, loss, quantity.full_colour)
         heats.append(Heat(quantity.title, corruptions, columns, filled, quantity.full_colour))
-    if comparison.joined.images.truth and any(
-        v.roster.groups for v in comparison.joined.variants.values()
-    ):
-        misses = [replace(cell, metric="joint_miss") for cell in cells]
-        heats += _level_and_change(comparison, menus, corruptions, columns, misses)
+    if any(variant.roster.groups for variant in comparison.joined.variants.values()):
+        for metric in of_ensembles:
+            own = [replace(cell, metric=metric) for cell in cells]
+            heats += _level_and_change(comparison, menus, corruptions, columns, own)
     return _figure(comparison, "heat-map", menus, heats, [])
 
 
 def lookup(comparison: Comparison) -> dict[str, object]:
     """What `report.js` refills cells from: texts by variant, condition, metric and subject."""
     subjects = list(letters(comparison))
-    shown = OF_DETECTORS if comparison.joined.images.truth else QUANTITIES
-    metrics = {metric.format(k=k): q for metric, q in shown.items() for k in KS}
+    report = comparison.joined.task.report
+    metrics = {metric.format(k=k): q for metric, q in report.quantities.items() for k in report.ks}
 
     def texts(variant: str, condition: str) -> dict[str, list]:
         return {
             metric: [
-                "|".join(quantity.texts(comparison.row(variant, s, condition, metric))).rstrip("|")
+                "|".join(_texts(quantity, comparison.row(variant, s, condition, metric))).rstrip(
+                    "|"
+                )
                 for s in subjects
             ]
             for metric, quantity in metrics.items()
@@ -222,7 +189,7 @@ def lookup(comparison: Comparison) -> dict[str, object]:
     return {
         "subjects": subjects,
         "titles": [(v, wording.against(comparison, v)) for v in joined.variants],
-        "measure": "AP" if joined.images.truth else None,
+        "measure": _measure(comparison),
         "sheetWidth": SHEET_WIDTH,
         "texts": [
             (v, {str(c): texts(v, str(c)) for c in joined.conditions}) for v in joined.variants
@@ -230,12 +197,32 @@ def lookup(comparison: Comparison) -> dict[str, object]:
     }
 
 
+def _measure(comparison: Comparison) -> str | None:
+    """None where a menu chooses the k of top-k."""
+    return wording.measure(comparison) if len(comparison.joined.task.report.ks) == 1 else None
+
+
+def _texts(quantity: Quantity, row: Row | None) -> tuple[str, str, str]:
+    """The value, its change, and a mark if that change's interval excludes zero."""
+
+    def text(value: float) -> str:
+        return "n/a" if isnan(value) else wording.signed(quantity.scale * value, quantity.digits)
+
+    if row is None:
+        return "", "", ""
+    value, change = text(row.value).removeprefix("+"), row.change
+    if change is None:
+        return value, "", ""
+    return value, text(change.estimate), "*" if change.low > 0 or change.high < 0 else ""
+
+
 def _figure(
     comparison: Comparison, name: str, menus: Menus, heats: Sequence[Heat], notes: Sequence[str]
 ) -> HeatFigure:
     variants, what = wording.against(comparison, menus.variant), menus.condition or menus.subject
-    notes = [*notes, *[wording.MODEL_LABELLED] * comparison.joined.model_labelled]
-    measure = "AP" if comparison.joined.images.truth else f"top-{menus.k}"
+    if comparison.joined.model_labelled:
+        notes = [*notes, wording.MODEL_LABELLED]
+    measure = _measure(comparison) or f"top-{menus.k}"
     return HeatFigure(name, menus, f"{variants}, {what}, {measure}", heats, notes)
 
 
@@ -246,7 +233,7 @@ def _level_and_change(
     columns: Sequence[str],
     cells: Sequence[Square],
 ) -> list[Heat]:
-    quantity = ALL[cells[0].metric]
+    quantity = comparison.joined.task.report.quantities[cells[0].metric]
     title = quantity.title.replace("Accuracy", wording.accuracy(comparison).capitalize())
     short = quantity.short.replace("accuracy", wording.accuracy(comparison).split()[-1])
     heats = [Heat(title, rows, columns, _fill(comparison, menus, cells, None), None)]
@@ -263,7 +250,7 @@ def _fill(
     for cell in cells:
         subject, condition = cell.subject or menus.subject, cell.condition or menus.condition
         row = comparison.row(menus.variant, subject, condition, cell.metric.format(k=menus.k))
-        value, change, sure = ALL[cell.metric].texts(row)
+        value, change, sure = _texts(comparison.joined.task.report.quantities[cell.metric], row)
         text = change if full_colour else value
         filled.append(replace(cell, text=text, sure=bool(full_colour and sure)))
 

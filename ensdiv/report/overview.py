@@ -9,79 +9,21 @@ from string import ascii_uppercase
 
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.conditions import CLEAN, spell
-from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN
+from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.records import ensemble_name
 from ensdiv.report import headline, wording
-from ensdiv.tasks.detection.metrics.objects import SIZES
+from ensdiv.tasks.parts import WORST, Columns
 from ensdiv.verdict import Check, Judgement, Verdict
 from ensdiv.verdict.latency import LatencyCheck
 
-LEVELS = {
-    "clean top-1 %": ("clean", "top1", 100, ".2f"),
-    "corrupted top-1 %": (MEAN_CORRUPTED, "top1", 100, ".2f"),
-    "mCE %": (MEAN_MAIN, "mce", 100, ".1f"),
-    "joint error %": (MEAN_ALL, "joint_error_top1", 100, ".2f"),
-    "kappa": (MEAN_ALL, "kappa_top1", 1, ".3f"),
-    "0/1 diversity (variance)": (MEAN_ALL, "diversity01_top1", 1, ".4f"),
-    "CE diversity": (MEAN_ALL, "diversity_ce", 1, ".4f"),
-    "clean AP": ("clean", "ap", 100, ".1f"),
-    "clean AP50": ("clean", "ap50", 100, ".1f"),
-    "corrupted AP": (MEAN_CORRUPTED, "ap", 100, ".1f"),
-    "mPC": (MEAN_MAIN, "mpc", 100, ".1f"),
-    "rPC %": (MEAN_MAIN, "rpc", 100, ".1f"),
-    "recall %": (MEAN_ALL, "recall", 100, ".1f"),
-    "false alarms": (MEAN_ALL, "false_alarms", 1, ".2f"),
-    "joint misses %": (MEAN_ALL, "joint_miss", 100, ".1f"),
-    "kappa by size": (MEAN_ALL, "kappa", 1, ".3f"),
-}
-"""Heading: condition, metric, scale and format. Those of another task are left out."""
-
-BEHAVIOUR = {
-    "flips %": (MEAN_ALL, "flip_rate", 100, ".2f"),
-    "KL, nats": (MEAN_ALL, "kl", 1, ".2g"),
-    "calibration error %": (MEAN_ALL, "ece", 100, ".1f"),
-    "errors warned of %": (MEAN_ALL, "warning_recall", 100, ".1f"),
-    "warnings that are errors %": (MEAN_ALL, "warning_precision", 100, ".1f"),
-}
-
-OBJECTS = {
-    "score threshold": (MEAN_ALL, "score_threshold", 1, ".3f"),
-    **{f"recall, {size} %": (MEAN_ALL, f"recall_{size}", 100, ".1f") for size in SIZES},
-    "objects lost %": (MEAN_ALL, "objects_lost", 100, ".1f"),
-    "objects gained %": (MEAN_ALL, "objects_gained", 100, ".1f"),
-    "joint misses %": (MEAN_ALL, "joint_miss", 100, ".1f"),
-    "if independent %": (MEAN_ALL, "joint_miss_if_independent", 100, ".1f"),
-    **{f"kappa, {size}": (MEAN_ALL, f"kappa_{size}", 1, ".2f") for size in SIZES},
-    "shared false alarms %": (MEAN_ALL, "shared_false_alarms", 100, ".1f"),
-}
-
 POTENTIAL = {
-    "top-1 %": (MEAN_ALL, "top1", 100, ".2f"),
-    "some member is right %": (MEAN_ALL, "some_right_top1", 100, ".2f"),
-    "headroom realised %": (MEAN_ALL, "headroom_realised_top1", 100, ".0f"),
-    "κ within its range": (MEAN_ALL, "kappa_position_top1", 1, ".2f"),
-    "gain over best member, pt": (MEAN_ALL, "gain_top1", 100, ".2f"),
+    "top-1 %": (MEAN_ALL, "top1", ".2f"),
+    "some member is right %": (MEAN_ALL, "some_right_top1", ".2f"),
+    "headroom realised %": (MEAN_ALL, "headroom_realised_top1", ".0f"),
+    "κ within its range": (MEAN_ALL, "kappa_position_top1", ".2f"),
+    "gain over best member, pt": (MEAN_ALL, "gain_top1", ".2f"),
 }
 
-WORST = "worst"
-CHANGES = {
-    "clean top-1 %": ("clean", "top1", True),
-    "corrupted top-1 pt": (MEAN_CORRUPTED, "top1", False),
-    "worst top-1 pt": (WORST, "top1", False),
-    "joint error pt": (MEAN_ALL, "joint_error_top1", False),
-    "kappa": (MEAN_ALL, "kappa_top1", False),
-    "0/1 div. %": (MEAN_ALL, "diversity01_top1", True),
-    "CE div. %": (MEAN_ALL, "diversity_ce", True),
-    "clean AP %": ("clean", "ap", True),
-    "corrupted AP pt": (MEAN_CORRUPTED, "ap", False),
-    "worst AP pt": (WORST, "ap", False),
-    "clean recall pt": ("clean", "recall", False),
-    "corrupted recall pt": (MEAN_CORRUPTED, "recall", False),
-    "false alarms %": (MEAN_ALL, "false_alarms", True),
-    "joint misses pt": (MEAN_ALL, "joint_miss", False),
-    "kappa by size": (MEAN_ALL, "kappa", False),
-}
-"""Heading: condition, metric, and whether the change is relative."""
 
 CHECK_HEADINGS = ("check", "change [95% interval]", "limit", "images")
 
@@ -125,15 +67,19 @@ def letters(comparison: Comparison) -> dict[str, str]:
     return short
 
 
-def levels(
-    comparison: Comparison, variant: str, columns: dict[str, tuple[str, str, int, str]] = LEVELS
-) -> Grid:
+def levels(comparison: Comparison, variant: str, columns: Columns | None = None) -> Grid:
     """Where each subject stands in one variant."""
+    task = comparison.joined.task
+    columns = columns or task.report.levels
 
-    def cell(subject: str, condition: str, metric: str, scale: int, spec: str) -> Cell:
+    def cell(subject: str, condition: str, metric: str, spec: str) -> Cell:
         if not (row := comparison.row(variant, subject, condition, metric)):
             return Cell()
-        text = "n/a" if isnan(row.value) else format(scale * row.value, spec)
+        text = (
+            "n/a"
+            if isnan(row.value)
+            else format(task.metrics.table[metric].scale * row.value, spec)
+        )
         return Cell(text.removeprefix("-") if not text.strip("-0.") else text)
 
     short = letters(comparison)
@@ -150,7 +96,7 @@ def changes(comparison: Comparison, variant: str) -> Grid:
     """How far each subject moved, with the verdict of the check behind each figure."""
     short, reference = letters(comparison), comparison.joined.references[variant]
     judged = {j.case.subject: j for j in comparison.judgements if j.case.variant == variant}
-    rows = []
+    columns, rows = comparison.joined.task.report.changes, []
     for subject in dict.fromkeys((*comparison.joined.variants[variant].roster.subjects, *judged)):
         judgement = judged.get(subject)
         flips = comparison.row(variant, subject, MEAN_ALL, "flip_rate")
@@ -158,12 +104,12 @@ def changes(comparison: Comparison, variant: str) -> Grid:
             [
                 Cell(short[subject], detail=subject),
                 Cell(judgement.verdict, judgement.verdict) if judgement else Cell(),
-                *(_change(comparison, variant, subject, judgement, *c) for c in CHANGES.values()),
+                *(_change(comparison, variant, subject, judgement, *c) for c in columns.values()),
                 Cell(f"{100 * flips.value:.1f}" if flips else ""),
             ]
         )
     title = f"{wording.variant_name(comparison, variant)}: change from {reference}"
-    return Grid.of(title, ["", "verdict", *CHANGES, "flips %"], rows)
+    return Grid.of(title, ["", "verdict", *columns, "flips %"], rows)
 
 
 def leading(comparison: Comparison) -> list[Judgement]:
@@ -181,7 +127,9 @@ def leading(comparison: Comparison) -> list[Judgement]:
 def left_out(comparison: Comparison) -> str:
     """What `leading` does not show, as a sentence. It is empty if that shows all."""
     rest = len(comparison.judgements) - len(leading(comparison))
-    return f"This leaves out {wording.count(rest, 'other result')}, and no failure." * (rest > 0)
+    if not rest:
+        return ""
+    return f"This leaves out {wording.count(rest, 'other result')}, and no failure."
 
 
 def results(comparison: Comparison) -> Grid:
@@ -214,7 +162,7 @@ def side_by_side(comparison: Comparison) -> Grid:
             return Cell(f"{100 * judged.paired.reference:.1f}")
         if not (row := comparison.row(variant, subject, condition, case.accuracy)):
             return Cell()
-        others = f" (of {row.images:,} images)" * bool(worst and row.images != worst.images)
+        others = f" (of {row.images:,} images)" if worst and row.images != worst.images else ""
         return Cell(f"{100 * row.value:.1f}{others}")
 
     rows = (
@@ -242,8 +190,10 @@ def main_checks(judgement: Judgement) -> Grid:
 def images(comparison: Comparison) -> Grid:
     """How many source images each figure rests on."""
     counts: dict[tuple[str, str], dict[int, dict[str, None]]] = {}
+    metrics = comparison.joined.task.metrics
+    others = "all but KL" if "kl" in metrics.table else "all"
     for key, row in comparison.table.items():
-        if key.metric in ("top1", "ap", "kl"):
+        if key.metric in (metrics.accuracy, "kl"):
             sizes = counts.setdefault((key.variant, key.metric), {})
             sizes.setdefault(row.images, {})[key.condition] = None
 
@@ -252,12 +202,12 @@ def images(comparison: Comparison) -> Grid:
     def places(names: Collection[str]) -> str:
         single = [c for c in conditions if str(c) in names]
         spelled = "every condition" if len(single) == len(conditions) else spell(single)
-        return "; ".join(filter(None, (spelled, "the means" * (MEAN_ALL in names))))
+        return "; ".join(filter(None, (spelled, "the means" if MEAN_ALL in names else "")))
 
     rows = (
         [
             Cell(variant),
-            Cell("KL" if metric == "kl" else "all" if metric == "ap" else "all but KL"),
+            Cell("KL" if metric == "kl" else others),
             Cell(f"{size:,}"),
             Cell(places(names)),
         ]

@@ -1,6 +1,6 @@
 """`report.html`: a page that needs no other file. Its figures can be saved as SVG too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from functools import cache, partial
 from pathlib import Path
@@ -11,7 +11,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ensdiv import __version__
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import Selection
-from ensdiv.analysis.tabulate import has_mce
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.console import printable
 from ensdiv.metrics.averages import MEAN_MAIN
@@ -32,10 +31,11 @@ from ensdiv.report.scatter import Scatter
 from ensdiv.storage import write_text
 from ensdiv.storage.ownership import claim, is_ours
 from ensdiv.storage.paths import shown
-from ensdiv.tasks.classification.metrics.measure import KS
+from ensdiv.tasks.parts import Section
 
 PAPER_CONDITIONS = ("clean", "gaussian_blur:5", "contrast:4")
 PAPER_K = 10
+Titles = dict[str, str]
 SLOT = "<!--choice-->"
 """Stands on both sides of the selection. No name can spell it, as names are escaped."""
 
@@ -46,19 +46,18 @@ def write_page(comparison: Comparison, path: Path, embed_photos: bool = False) -
         comparison.damage[0].case.variant if comparison.damage else next(iter(joined.variants))
     )
     worst = comparison.damage[0].condition if comparison.damage else joined.conditions[0]
+    ks = joined.task.report.ks
     page = _render(
         "report.html.j2",
         comparison,
         now=datetime.now(timezone.utc),
         variant=variant,
-        matrices=not joined.images.truth
-        and heat.matrices(comparison, Menus(variant, condition=str(worst))),
+        matrices=heat.matrices(comparison, Menus(variant, condition=str(worst))),
         heat_map=_heat_map(comparison, variant),
-        curves=[r for v in joined.variants for k in KS for r in retentions(comparison, v, k)],
+        curves=[r for v in joined.variants for k in ks for r in retentions(comparison, v, k)],
         potentials=ensemble_gain.potentials(comparison, variant),
         damage=photos.galleries(joined, comparison.damage),
         address=photos.embedded if embed_photos else cache(partial(photos.saved_beside, path)),
-        class_names=comparison.by_class.names,
         not_measured=list(_not_measured(comparison)),
         lookup=heat.lookup(comparison),
     )
@@ -87,13 +86,11 @@ def write_figures(comparison: Comparison, folder: Path) -> None:
         figures[own / "heat-map.svg"] = _heat_map(comparison, variant)
         figures[own / "potential.svg"] = ensemble_gain.potential(comparison, variant)
         for k, ending in ((1, ".svg"), (PAPER_K, f".top{PAPER_K}.svg")):
-            for condition in (
-                () if comparison.joined.images.truth else _papers_conditions(comparison)
-            ):
-                matrices = heat.matrices(comparison, Menus(variant, k, condition))
-                figures[own / f"{matrices.name}{ending}"] = matrices
+            for condition in _papers_conditions(comparison):
+                if matrices := heat.matrices(comparison, Menus(variant, k, condition)):
+                    figures[own / f"{matrices.name}{ending}"] = matrices
             for curves in retentions(comparison, variant, k):
-                origin = f"-{curves.origin}" * (curves.origin != STANDARD)
+                origin = "" if curves.origin == STANDARD else f"-{curves.origin}"
                 figures[own / f"retention{origin}{ending}"] = curves.figure
     claim(path for path, figure in figures.items() if figure)
     for path, figure in figures.items():
@@ -113,21 +110,24 @@ def _heat_map(comparison: Comparison, variant: str) -> HeatFigure | None:
     return heat.heat_map(comparison, Menus(variant, subject=subject))
 
 
+def _contents(opening: Titles, middle: Titles, last: Titles, own: Sequence[Section]) -> Titles:
+    """With the task's own sections in their places."""
+    leading = {section.id: section.title for section in own if section.leads}
+    return opening | leading | middle | {section.id: section.title for section in own} | last
+
+
 def _not_measured(comparison: Comparison) -> Iterator[str]:
-    joined = comparison.joined
+    joined, task = comparison.joined, comparison.joined.task
     if CLEAN not in joined.conditions:
         yield "Clean images."
     if absent := len(set(ALL_CONDITIONS) - {CLEAN, *joined.conditions}):
-        yield f"{absent} of ImageNet-C's {len(ALL_CONDITIONS) - 1} corrupted conditions."
-    means = ((name, variant.roster.members[0]) for name, variant in joined.variants.items())
-    needs = "it needs all 15 main corruptions at all 5 severities"
-    metric, figure = ("mpc", "mPC and rPC") if joined.images.truth else ("mce", "mCE")
-    if joined.model_labelled:
-        yield "Accuracy and mCE: the images have no labels of their own."
-    elif not (joined.images.truth or has_mce(joined)):
-        yield "mCE: its scale is AlexNet's error on ImageNet's validation images, and not on these."
-    elif lacking := [name for name, m in means if not comparison.row(name, m, MEAN_MAIN, metric)]:
-        yield f"{figure} for {', '.join(lacking)}: {needs}."
+        whose = f"{task.report.benchmark}'s" if task.report.benchmark else "the standard"
+        yield f"{absent} of {whose} {len(ALL_CONDITIONS) - 1} corrupted conditions."
+    with_mean = {key.variant for key in comparison.table if key.condition == MEAN_MAIN}
+    lacking = ", ".join(name for name in joined.variants if name not in with_mean)
+    applies = task.metrics.has_main_mean(joined.images, joined.model_labelled)
+    if missing := task.report.without_main_mean(applies, joined.model_labelled, lacking):
+        yield missing
     if not comparison.speeds.found:
         yield "Latency, throughput and power: `ensdiv bench` measures them."
     yield "Anything about images unlike these: the intervals cover only the sampling of images."
@@ -164,7 +164,7 @@ def _templates() -> Environment:
         speed=speed,
         wording=wording,
         version=__version__,
-        KS=KS,
+        contents=_contents,
         SLOT=SLOT,
         SHEET_WIDTH=heat.SHEET_WIDTH,
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageOps
 
 from ensdiv.analysis.join import Joined
 from ensdiv.analysis.regressions import MOST, Damage, Lost, Mistake
@@ -24,8 +24,9 @@ from ensdiv.formats.frame import Frame
 from ensdiv.formats.report_files import PHOTOS
 from ensdiv.records import RunInfo
 from ensdiv.storage import atomic
+from ensdiv.tasks.parts import OUTLINED_SIZE
 
-THUMBNAIL_SIZE, OUTLINED_SIZE = 128, 280
+THUMBNAIL_SIZE = 128
 MOST_THUMBNAILS = 500
 """On one page, beside those of the worst conditions. They take about 3 MB."""
 
@@ -44,7 +45,7 @@ class Gallery:
 def galleries(
     joined: Joined, damages: Sequence[Damage]
 ) -> list[tuple[Damage, dict[Condition, Gallery]]]:
-    room = MOST_THUMBNAILS // (4 if joined.images.truth else 1)
+    room = MOST_THUMBNAILS // (4 if joined.task.report.outline else 1)
     each = max(room // (sum(len(d.by_condition) for d in damages) or 1), 1)
     return [(damage, _galleries(joined, damage, each)) for damage in damages]
 
@@ -89,8 +90,9 @@ def _thumbnails(
                 data = read(files[id]) if id in files else b""
                 if not (data and mistake.checksum in (0, checksum(files[id], data))):
                     continue
-                if joined.images.truth:
-                    sources[mistake] = _outlined(open_photo(data, files[id], decoding), mistake)
+                if outline := joined.task.report.outline:
+                    photo = outline(open_photo(data, files[id], decoding), mistake.answer)
+                    sources[mistake] = _jpeg(photo, OUTLINED_SIZE)
                 else:
                     sources[mistake] = _thumbnail(files[id], info.frame, from_files, decoding)
     return sources
@@ -114,16 +116,6 @@ def _thumbnail(file: File, frame: Frame, cropped: bool, decoding: Decoding) -> b
     else:
         decode_photo(read(file), pixels, file, frame, decoding)
     return _jpeg(Image.fromarray(pixels), THUMBNAIL_SIZE)
-
-
-def _outlined(photo: Image.Image, mistake: Mistake) -> bytes:
-    """With a box around each object that is newly missed."""
-    draw, line = ImageDraw.Draw(photo), max(1, round(max(photo.size) / OUTLINED_SIZE))
-    for _, (left, top, width, height) in mistake.answer:
-        for colour, margin, lines in ("black", 3 * line, 4), ("yellow", 2 * line, 2):
-            ends = left - margin, top - margin, left + width + margin, top + height + margin
-            draw.rectangle(ends, outline=colour, width=lines * line)
-    return _jpeg(photo, OUTLINED_SIZE)
 
 
 def _jpeg(image: Image.Image, side: int) -> bytes:

@@ -21,9 +21,9 @@ def table(comparison: Comparison) -> Grid:
         is_ensemble = subject not in comparison.joined.families
         rows.append(
             [
-                Cell(variant + " (simulated)" * timing.simulated),
+                Cell(f"{variant} (simulated)" if timing.simulated else variant),
                 Cell(short[subject], detail=subject),
-                Cell(timing.schedule * is_ensemble),
+                Cell(timing.schedule if is_ensemble else ""),
                 Cell(wording.ms(speed.ms("mean"))),
                 Cell(wording.ms(speed.ms("p50"))),
                 Cell(wording.ms(speed.ms("p99")), checks.get((variant, subject))),
@@ -57,7 +57,7 @@ def plot(comparison: Comparison) -> Scatter | None:
                 Point(
                     ms,
                     100 * top1,
-                    variant + " (simulated)" * hollow,
+                    f"{variant} (simulated)" if hollow else variant,
                     detail,
                     short[subject],
                     hollow,
@@ -72,9 +72,9 @@ def plot(comparison: Comparison) -> Scatter | None:
         "Hollow: simulated, which says nothing of real speed.": any(p.hollow for p in points),
         "Dashed: the limit.": limit is not None,
     }
+    simulated = ", with simulated precisions" if any(point.hollow for point in points) else ""
     return Scatter(
-        f"Latency on {comparison.speeds.timed_on}"
-        + ", with simulated precisions" * any(point.hollow for point in points),
+        f"Latency on {comparison.speeds.timed_on}{simulated}",
         [panel],
         " ".join(filter(keys.get, keys)),
         comparison.joined.model_labelled,
@@ -99,6 +99,9 @@ def _timed(comparison: Comparison) -> Iterator[tuple[str, str, Speed, float | No
         for subject in variant.roster.subjects:
             if speed := comparison.speeds.found.get((name, subject)):
                 row = comparison.row(
-                    name, subject, _top1_condition(comparison)[0], comparison.joined.task.ACCURACY
+                    name,
+                    subject,
+                    _top1_condition(comparison)[0],
+                    comparison.joined.task.metrics.accuracy,
                 )
                 yield name, subject, speed, row.value if row else None

@@ -33,18 +33,9 @@ def print_summary(comparison: Comparison, console: Console) -> None:
     for name in joined.variants:
         build = overview.changes if name in joined.references else overview.levels
         _print_grid(console, build(comparison, name))
-    legend = (
-        "Joint error is the share of images on which every member is wrong. Kappa is how alike "
-        "their errors are, and diversity (div.) how much they differ."
-    )
-    if joined.images.truth:
-        legend = (
-            "AP is COCO's average precision. Recall, false alarms an image and joint misses, which "
-            "are objects that no member finds, are at a score threshold that every variant shares "
-            "with its reference. Kappa is how alike the misses are, among objects of one size."
-        )
+    legend = joined.task.report.legend
     if comparison.judgements:
-        legend += " Flips are changed answers." * (not joined.images.truth) + (
+        legend += joined.task.report.drift_legend + (
             " A change in pt is in percentage points, and one in % is "
             "relative to the reference. * marks a failed check, and [ ] a 95% interval."
         )
@@ -127,7 +118,7 @@ def _print_grid(console: Console, grid: Grid) -> None:
 
 def _text(cell: Cell) -> Text:
     """A failed figure is starred, for logs that have no colour."""
-    star = "*" * (cell.verdict == "fail" and cell.text != "fail")
+    star = "*" if cell.verdict == "fail" and cell.text != "fail" else ""
     return Text(printable(cell.text) + star, STYLES[cell.verdict])
 
 

@@ -6,33 +6,21 @@ from math import isinf, isnan
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
 from ensdiv.metrics.estimate import Interval
-from ensdiv.metrics.rule import MEMBER_TOP1, RECALL, Rule
-from ensdiv.tasks.detection.metrics.objects import SIZES
+from ensdiv.metrics.rule import RECALL, Rule
+from ensdiv.tasks import metric_named
 from ensdiv.verdict import Case, Check, Judgement
 from ensdiv.verdict.blame import blame
-from ensdiv.verdict.checks import DIVERSITY_METRICS
 from ensdiv.verdict.latency import LatencyCheck
 
-METRICS = {
-    "top1": "top-1",
-    "joint_error_top1": "joint error",
-    "kappa_top1": "kappa",
-    "diversity01_top1": "0/1 diversity",
-    "diversity_ce": "CE diversity",
-    "flip_rate": "flips",
-    "same_wrong": "agreement on a wrong class",
-    "ece": "calibration error",
-    "confidence": "confidence",
-    MEMBER_TOP1: "top-1",
-    RECALL: "recall",
-    **{f"{RECALL}_{size}": f"recall of {size} objects" for size in SIZES},
-    "ap": "AP",
-    "member_ap": "AP",
-    "member_recall": "recall",
-    "joint_miss": "the joint miss rate",
-    "false_alarms": "the false alarm rate",
-    "kappa": "kappa",
+CHANGE_UNITS = {
+    "share": " pt",
+    "variance": " pt",
+    "per image": " in 100 images",
+    "kappa": "",
+    "number": "",
 }
+"""By a metric's unit. A change that has one is shown times 100."""
+
 MEANS = {MEAN_ALL: "mean", MEAN_CORRUPTED: "corrupted mean"}
 PLACES = {
     MEAN_ALL: "on average",
@@ -52,7 +40,7 @@ def accuracy(comparison: Comparison) -> str:
 
 def measure(comparison: Comparison, capital: bool = False) -> str:
     """Such as `top-1`, or `AP`."""
-    name = METRICS[comparison.joined.task.ACCURACY]
+    name = metric_named(comparison.joined.task.metrics.accuracy).words
     return name[0].upper() + name[1:] if capital else name
 
 
@@ -79,7 +67,7 @@ def signed(value: float, digits: int) -> str:
 def variant_name(comparison: Comparison, variant: str) -> str:
     """With its mark, if any member's precision was simulated."""
     stored = comparison.joined.variants[variant]
-    return variant + " (simulated)" * stored.is_simulated(stored.roster.members)
+    return f"{variant} (simulated)" if stored.is_simulated(stored.roster.members) else variant
 
 
 def against(comparison: Comparison, variant: str) -> str:
@@ -96,42 +84,49 @@ def name(rule: Rule) -> str:
 
 def share(rule: Rule) -> str | None:
     """The images or objects that a rule is about, unless it is about all of them."""
-    if rule.part in SIZES:
-        return f"{rule.part} objects"
+    if _is_of_one_kind(rule):
+        return f"{rule.part} {rule.unit}s"
     which = rule.class_name or rule.part
     return f"{rule.unit}s of {which}" if which else None
 
 
+def _is_of_one_kind(rule: Rule) -> bool:
+    """Such as `small`, which its metric names too. A slice is spelled `column=value`."""
+    return rule.part is not None and "=" not in rule.part
+
+
 def _figure(rule: Rule) -> str:
-    which = None if rule.part in SIZES else rule.class_name or rule.part
-    return METRICS[rule.metric] + (f" of {which}" if which else "")
+    which = None if _is_of_one_kind(rule) else rule.class_name or rule.part
+    return metric_named(rule.metric).words + (f" of {which}" if which else "")
 
 
-def level(value: float, metric: str = "top1") -> str:
+def level(value: float, metric: str = RECALL) -> str:
     """A figure itself, with its unit."""
     if isnan(value):
         return "undefined"
-    if metric in DIVERSITY_METRICS:
-        return signed(value, 3 if metric.startswith("kappa") else 4).removeprefix("+")
-    return f"{value:.2f} an image" if metric == "false_alarms" else f"{value:.1%}"
+    kind = metric_named(metric).unit
+    if kind == "share":
+        return f"{value:.1%}"
+    if kind == "per image":
+        return f"{value:.2f} an image"
+    return signed(value, 4 if kind == "variance" else 3).removeprefix("+")
 
 
-def number(value: float, metric: str = "top1", relative: bool = False) -> str:
+def number(value: float, metric: str = RECALL, relative: bool = False) -> str:
     """A change without its unit: points, percent or kappa."""
     if isnan(value):
         return "n/a"
-    if metric.startswith("kappa"):
+    if not unit(metric, relative):
         return signed(value, 3)
-    return signed(100 * value, 1 if relative and metric in DIVERSITY_METRICS else 2)
+    return signed(100 * value, 1 if relative and metric_named(metric).is_diversity else 2)
 
 
 def unit(metric: str, relative: bool) -> str:
-    if metric == "false_alarms" and not relative:
-        return " in 100 images"
-    return "%" if relative else "" if metric.startswith("kappa") else " pt"
+    """Of a change."""
+    return "%" if relative else CHANGE_UNITS[metric_named(metric).unit]
 
 
-def interval(change: Interval, metric: str = "top1", relative: bool = False) -> str:
+def interval(change: Interval, metric: str = RECALL, relative: bool = False) -> str:
     """Such as `-1.20 pt [-1.90, -0.50]`."""
     if isnan(change.estimate):
         return "undefined"
@@ -220,7 +215,7 @@ def culprit(comparison: Comparison, judgement: Judgement) -> str | None:
     if found.metric == "flip_rate":
         return f"{who} moved most: {found.change.estimate:.1%} of its answers changed."
     rule, paired = judgement.checks[0].rule, found.paired
-    what = _figure(rule) if found.metric == rule.metric else METRICS[found.metric]
+    what = _figure(rule) if found.metric == rule.metric else metric_named(found.metric).words
     also = f" {listed(found.others)} clearly lost too." if found.others else ""
     return (
         f"{who} has the surest loss: its {what} {place(found.condition)} fell from "
@@ -242,7 +237,9 @@ def culprits(comparison: Comparison) -> list[str]:
 
 def undefined_kappa(comparison: Comparison, case: Case) -> list[str]:
     """The conditions in which two members are both always right, or both always wrong."""
-    kappa = "kappa" if comparison.joined.images.truth else "kappa_top1"
+    kappa = comparison.joined.task.metrics.kappa
+    if kappa is None:
+        return []
     rows = {
         str(condition): comparison.row(case.variant, case.subject, str(condition), kappa)
         for condition in case.conditions

@@ -22,7 +22,6 @@ from ensdiv.analysis.speeds import speeds
 from ensdiv.analysis.validation import at_chance, dependence
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import require_classifiers
 from ensdiv.options.analysis import SelectOptions
 from ensdiv.options.declare import with_options
 from ensdiv.options.durations import milliseconds
@@ -58,7 +57,7 @@ def select(
     folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
     joined = join(folders, conditions=conditions)
     claim([joined.runs[0].folder / FILE])
-    require_classifiers(joined.runs[0].info.task, "select")
+    joined.task.require("select")
     if doubts := at_chance(joined):
         raise UserError(doubts[0])
     costs = costs_of(joined, speeds(joined, options.bench))

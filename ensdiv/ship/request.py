@@ -11,13 +11,14 @@ from ensdiv.console import say
 from ensdiv.data.exclusion import read_ids
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.frame import framed
-from ensdiv.formats.manifest import Manifest, Source, ensembles_of, require_classifiers
+from ensdiv.formats.manifest import Manifest, Source, ensembles_of
 from ensdiv.options.declare import FilePath
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Combiner, Run, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN, checked
 from ensdiv.records.info import FP32, REFERENCES, TF32
 from ensdiv.ship.frames import frame_of
+from ensdiv.tasks import task_for, task_of
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _of_export(folder: Path, options: ShipOptions) -> Order:
     if options.engines:
         raise UserError(f"--engines is for a study, and {folder} is an export. Leave it out.")
     manifest, run = Manifest.open(folder), Run.open(options.run) if options.run else None
-    require_classifiers(manifest.task, "ship")
+    task_of(manifest).require("ship")
     if not options.variant:
         raise UserError(f"Give the --variant to ship. {folder} has {', '.join(manifest.variants)}.")
     [variant] = manifest.choose([options.variant])
@@ -86,7 +87,7 @@ def _of_export(folder: Path, options: ShipOptions) -> Order:
 def _of_study(path: Path, options: ShipOptions) -> Order:
     """A run that is there is left as it is, since flags may have given it other data."""
     study = studies.read_study(path)
-    require_classifiers(study.task, "ship")
+    task_for(*study.members).require("ship")
     folder = Path(options.run or Path("runs", study.name))
     if not options.run and not (folder / "run.json").is_file():
         say(f"There is no {folder} yet, so the study is run first.")
@@ -154,9 +155,7 @@ def _retrained(sources: list[Source], manifest: Manifest) -> Iterator[str]:
     """Of the members whose files are at hand."""
     for source in sources:
         if Path(source.checkpoint).is_file() if source.checkpoint else source.is_local:
-            from ensdiv.export.loading import load_member
-
-            now = framed(load_member(source).digest(), manifest.frame.size)
+            now = framed(task_for(source).members.load(source).digest(), manifest.frame.size)
             if now != manifest.members[source.member].weights:
                 yield f"The weights or the input of {source.member} have changed since its export."
 

@@ -58,7 +58,7 @@ def sweep(
     held = RunLimits.of(out).with_study(limits)
     held.checked(task_of(manifest), None if options.unlabelled else inputs.images)
     options = replace(options, shard_size=_shard_size(out, inputs, options.shard_size))
-    if not task_of(manifest).HAS_LOGITS:
+    if not task_of(manifest).scores.keeps_outputs:
         options = replace(options, keep_logits=0)
 
     with unstarted as host, ExitStack() as locks, ExitStack() as starting:

@@ -13,12 +13,13 @@ from ensdiv.sweep.setup import Sweep
 from ensdiv.sweep.stages import Result
 from ensdiv.sweep.work import Item, Step, bundles, images_in, only, steps_of
 from ensdiv.sweep.worker import Host
+from ensdiv.tasks import task_of
 
 CHECKED_AFTER = 8
 """The batch size's trial is checked against the first of so many parts of the work."""
 
-RECORD_BYTES, BOXES_BYTES, FILE_BYTES = 16, 2500, 4096
-"""About what a compressed row of scores or boxes takes, and what a file takes besides its rows."""
+FILE_BYTES = 4096
+"""About what a file takes besides its rows."""
 
 
 def compute(
@@ -74,11 +75,11 @@ def compute(
 
 def disk_needed(run: Run, steps: Iterable[Step]) -> tuple[int, int]:
     """About how many bytes these steps will store, and how many are free."""
-    info, needed, row = run.info, 0, BOXES_BYTES if run.images.truth else RECORD_BYTES
+    info, needed, row = run.info, 0, task_of(run.info).scores.row_bytes
     for step in steps:
         kept = run.kept(step.shard)
         records = images_in(run, [step]) * len(info.subjects) * row + FILE_BYTES
-        logits = kept * len(info.members) * (info.classes or 0) * 4 + FILE_BYTES * bool(kept)
+        logits = kept * len(info.members) * (info.classes or 0) * 4 + FILE_BYTES if kept else 0
         needed += (records + logits) * len(step.variants)
     folder = run.folder.resolve()
     return needed, shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free

@@ -43,7 +43,7 @@ from ensdiv.formats.manifest import Manifest
 from ensdiv.options.data import DataOptions
 from ensdiv.options.sweep import SweepOptions
 from ensdiv.records import Corruptions, Images, OwnCorruption, Run
-from ensdiv.tasks import Task, classification, task_of
+from ensdiv.tasks import DEFAULT, Task, task_of
 
 NO_PASS = "Warning: this run cannot pass as it is."
 
@@ -149,7 +149,7 @@ def choose_inputs(
     """
     seed, limit, frame = options.seed, options.limit, export.frame.overridden(options)
     imagenet_c, conditions = options.imagenet_c or None, options.conditions
-    found = task_of(export).targets(data, export, options)
+    found = task_of(export).labels.read(data, export, options)
     notes, eligible = list(found.notes), found.photos
     if options.exclude:
         listed, total = Path(options.exclude), len(eligible)
@@ -189,8 +189,10 @@ def choose_inputs(
         photos, left_out = _readable(eligible, [*folders.values()], frame, seed, limit)
         skipped |= left_out
     images = images_of(photos, found.labels, found.truth)
-    if images.truth and not len(images.truth.counted[0]):
-        raise UserError("The sample holds no labelled object. Raise --limit.")
+    if len(images) and not len(images.units()[0]):
+        raise UserError(
+            f"The sample holds no labelled {task_of(export).labels.unit}. Raise --limit."
+        )
     if limit is not None and images.groups and len(photos) >= limit:
         say(f"--limit {options.limit:,} ends at a group's end, so it takes {size_of(images)}.")
     if options.slices and CLEAN not in chosen:
@@ -261,10 +263,10 @@ def check_data(
     data: str | Path,
     options: DataOptions,
     frame: Frame | None = IMAGENET,
-    task: Task = classification,
+    task: Task = DEFAULT,
 ) -> None:
     """Raise for the mistakes that show without an export, which may have to decide the `frame`."""
-    found = task.targets(data, None, options)
+    found = task.labels.read(data, None, options)
     photos = found.photos
     if options.exclude:
         read_ids(Path(options.exclude))

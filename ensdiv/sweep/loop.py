@@ -60,14 +60,14 @@ def score(sweep: Sweep, result: Result) -> Result:
     if result.tables or result.partial:
         return result
     run, step = sweep.run, result.step
-    labels = (run.images.truth or run.images.labels)[run.shards[step.shard]]
+    labels = run.images.targets[run.shards[step.shard]]
     threads = max(1, cores() // 2)  # The other half is left to the decoders.
     count = max(1, min(threads, len(labels) // LEAST_PIECE))
     pieces = [slice(*ends) for ends in pairwise(len(labels) * i // count for i in range(count + 1))]
 
     def table(variant: str, rows: slice) -> np.ndarray:
         logits = [result.logits[model][rows] for model in sweep.models([variant])]
-        return sweep.task.score(run.info_of(variant), logits, labels[rows])
+        return sweep.task.scores.score(run.info_of(variant), logits, labels[rows])
 
     with ThreadPoolExecutor(threads, thread_name_prefix="score") as pool:
         parts = {v: [pool.submit(table, v, rows) for rows in pieces] for v in step.variants}
@@ -83,7 +83,7 @@ def store(sweep: Sweep, result: Result) -> None:
         models, scores = sweep.models([variant]), run.kind.from_table(table)
         if len(broken := np.argwhere(scores.broken()[: len(models)])):
             (member, precision), image = models[broken[0, 0]], broken[0, 1]
-            what = "logits" if sweep.task.HAS_LOGITS else "outputs"
+            what = sweep.task.scores.outputs
             raise UserError(
                 f"{member} in {precision} gave {what} that are not finite, on "
                 f"{run.images.ids[run.shards[shard]][image]} in {condition}. Below fp32 that is an "
@@ -93,7 +93,7 @@ def store(sweep: Sweep, result: Result) -> None:
         kept = np.stack([result.logits[model] for model in models]) if run.kept(shard) else None
         run.write(variant, condition, shard, scores, result.checksum, kept, result.stamp)
         first = (variant, condition, shard) == (run.info.reference, CLEAN, 0)
-        if first and (doubt := sweep.task.doubt(run, variant, [CLEAN])):
+        if first and (doubt := sweep.task.scores.doubt(run, variant, [CLEAN])):
             say(f"Warning: {doubt}")
 
 

@@ -145,7 +145,7 @@ def describe(
         shard_size=options.shard_size,
         keep_logits=options.kept_of(len(inputs.images)),
         versions=setup.versions,
-        classes=len(inputs.images.truth.names) if inputs.images.truth else manifest.classes,
+        classes=len(inputs.images.names) or manifest.classes,
         imagenet_c=imagenet_c or None,
         notes=(*inputs.notes, *_notes(setup, inputs)),
         breaks=breaks,

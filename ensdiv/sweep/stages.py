@@ -58,7 +58,8 @@ class Stages(ABC):
         self._frame = self.sweep.inputs.frame
         manifest, truth = self.sweep.setup.manifest, self.sweep.run.images.truth
         self._keys = self.sweep.inputs.keys
-        self._pads = {n: head.pad for n, head in manifest.heads.items() if self._frame.has_bars}
+        pads = {n: m.card.bars(self._frame) for n, m in manifest.members.items() if m.card}
+        self._pads = {name: pad for name, pad in pads.items() if pad is not None}
         self._extents = extents(truth.sizes, self._frame) if truth else np.empty((0, 2))
 
     def begin(self, shard: Shard[Reading], step: Step) -> None:

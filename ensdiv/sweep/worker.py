@@ -27,7 +27,7 @@ class Worker:
         self.sweep, self._batch, self._turns = sweep, sweep.setup.batch, 1
         self._runners: dict[ModelId, Runner] = {}
         self._weights_fit, manifest = True, sweep.setup.manifest
-        self._reductions = sweep.task.reductions(manifest, sweep.run.images)
+        self._reductions = sweep.task.scores.reductions(manifest, sweep.run.images)
         self._widths = manifest.widths | {m: p.result.size for m, p in self._reductions.items()}
 
     def work(self, items: Sequence[Item], write: Write, clock: Clock) -> None:

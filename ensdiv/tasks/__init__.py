@@ -1,100 +1,98 @@
 """What the members are for. The stages ask a run's task for all that is particular to it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
 
-import numpy as np
-
-from ensdiv.conditions import Condition
-from ensdiv.data.labelled import LabelledPhotos
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, Manifest
-from ensdiv.metrics.figures import Figures, Roster
-from ensdiv.metrics.rule import Rule
-from ensdiv.native.program import Program
-from ensdiv.options.data import DataOptions
-from ensdiv.options.limits import Limits
-from ensdiv.records import Images, Run, RunInfo
-from ensdiv.tasks import classification, detection
+from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, Manifest, Source
+from ensdiv.metrics.metric import Metric
+from ensdiv.metrics.rule import OF_MEMBER
+from ensdiv.options.sweep import ImportOptions
+from ensdiv.records import RunInfo
+from ensdiv.tasks import parts
 
 
-class Task(Protocol):
-    """A module of this package is one.
+@dataclass
+class Task:
+    """Each part is imported when it is first used, so that `compare` needs no torch."""
 
-    Its *scores* are what a run stores, as arrays of [subject, image]. Its *answers* are those,
-    read against the truth. A *unit* is what can be right or wrong: an image, or an object.
-    """
+    name: str
+    """As an export and a run record it."""
+    package: str
+    """The folder of its parts."""
+    member: str
+    """What messages call one of its members."""
+    claims: Callable[[Source], bool]
+    """Whether a source is such a member."""
+    lacks: tuple[str, ...] = ()
+    """The commands that do not serve it."""
 
-    ACCURACY: str
-    """The metric that says how good a subject is."""
-    UNIT: str
-    HAS_LOGITS: bool
-    """Whether the outputs are logits, which can be kept."""
+    @cached_property
+    def members(self) -> parts.Members:
+        return self._part("members").Members()
 
-    def targets(
-        self, data: str | Path, export: Manifest | None, options: DataOptions
-    ) -> LabelledPhotos:
-        """The photos, each with its right answer. Without an `export`, those are not checked."""
+    @cached_property
+    def labels(self) -> parts.Labels:
+        return self._part("labels").Labels()
 
-    def reductions(self, export: Manifest, images: Images | None) -> dict[str, Program]:
-        """For each member whose outputs are too long to read back, what shortens them."""
+    @cached_property
+    def scores(self) -> parts.Scores:
+        return self._part("scores").Scores()
 
-    def score(self, info: RunInfo, outputs: Sequence[np.ndarray], targets: Any) -> np.ndarray:
-        """Reduce each member's outputs on a batch to a table of [subject, column, image]."""
+    @cached_property
+    def metrics(self) -> parts.Metrics:
+        return self._part("metrics").Metrics()
 
-    def thresholds(self, scores: Any, images: Images, among: np.ndarray) -> list[float]:
-        """Each subject's, from the scores of the images `among` all: their rows, or a mask."""
+    @cached_property
+    def report(self) -> parts.Report:
+        return self._part("report").Report()
 
-    def answers(
-        self,
-        roster: Roster,
-        scores: Any,
-        images: Images,
-        among: np.ndarray,
-        threshold: Callable[[str], float],
-    ) -> Any: ...
+    def _part(self, name: str) -> Any:
+        return import_module(f"{self.package}.{name}")
 
-    def units(self, images: Images, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each one's label, and the place of its image among those."""
-
-    def measure(self, roster: Roster, answers: Any, clean: Any, judged_only: bool) -> Figures:
-        """One condition's figures. `clean` is of the same images, uncorrupted, or None."""
-
-    def hits(self, answers: Any) -> np.ndarray:
-        """bool[subject, unit]: the right answers, which a class's recall counts."""
-
-    def sureness(self, answers: Any) -> np.ndarray:
-        """float[subject, unit]"""
-
-    def instead(self, answers: Any, subject: int, units: np.ndarray) -> Any:
-        """What the page shows of a subject's wrong answers to these units of one image."""
-
-    def drift(self, own: tuple[Roster, Any], reference: tuple[Roster, Any]) -> Figures:
-        """How far the answers are from the reference's."""
-
-    def check_limits(self, limits: Limits) -> None:
-        """Refuse a limit that is another task's, and so would check nothing."""
-
-    def rules(
-        self, limits: Limits, conditions: Sequence[Condition], is_ensemble: bool
-    ) -> Iterator[Rule]:
-        """The checks that these conditions allow."""
-
-    def guesses(self, scores: Any, targets: np.ndarray, classes: int | None) -> np.ndarray:
-        """bool[subject]: those that surely do not work, and do no better than chance."""
-
-    def doubt(self, run: Run, variant: str, conditions: Sequence[Condition]) -> str | None:
-        """Cause and fix, if the records so far say that the targets cannot be the members'."""
-
-    def hashes(self, scores: Any) -> Iterator[int | None]:
-        """Of each subject's scores, unless it answers alike to every image."""
+    def require(self, command: str) -> None:
+        if command in self.lacks:
+            raise UserError(
+                f"`ensdiv {command}` does not serve {self.member}s yet. `compare` judges them, "
+                "`bench` times them, and each member's own graph is in the export."
+            )
 
 
-TASKS: dict[str, Task] = {CLASSIFICATION: classification, DETECTION: detection}
+DEFAULT = Task(CLASSIFICATION, "ensdiv.tasks.classification", "classifier", lambda source: True)
+
+TASKS = {
+    CLASSIFICATION: DEFAULT,
+    DETECTION: Task(
+        DETECTION,
+        "ensdiv.tasks.detection",
+        "detector",
+        lambda source: bool(source.form),
+        lacks=("select", "ship"),
+    ),
+}
 
 
 def task_of(stored: Manifest | RunInfo | None) -> Task:
-    if (name := stored.task if stored else CLASSIFICATION) not in TASKS:
+    name = stored.task if stored else DEFAULT.name
+    if name not in TASKS:
         raise UserError(f"These members are for {name}, which is new to this ensdiv. Upgrade it.")
     return TASKS[name]
+
+
+def task_for(*sources: Source) -> Task:
+    """The last in `TASKS` that claims any of them."""
+    return next((t for t in reversed(TASKS.values()) if any(map(t.claims, sources))), DEFAULT)
+
+
+def task_to_import(options: ImportOptions) -> Task:
+    """Files of logits hold their own labels."""
+    return DEFAULT if options.labels is None else TASKS[DETECTION]
+
+
+def metric_named(name: str) -> Metric:
+    """A name means the same in every task that has it."""
+    name = name.removeprefix(OF_MEMBER)
+    return next(t.metrics.table[name] for t in TASKS.values() if name in t.metrics.table)

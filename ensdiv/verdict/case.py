@@ -1,10 +1,12 @@
 """What is judged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ensdiv.conditions import Condition
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.records import ensemble_name
+from ensdiv.tasks import DEFAULT
+from ensdiv.tasks.parts import Metrics
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,7 @@ class Case:
     """What should have been measured and was not. Any of it rules out a pass."""
     has_every_condition: bool = True
     slices: tuple[str, ...] = ()
-    accuracy: str = "top1"
-    """The metric that says how good a subject is."""
+    metrics: Metrics = field(default_factory=lambda: DEFAULT.metrics, compare=False, repr=False)
     empty_slices: tuple[str, ...] = ()
     """Those without objects, such as empty roads, where only false alarms can change."""
 
@@ -31,12 +32,17 @@ class Case:
         return ensemble_name(self.members)
 
     @property
+    def accuracy(self) -> str:
+        return self.metrics.accuracy
+
+    @property
     def guarded(self) -> tuple[str, ...]:
         """What a member is guarded on. AP alone would not see scores sink below the threshold."""
-        return ("ap", "recall") if self.accuracy == "ap" else (self.accuracy,)
+        return tuple(dict.fromkeys((self.accuracy, self.metrics.hit_rate)))
 
     @property
     def scopes(self) -> list[str]:
         """Where a class or a member is looked at: each condition and slice, and their mean."""
         has_mean = len(self.conditions) > 1 and self.has_every_condition
-        return [*map(str, self.conditions), *self.slices, *[MEAN_ALL] * has_mean]
+        single = [*map(str, self.conditions), *self.slices]
+        return [*single, MEAN_ALL] if has_mean else single

@@ -6,7 +6,6 @@ from math import ceil, inf, isfinite, isnan
 from ensdiv.metrics.estimate import Interval, Paired
 from ensdiv.metrics.rule import Rule, Verdict
 
-DIVERSITY_METRICS = ("kappa_top1", "kappa", "diversity01_top1", "diversity_ce")
 MOST_IMAGES = 10_000_000
 """No estimate of the images needed goes beyond this."""
 

@@ -21,6 +21,8 @@ class ByClass:
     unit: str = "image"
     excluded: frozenset[int] = frozenset()
     """The classes that the reference need not get right."""
+    hit_rate: str = RECALL
+    """The task's metric for the share of a slice that is right."""
 
     def name(self, label: int) -> str:
         return self.names.get(label, f"class {label}")
@@ -31,7 +33,7 @@ class ByClass:
         if isinstance(label, int):
             return replace(rule, label=label, class_name=self.name(label))
         if "=" in label:
-            return replace(rule, metric="top1" if self.unit == "image" else RECALL, part=label)
+            return replace(rule, metric=self.hit_rate, part=label)
         return replace(rule, metric=f"{RECALL}_{label}", part=label)
 
     def named_rules(self, case: Case) -> Iterator[Rule]:

@@ -17,7 +17,7 @@ from scipy.special import ndtri
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import Paired, z95
 from ensdiv.metrics.recall import Recall, harmless_churn
-from ensdiv.metrics.rule import Rule
+from ensdiv.metrics.rule import OF_MEMBER, Rule
 from ensdiv.metrics.table import Key, Table
 from ensdiv.verdict.case import Case
 from ensdiv.verdict.checks import Check, check
@@ -139,7 +139,7 @@ class Guards:
                 change = paired.difference()
                 is_real = change.estimate < limit and paired.difference(z_real).high < 0
                 if is_real or change.high < limit:
-                    rule = Rule(f"member_{metric}", condition, False, limit, inf, member=member)
+                    rule = Rule(OF_MEMBER + metric, condition, False, limit, inf, member=member)
                     yield self._check("members", rule, paired, True)
 
     def _check(

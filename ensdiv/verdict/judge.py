@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import inf
+from functools import partial
 from statistics import NormalDist
 from typing import get_args
 
@@ -12,9 +12,9 @@ from ensdiv.metrics.rule import Rule
 from ensdiv.metrics.table import Key, Table
 from ensdiv.options.limits import Limits
 from ensdiv.records.timings import Speed
-from ensdiv.tasks import Task, classification
+from ensdiv.tasks import metric_named
 from ensdiv.verdict.case import Case
-from ensdiv.verdict.checks import DIVERSITY_METRICS, Check, Verdict, check
+from ensdiv.verdict.checks import Check, Verdict, check
 from ensdiv.verdict.classes import ByClass
 from ensdiv.verdict.guards import Guards
 from ensdiv.verdict.latency import LatencyCheck
@@ -48,7 +48,9 @@ class Judgement:
     @property
     def only_diversity_failed(self) -> bool:
         failed = {c.rule.metric for c in self.checks if c.verdict == "fail"}
-        return bool(failed) and failed <= set(DIVERSITY_METRICS) and not self.too_slow
+        return (
+            bool(failed) and all(metric_named(m).is_diversity for m in failed) and not self.too_slow
+        )
 
 
 def judge(
@@ -57,7 +59,6 @@ def judge(
     limits: Limits,
     looks: int = 1,
     speeds: Mapping[tuple[str, str], Speed] | None = None,
-    task: Task = classification,
     by_class: ByClass = ByClass(),  # noqa: B008
 ) -> tuple[Judgement, ...]:
     """The worst judgement comes first.
@@ -65,18 +66,18 @@ def judge(
     `looks` is how many sizes the sweep could have stopped at. The table must allow for them too.
     """
 
-    def more_alarms(case: Case, part: str) -> float:
-        """An empty slice may have none to rise from, so the rate on all clean images counts too."""
-        keys = (Key(case.variant, case.subject, c, "false_alarms") for c in (part, str(CLEAN)))
-        rate = max(paired.reference for key in keys if (paired := table[key].paired))
-        return max(round(rate * limits.false_alarm_percent / 100, 3), 0.001)
+    def reference(case: Case, condition: str, metric: str) -> float:
+        paired = table[Key(case.variant, case.subject, condition, metric)].paired
+        assert paired is not None
+        return paired.reference
 
     def rules(case: Case) -> Iterator[Rule]:
-        yield from task.rules(limits, case.conditions, len(case.members) > 1)
+        metrics = case.metrics
+        yield from metrics.rules(limits, case.conditions, len(case.members) > 1)
         for part in case.slices:
-            yield Rule(case.accuracy, part, False, -limits.worst_drop_points / 100, inf)
+            yield Rule.of(metrics.table[case.accuracy], part, limits.worst_drop_points / 100)
         for part in case.empty_slices:
-            yield Rule("false_alarms", part, False, -inf, more_alarms(case, part))
+            yield from metrics.empty_slice_rules(limits, part, partial(reference, case))
         yield from by_class.named_rules(case)
 
     plans = [list(rules(case)) for case in cases]
@@ -121,5 +122,5 @@ def overall(verdicts: Iterable[Verdict], complete: bool = True) -> Verdict:
 
 def urgency(check: Check) -> tuple[int, bool, float]:
     """Sorts the worst check first. Within a verdict, lost accuracy comes before diversity."""
-    is_diversity = check.rule.metric in DIVERSITY_METRICS
+    is_diversity = metric_named(check.rule.metric).is_diversity
     return WORST_FIRST.index(check.verdict), is_diversity, -check.evidence

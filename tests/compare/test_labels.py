@@ -11,7 +11,7 @@ from rich.console import Console
 from ensdiv.compare import compare, print_summary
 from ensdiv.errors import UserError
 from ensdiv.records import Run
-from ensdiv.tasks.classification import doubt
+from ensdiv.tasks.classification.scores.validation import doubt
 from tests.compare.synthetic import make_images, make_logits, timing, write_run, write_timings
 
 IMAGES = make_images(600)

@@ -10,8 +10,8 @@ from sklearn.metrics import cohen_kappa_score, precision_score, recall_score, to
 
 from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, parse_conditions
-from ensdiv.metrics.averages import ALEXNET_ERROR
 from ensdiv.records import Combiner
+from ensdiv.tasks.classification.metrics.mce import ALEXNET_ERROR
 from tests.compare.synthetic import (
     CLASSES,
     MEMBERS,

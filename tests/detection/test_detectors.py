@@ -23,7 +23,6 @@ from ensdiv.data.decode import read_photo
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.export import export
-from ensdiv.export.loading import load_member
 from ensdiv.formats.head import Head
 from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.graph.layers import is_decoding
@@ -33,6 +32,7 @@ from ensdiv.quantize.distance import box_distance
 from ensdiv.records import Run
 from ensdiv.records.boxes import BOX, flat
 from ensdiv.runners.backend import Backend
+from ensdiv.tasks.detection.members import Members
 from ensdiv.tasks.detection.members.transformers_detr import as_preprocessed, find_detr, load_detr
 from ensdiv.tasks.detection.metrics.overlap import corners
 from ensdiv.tasks.detection.scores import nms
@@ -220,8 +220,8 @@ def test_an_output_that_a_form_leaves_unread_is_refused_unless_others_are_chosen
     (tmp_path / "first_two.py").write_text("def decode(outputs, size):\n    return outputs[:2]\n")
     changes = {"model": f"{tmp_path}/own.onnx", "detector": f"{tmp_path}/first_two.py:decode"}
     with pytest.raises(UserError, match=f"also gives lanes, .* --output {names}"):
-        load_member(replace(toys["own"], **changes))
-    chosen = load_member(replace(toys["own"], options={"output": names}, **changes))
+        Members().load(replace(toys["own"], **changes))
+    chosen = Members().load(replace(toys["own"], options={"output": names}, **changes))
     assert "leaving out lanes" in chosen.card.weights
 
 
@@ -234,15 +234,15 @@ def test_dynamic_sides_take_the_size_in_the_metadata_and_no_guess(toys, tmp_path
     model.graph.inputs[0].shape = ir.Shape([1, 3, "height", "width"])
     ir.save(model, source.model)
     with pytest.raises(UserError, match="Give its --input-size"):
-        load_member(source)
+        Members().load(source)
     model.metadata_props["imgsz"] = "[96, 96]"
     ir.save(model, source.model)
-    assert load_member(source).size == (96, 96)
+    assert Members().load(source).size == (96, 96)
 
 
 @pytest.mark.parametrize("name", ["own", "detr"])
 def test_a_smaller_detector_gets_antialiased_pixels(toys, name, monkeypatch):
-    member, seen = load_member(toys[name]), []
+    member, seen = Members().load(toys[name]), []
     height, width = member.size
     frame = np.random.default_rng(0).integers(0, 256, (3 * height, 3 * width, 3), np.uint8)
     prepared = member._prepared

@@ -57,7 +57,7 @@ def test_even_a_short_shard_is_scored_side_by_side(images, pieces, monkeypatch):
         sizes.append(len(labels))
         return np.zeros((1, 4, len(labels)))
 
-    monkeypatch.setattr("ensdiv.tasks.classification.score_table", score)
+    monkeypatch.setattr("ensdiv.tasks.classification.scores.score_table", score)
     monkeypatch.setattr(loop, "cores", lambda: 16)
     sweep, result = shard_of(images)
     loop.score(sweep, replace(result, step=Step(0, CLEAN, ("fp32",), False)))

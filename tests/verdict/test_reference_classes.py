@@ -9,10 +9,10 @@ from bench.verdict.guards import doubted
 from ensdiv.analysis.class_validation import never_right
 from ensdiv.compare import compare
 from ensdiv.errors import UserError
+from ensdiv.metrics.class_order import better_order, whole_order
 from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.recall import Classes
 from ensdiv.study import read_study
-from ensdiv.tasks.classification.metrics.class_order import better_order, whole_order
 from ensdiv.verdict import Limits
 from tests.compare.synthetic import faithful, write_run
 from tests.detection.test_results import imported, nudged, results, world

@@ -1,1 +1,95 @@
 """Reduce a detector's outputs to what a run stores."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ensdiv.conditions import CLEAN, Condition
+from ensdiv.formats.manifest import Manifest
+from ensdiv.native.program import Program
+from ensdiv.options.sweep import ImportOptions
+from ensdiv.records import Images, Run, RunInfo
+from ensdiv.records.boxes import BOX, Boxes, Detections, Truth, flat
+from ensdiv.tasks import parts
+from ensdiv.tasks.detection.labels.class_order import class_order
+from ensdiv.tasks.detection.metrics.objects import taken_for
+from ensdiv.tasks.detection.scores.candidates import compaction
+from ensdiv.tasks.detection.scores.format_check import misreading
+from ensdiv.tasks.detection.scores.imported import Results
+from ensdiv.tasks.detection.scores.matching import score_boxes
+from ensdiv.tasks.detection.scores.nms import boxes_on_photos, one_frame
+
+LEAST_OBJECTS, BLIND = 50, 0.02
+"""A member that finds under this share of so many objects, at any score, does not work."""
+
+
+class Scores(parts.Scores):
+    row_bytes, suffix = 2500, ".json"
+
+    def reductions(self, export: Manifest, images: Images | None) -> dict[str, Program]:
+        """Without `images`, every class of every member counts."""
+        heads = export.heads
+        names = [
+            name for head in heads.values() for name in head.names or map(str, range(head.classes))
+        ]
+        labelled = images.truth.names if images and images.truth else list(dict.fromkeys(names))
+        return {
+            member: compaction(head, class_order(head, labelled)) for member, head in heads.items()
+        }
+
+    def score(self, info: RunInfo, outputs: Sequence[np.ndarray], targets: Truth) -> np.ndarray:
+        # An image whose outputs were not finite leaves no cell, for which the sweep stops.
+        broken = [np.isnan(rows[:, 0]) for rows in outputs]
+        if np.any(broken):
+            table = np.full((len(info.subjects), 1, len(targets)), 0, object)
+            table[: len(outputs), 0][np.array(broken)] = None
+            return table
+        found = [
+            boxes_on_photos(rows, member.card, info.frame, targets)
+            for rows, member in zip(outputs, info.members.values(), strict=True)
+        ]
+        return score_boxes(found, info.groups, targets)[:, None]
+
+    def answer(self, export: Manifest, members: Sequence[str]) -> Callable[..., Any]:
+        return one_frame([export.heads[member] for member in members])
+
+    def importer(self, paths: list[Path], options: ImportOptions) -> Results:
+        return Results(paths, options)
+
+    def doubt(self, run: Run, variant: str, conditions: Sequence[Condition]) -> str | None:
+        """It goes by the clean images, or else by the mildest condition."""
+        mildest = sorted({CLEAN, *conditions}, key=lambda c: (c != CLEAN, c.severity, c.corruption))
+        if not (records := next(filter(None, (run.records(variant, c) for c in mildest)), None)):
+            return None
+        truth = run.images.targets[records.image]
+        count = len(truth.counted[0])
+        for member, cells in zip(run.info_of(variant).members, records.scores.boxes, strict=False):
+            rows, image = flat(cells, BOX)
+            boxes = Boxes(image, rows["box"], rows["score"], rows["label"])
+            if slip := misreading(boxes, truth, np.arange(len(truth.names))):
+                return (
+                    f"Beside the labels, for {member} in {variant} {slip}. Correct the labels, "
+                    "or the member's --detector or --class-names."
+                )
+            if count >= LEAST_OBJECTS and (found := (rows["object"] >= 0).sum()) < BLIND * count:
+                return (
+                    f"{member} in {variant} finds {found:,} of {count:,} objects, even at its "
+                    "lowest score. Check the labels' boxes and classes, and how the member's "
+                    "input is normalised and its outputs are read."
+                )
+        return None
+
+    def hashes(self, scores: Detections) -> Iterator[int | None]:
+        for row in _checksums(scores.boxes):
+            yield zlib.crc32(row.tobytes()) if np.ptp(row) else None
+
+    def predicted(self, scores: Detections, images: Images, among: np.ndarray) -> list[np.ndarray]:
+        return [taken_for(cells, images.targets[among]) for cells in scores.boxes]
+
+
+def _checksums(boxes: np.ndarray) -> np.ndarray:
+    """uint32[subject, image], and 0 where there is no box."""
+    return np.array([[zlib.crc32(cell.tobytes()) for cell in row] for row in boxes], "u4")

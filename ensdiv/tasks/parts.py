@@ -1,0 +1,327 @@
+"""The parts of a task, by who calls them. A task's folder has a subclass of each.
+
+What a run stores are a task's *scores*, as arrays of [subject, image]. Its *answers* are scores
+that were matched with the labels. A *unit* is what can be right or wrong: an image, or an object.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from ensdiv.errors import UserError
+from ensdiv.formats.frame import Frame
+from ensdiv.metrics.rule import accuracy_rules
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from torch import Tensor
+
+    from ensdiv.conditions import Condition
+    from ensdiv.data.labelled import LabelledPhotos
+    from ensdiv.formats.card import Card
+    from ensdiv.formats.manifest import Manifest, Source
+    from ensdiv.members.own_onnx import OwnOnnx
+    from ensdiv.metrics.figures import Figures, Roster
+    from ensdiv.metrics.metric import Metric
+    from ensdiv.metrics.rule import Rule
+    from ensdiv.native.program import Program
+    from ensdiv.options.data import DataOptions
+    from ensdiv.options.frame import FitOptions, Size
+    from ensdiv.options.limits import Limits
+    from ensdiv.options.sweep import ImportOptions
+    from ensdiv.quantize.distance import Distance
+    from ensdiv.records import Images, Run, RunInfo
+
+
+class Member(Protocol):
+    """An `OwnOnnx`, or a PyTorch module to trace. It gives a row of floats for each frame."""
+
+    @property
+    def card(self) -> Card: ...
+
+    @property
+    def classes(self) -> int: ...
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None: ...
+
+    def digest(self) -> str: ...
+
+    def fit_to(self, frame: Frame) -> None: ...
+
+    def __call__(self, images: Tensor) -> Tensor: ...
+
+
+Classes = tuple[int, tuple[str, ...] | None]
+"""How many a member has, and their names."""
+
+
+class Members(ABC):
+    """For `export`. Only this part may import torch."""
+
+    @abstractmethod
+    def load_graph(self, path: str, source: Source) -> OwnOnnx:
+        """`path` is the source's model, or its quantized graph."""
+
+    def load(self, source: Source) -> Member:
+        return self.load_graph(source.model, source)
+
+    def check_classes(self, classes: Mapping[str, Classes]) -> None:
+        """Refuse members that cannot form an ensemble."""
+        (first, ours), *others = classes.items()
+        for name, theirs in others:
+            if theirs != ours:
+                same_count = theirs[0] == ours[0]
+                how = "other class names or order" if same_count else f"{theirs[0]:,} classes"
+                raise UserError(
+                    f"{first} has {ours[0]:,} classes, and {name} has {how}. The members of an "
+                    "ensemble must share their classes: choose checkpoints tuned on one data set."
+                )
+
+    def frame(self, largest: Size, sizes: Iterable[Size], options: FitOptions) -> Frame:
+        """The one that members of these `sizes` share."""
+        return Frame(largest, "squash").overridden(options)
+
+    @abstractmethod
+    def distance(self, card: Card) -> Distance:
+        """From FP32's outputs: what the search for an INT8 plan keeps within its budget."""
+
+
+class Labels(ABC):
+    """For `sweep` and `doctor`, and for the messages of `compare`."""
+
+    unit = "image"
+    order_flag = "--class-map"
+    """The flag that corrects the order of a member's classes."""
+
+    @abstractmethod
+    def read(
+        self, data: str | Path, export: Manifest | None, options: DataOptions
+    ) -> LabelledPhotos:
+        """The photos with their labels, which are checked against the `export` if there is one."""
+
+    def describe(self, found: LabelledPhotos, export: Manifest | None) -> str:
+        detail = f"{len({photo.class_name for photo in found.photos}):,} classes"
+        return f"{detail} of the members' {export.classes:,}" if export else detail
+
+    def kinds(self, images: Images, among: np.ndarray) -> list[np.ndarray]:
+        """Each further way to divide the units that is guarded, such as by size: str[unit]."""
+        return []
+
+
+class Importer(Protocol):
+    """Another program's outputs, all checked."""
+
+    @property
+    def images(self) -> Images: ...
+
+    @property
+    def classes(self) -> int: ...
+
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+
+    @property
+    def missed(self) -> tuple[str, ...]: ...
+
+    def write(self, run: Run, variant: str, condition: Condition, paths: list[Path]) -> None: ...
+
+
+class Scores(ABC):
+    """For `sweep`, `bench` and `import`, and to validate what they stored."""
+
+    outputs = "outputs"
+    """What messages call them."""
+    keeps_outputs = False
+    """Whether `--keep-logits` stores them."""
+    row_bytes = 16
+    """About what one subject's compressed scores take for one image."""
+    suffix = ".npz"
+    """Of the files that `import` reads."""
+
+    @abstractmethod
+    def score(self, info: RunInfo, outputs: Sequence[np.ndarray], targets: Any) -> np.ndarray:
+        """Reduce each member's outputs on a batch to a table of [subject, column, image]."""
+
+    def reductions(self, export: Manifest, images: Images | None) -> dict[str, Program]:
+        """For each member whose outputs are too long to read back, what shortens them."""
+        return {}
+
+    def answer(self, export: Manifest, members: Sequence[str]) -> Callable[..., Any] | None:
+        """What `bench` times on one frame's reduced outputs. None for the run's combiner."""
+        return None
+
+    def importer(self, paths: list[Path], options: ImportOptions) -> Importer:
+        raise UserError("`ensdiv import` does not read such outputs. Export and sweep the members.")
+
+    @abstractmethod
+    def hashes(self, scores: Any) -> Iterator[int | None]:
+        """Of each subject's scores, or None if it answers alike to every image."""
+
+    def guesses(self, scores: Any, targets: np.ndarray, classes: int | None) -> Iterable[bool]:
+        """For each subject, whether it surely does no better than chance."""
+        return ()
+
+    def doubt(self, run: Run, variant: str, conditions: Sequence[Condition]) -> str | None:
+        """Cause and fix, if the records so far say that the labels cannot be the members'."""
+        return None
+
+    def predicted(self, scores: Any, images: Images, among: np.ndarray) -> Sequence[np.ndarray]:
+        """For each subject, the class that it gave each unit, or -1. It shows a wrong order."""
+        return ()
+
+
+class Metrics(ABC):
+    """For `compare`."""
+
+    table: Mapping[str, Metric]
+    """Every metric that the task has, by name."""
+    accuracy: str
+    """The one that says how good a subject is."""
+    hit_rate: str
+    """The one that is the share of `hits`."""
+    kappa: str | None = None
+    """The error consistency that the verdict limits."""
+
+    def thresholds(self, scores: Any, images: Images, among: np.ndarray) -> Sequence[float]:
+        """The score from which each subject's answers count. `among` are rows, or a mask."""
+        return ()
+
+    def answers(
+        self,
+        roster: Roster,
+        scores: Any,
+        images: Images,
+        among: np.ndarray,
+        threshold: Callable[[str], float],
+    ) -> Any:
+        return scores
+
+    @abstractmethod
+    def measure(self, roster: Roster, answers: Any, clean: Any, judged_only: bool) -> Figures:
+        """One condition's figures. `clean` is of the same images, uncorrupted, or None."""
+
+    def drift(self, own: tuple[Roster, Any], reference: tuple[Roster, Any]) -> Figures:
+        """How far the answers are from the reference's."""
+        return {}
+
+    def main_figures(self, condition: Condition, figures: Figures) -> Figures:
+        """Those that are averaged over the 15 main corruptions, as a benchmark defines them."""
+        return {}
+
+    def has_main_mean(self, images: Images, model_labelled: bool) -> bool:
+        return True
+
+    @abstractmethod
+    def hits(self, answers: Any) -> np.ndarray:
+        """bool[subject, unit]: the right answers, which a class's recall counts."""
+
+    def sureness(self, answers: Any) -> np.ndarray:
+        """float[subject, unit]. The page shows the lost units that the reference was surest of."""
+        return self.hits(answers).astype("f4")
+
+    def instead(self, answers: Any, subject: int, units: np.ndarray) -> Any:
+        """What `Report` is given of a subject's wrong answers to these units of one image."""
+        return None
+
+    @abstractmethod
+    def check_limits(self, limits: Limits) -> None:
+        """Refuse a limit that is another task's, and so would check nothing."""
+
+    def rules(
+        self, limits: Limits, conditions: Sequence[Condition], is_ensemble: bool
+    ) -> Iterator[Rule]:
+        """The checks that these conditions allow."""
+        return accuracy_rules(self.table[self.accuracy], limits, conditions)
+
+    def empty_slice_rules(
+        self, limits: Limits, part: str, reference: Callable[[str, str], float]
+    ) -> Iterable[Rule]:
+        """The checks on a slice without units. `reference` takes a condition and a metric."""
+        return ()
+
+
+Columns = Mapping[str, tuple[str, str, str]]
+"""By heading: a condition, a metric and a format."""
+
+OUTLINED_SIZE = 280
+"""The side of an outlined photo on the page."""
+
+WORST = "worst"
+"""In place of a condition: the corrupted one in which a figure fell most."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the page that has a table for each variant."""
+
+    id: str
+    title: str
+    hint: str
+    """HTML."""
+    columns: Columns
+    leads: bool = False
+    """Whether it follows the checks at once."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """How a grid of the page shows a metric."""
+
+    title: str
+    short: str
+    """What the grid of its changes is of."""
+    scale: int
+    digits: int
+    full_colour: float
+    """The change, as shown, that gets the deepest blue. It is fixed, so that noise stays pale."""
+
+
+class Report(ABC):
+    """The task's words and tables, for the page and the terminal."""
+
+    levels: Columns
+    changes: Mapping[str, tuple[str, str, bool]]
+    """By heading: a condition, a metric, and whether the change is relative."""
+    quantities: Mapping[str, Quantity]
+    """By metric, in which `{k}` stands for each of `ks`."""
+    heat_map: Sequence[str]
+    """The quantities that are shown by corruption and severity, accuracy first."""
+    ks: Sequence[int] = (1,)
+
+    introduction: str
+    """HTML that defines an ensemble and its accuracy, without its last full stop."""
+    legend: str
+    """For the terminal's tables."""
+    drift_legend = ""
+    benchmark: str | None = None
+    """The published set of corrupted images, if it has this task's labels."""
+    mistakes = "wrong images"
+
+    outline: Callable[[Image, Any], Image] | None = None
+    """Marks on a photo what `Metrics.instead` gave. Without it, the page shows the frame."""
+
+    def definitions(self, model_labelled: bool) -> str:
+        """HTML that defines the columns of `levels` and `changes`."""
+        return ""
+
+    def sections(self, limits: Limits, reference: str) -> list[Section]:
+        return []
+
+    def tally(self, variant: str, wrong: str, right: str) -> str:
+        """A clause on the units that became wrong, as in `3 images`, and right, as in `2`."""
+        return f"{wrong} became wrong and {right} became right"
+
+    def caption(self, label: int, instead: Any, name: Callable[[int], str]) -> tuple[str, str]:
+        """Of a newly wrong image: plain text, and then bold."""
+        return name(label), ""
+
+    def without_main_mean(self, applies: bool, model_labelled: bool, lacking: str) -> str | None:
+        """What to list as not measured. `lacking` names the variants that have no such mean."""
+        return None
