@@ -24,13 +24,13 @@ UNAUDITED = f"The {TF32} reference is not audited."
 @dataclass(frozen=True)
 class Audit:
     doubts: tuple[Doubt, ...] = ()
-    """What it found, and whatever of it rules out a pass."""
+    """The audit's findings. Those with a headline rule out a pass."""
     table: Table = field(default_factory=dict)
     """The rows of FP32, as a variant whose reference is TF32."""
 
 
 def audit(joined: Joined, limits: Limits, judge: Judge) -> Audit:
-    """Empty unless a reference is TF32. Only a proven difference counts: the images are few."""
+    """Judge FP32 against a TF32 reference. The images are few, so only a proven change counts."""
     references = (joined.variants[name] for name in dict.fromkeys(joined.references.values()))
     runs = [s.run for variant in references for s in variant.sources if s.stored_as == TF32]
     if not runs:
@@ -38,7 +38,8 @@ def audit(joined: Joined, limits: Limits, judge: Judge) -> Audit:
     repeat = "Repeat its sweep with --reference tf32, which does only what is missing."
     exact = []
     for run in runs:
-        if not (beside := _only(run, FP32) if FP32 in run.info.variants else run.audit):
+        beside = _only(run, FP32) if FP32 in run.info.variants else run.audit
+        if not beside:
             gap = f"{run.folder} has no {FP32} results to audit {TF32} with. {repeat}"
             return Audit((Doubt(gap, UNAUDITED),))
         exact.append(beside)
@@ -84,7 +85,8 @@ def _cost(pair: Joined, rows: Table, judgements: Sequence[Judgement]) -> Doubt:
     means = {
         j.case.subject: rows.get(Key(FP32, j.case.subject, MEAN_ALL, metric)) for j in judgements
     }
-    if changes := {subject: row.change for subject, row in means.items() if row and row.change}:
+    changes = {subject: row.change for subject, row in means.items() if row and row.change}
+    if changes:
         subject = max(changes, key=lambda subject: abs(changes[subject].estimate))
         change = changes[subject]
         text += (

@@ -26,7 +26,7 @@ def _as_given(images: Images) -> dict[int, str]:
 
 
 def by_label(limits: Mapping[str, float] | None, images: Images) -> dict[int, float]:
-    """Named limits. Of two on one class, the tighter holds."""
+    """Limits on classes by label, from limits by name. Of two on one class, the tighter holds."""
     limits, found = limits or {}, dict[int, float]()
     for given, label in _find(limits, images):
         if label not in _present(images):

@@ -14,13 +14,13 @@ from ensdiv.metrics.class_order import better_order, whole_order
 from ensdiv.metrics.recall import Recall
 
 FEW_GROUPS = 10
-"""From so many, a class that is never right is never put down to luck."""
+"""With this many groups or more, a class that is never right is never put down to chance."""
 
 LIKENESS = 10
 """The a + b of the beta distribution of classes' error rates. At 80%, they spread by 12 points."""
 
 MOST_SPELLED = 100
-"""Classes of an order that a message spells out. `verdict.json` has an order of any length."""
+"""The most classes of an order that a message spells out. `verdict.json` has them all."""
 
 
 def never_right(recall: Recall) -> np.ndarray:
@@ -44,7 +44,7 @@ class WrongOrder:
     member: str
     variant: str
     names: tuple[str, ...]
-    """By label."""
+    """The name of each class, by label."""
     order: tuple[int, ...]
     """By output: the label that fits it."""
     right: float
@@ -72,7 +72,7 @@ class WrongOrder:
 
 
 def wrong_orders(joined: Joined, excluded: Collection[int] = ()) -> Iterator[WrongOrder]:
-    """Of the references' members, on the clean images or else in the mildest condition.
+    """The references' members that fit another class order, on clean or the mildest images.
 
     One excluded class may be taken for another. Classes that trade places cannot be excluded.
     """
@@ -101,7 +101,8 @@ def reference_names(joined: Joined) -> list[str]:
 def _answers(joined: Joined, name: str) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
     """Each member, with the label, its answer and the group of each unit that it answered."""
     variant = joined.variants[name]
-    if not (conditions := [c for c in joined.conditions if c in variant.finished]):
+    conditions = [c for c in joined.conditions if c in variant.finished]
+    if not conditions:
         return
     condition = min(conditions, key=lambda c: (c != CLEAN, c.severity))
     images, members = variant.finished[condition], variant.roster.members

@@ -34,7 +34,7 @@ class Comparison:
     verdict: Verdict
     limits: Limits
     limits_from: str
-    """Whose they are, as a sentence."""
+    """Where the limits came from, as a sentence."""
     at_chance: tuple[str, ...]
     """That part of `missing` which says that the labels cannot be right."""
     missing: tuple[str, ...]
@@ -44,9 +44,9 @@ class Comparison:
     judgements: tuple[Judgement, ...] = field(repr=False)
     """One for each ensemble and variant, the worst first."""
     claims: tuple[Claim, ...] = field(repr=False)
-    """Whether mixed-architecture pairs lead, where the families can tell."""
+    """Whether pairs of two architectures beat pairs of one, where the families can tell."""
     damage: tuple[Damage, ...] = field(repr=False)
-    """For each variant's worst ensemble."""
+    """Where each variant's worst ensemble lost accuracy."""
     speeds: Speeds = field(repr=False)
     selection: Selection | None = field(repr=False)
     """What `select` stored in the first run."""
@@ -72,7 +72,7 @@ class Comparison:
 
 
 def doubted(joined: Joined, tables: Tables, limits: Limits, independent: bool) -> list[Doubt]:
-    """Every doubt but the audit's. Those of chance come first, and explain most of the others."""
+    """Every validation finding but the audit's. Accuracy at chance explains most others."""
     found = [Doubt(text, validation.NEAR_CHANCE) for text in validation.at_chance(joined)]
     by_class = _by_class(joined, tables, limits)
     found = found or list(validation.doubts(joined, tables.evidence, tables.table, by_class))

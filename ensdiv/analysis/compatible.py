@@ -72,14 +72,16 @@ def own_corruptions(
 def common_corruptions(runs: Sequence[Run], conditions: Iterable[Condition]) -> Corruptions:
     """The one origin that is true of each run's part of ImageNet-C's among `conditions`."""
     corrupted = {c for c in conditions if c != CLEAN and not c.is_own}
-    parts = [(run, own) for run in runs if (own := corrupted.intersection(run.info.conditions))]
+    shared = [(run, corrupted.intersection(run.info.conditions)) for run in runs]
+    parts = [(run, own) for run, own in shared if own]
     if not parts:
         return runs[0].info.corruptions
     origins = [(run, run.info.corruptions.of(own)) for run, own in parts]
     newest, common = max(origins, key=lambda pair: pair[1].generator or 0)
     for run, own in parts:
         ours = run.info.corruptions
-        if not (odd := {c for c in own if ours.of([c]) != common.of([c])}):
+        odd = {c for c in own if ours.of([c]) != common.of([c])}
+        if not odd:
             continue
         imported = "imported" in (ours.origin, common.origin)
         fix = _IMPORT_LIKE if imported else "Sweep both alike"
@@ -145,7 +147,8 @@ def different_combiners(a: Run, b: Run) -> Iterator[str]:
             yield f"The combiner of {name} differs: in {a.folder}, {ours}; in {b.folder}, {theirs}."
         elif name in b.info.combiners and a.info.plain_reference != b.info.plain_reference:
             plain, other = (a, b) if a.info.plain_reference else (b, a)
-            if (base := plain.info.reference) in a.info.variants.keys() & b.info.variants.keys():
+            base = plain.info.reference
+            if base in a.info.variants.keys() & b.info.variants.keys():
                 where = f"in {plain.folder}, not in {other.folder}"
                 yield f"In {base}, {name} is the plain mean {where}."
 
@@ -157,7 +160,7 @@ def require_same_combiners(runs: Sequence[Run]) -> None:
 
 
 def common_images(runs: Sequence[Run], shared_images: bool) -> Images:
-    """In the first run's order. Unless `shared_images`, all runs must have the same ones."""
+    """The images that all runs have, in the first's order. They may differ if `shared_images`."""
     first, *others = runs
     labels = dict(zip(first.images.ids, first.images.labels.tolist(), strict=True))
     for run in others:
@@ -168,7 +171,8 @@ def common_images(runs: Sequence[Run], shared_images: bool) -> Images:
                 f"The images differ: {run.folder} shares none with the runs before it. Its ids "
                 f"look like {run.images.ids[0]!r}, and theirs like {first.images.ids[0]!r}."
             )
-        if not shared_images and (odd := labels.keys() ^ theirs.keys()):
+        odd = labels.keys() ^ theirs.keys()
+        if odd and not shared_images:
             example = min(odd)
             raise UserError(
                 f"The images differ: {first.folder} has {len(labels):,}, {run.folder} has "
@@ -207,7 +211,8 @@ def require_same_bytes(
             known = (part.image >= 0) & (part.checksum != 0)
             places, checksums = part.image[known], part.checksum[known]
             before = seen[places]
-            if len(clashes := places[(before != 0) & (before != checksums)]):
+            clashes = places[(before != 0) & (before != checksums)]
+            if len(clashes):
                 raise UserError(
                     f"The images differ: in {condition}, {variant} read other bytes than an "
                     f"earlier variant, run or condition for {len(clashes):,} of them, such as "

@@ -15,7 +15,7 @@ from ensdiv.records.info import CALIBRATED_ON, TF32, UNKNOWN
 from ensdiv.verdict import Case
 
 MOST_NAMED = 10
-"""Photos, classes or slices in one sentence."""
+"""The most photos, classes or slices that one sentence names."""
 
 LARGE_DRIFTS = {
     "flip_rate": (
@@ -90,13 +90,13 @@ def _some(names: list[str]) -> str:
 
 
 def _held_slices(joined: Joined) -> set[str]:
-    """Also those that the joining left without an image."""
+    """Every slice of any run, including those that the join left without an image."""
     columns = (column for run in joined.runs for column in run.images.slices.items())
     return {f"{name}={value}" for name, values in columns for value in set(values)}
 
 
 def _unshared_classes(joined: Joined) -> set[str]:
-    """Those that the joining left without an image, such as `class=stop`."""
+    """The classes that the join left without an image, such as `class=stop`."""
 
     def labels(images: Images) -> set[int]:
         return set(images.units()[0].tolist())
@@ -166,10 +166,12 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
         yield f"KL was not measured in full for {', '.join(names)}: logits are not at hand."
 
     measured = {condition for run in joined.runs for condition in run.info.conditions}
-    if left_out := measured - set(joined.conditions):
+    left_out = measured - set(joined.conditions)
+    if left_out:
         yield f"Measured but not judged, being outside --conditions: {spell(left_out)}."
     for name, variant in joined.variants.items():
-        if 0 < (count := len(joined.paired_images(name))) < len(joined.conditions):
+        count = len(joined.paired_images(name))
+        if 0 < count < len(joined.conditions):
             yield f"The means of {name} cover only {count} of the conditions, and decide nothing."
         for first, later in combinations((source.run for source in variant.sources), 2):
             if set(first.info.conditions) & set(later.info.conditions):
@@ -177,15 +179,11 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
     yield from (note for note in provisos(joined) if CALIBRATED_ON not in note)  # It is a doubt.
     for first, later in combinations(joined.runs, 2):
         yield from different_combiners(first, later)
-    yield from dict.fromkeys(
-        f"{name} is not the plain mean: {combiner}."
-        + f" Its reference, {run.info.reference}, is the plain mean." * run.info.plain_reference
-        for run in joined.runs
-        for name, combiner in run.info.combiners.items()
-    )
+    yield from dict.fromkeys(_combiners(joined))
     yield from _early_stops(joined)
     for run in joined.runs:
-        if (total := len(run.images)) > len(joined.images):
+        total = len(run.images)
+        if total > len(joined.images):
             yield f"Only {len(joined.images):,} of the {total:,} images of {run.folder} were used."
         if len(joined.runs) > 1 and run.info.preprocessing == UNKNOWN:
             yield f"Weights and preprocessing were not checked for {run.folder}: it was imported."
@@ -195,14 +193,24 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
             yield f"{name} is the {source.stored_as} of {source.run.folder}, which ran differently."
 
 
+def _combiners(joined: Joined) -> Iterator[str]:
+    for info in (run.info for run in joined.runs):
+        for name, combiner in info.combiners.items():
+            note = f"{name} is not the plain mean: {combiner}."
+            if info.plain_reference:
+                note += f" Its reference, {info.reference}, is the plain mean."
+            yield note
+
+
 def provisos(joined: Joined) -> Iterator[str]:
-    """What holds of any figure from these runs."""
+    """The caveats that apply to every figure from these runs."""
     if joined.model_labelled:
         yield (
             "Every figure is model-labelled agreement, not accuracy: an answer counts as right if "
             "it is the FP32 ensemble's on the clean photo, which may itself be wrong."
         )
-    if skipped := joined.skipped:
+    skipped = joined.skipped
+    if skipped:
         others = f" and {len(skipped) - MOST_NAMED:,} more" if skipped[MOST_NAMED:] else ""
         yield f"Left out everywhere as unreadable: {', '.join(skipped[:MOST_NAMED])}{others}."
     yield from dict.fromkeys(note for run in joined.runs for note in run.info.notes)
@@ -227,7 +235,8 @@ def _large_drifts(judged: Collection[Case], table: Table) -> Iterator[str]:
                 if row and row.change and (row.change.low > 0 or row.change.high < 0)
             }
             sizes = {key: abs(row.change.estimate) for key, row in sure.items() if row.change}
-            if sizes and sizes[worst := max(sizes, key=sizes.__getitem__)] >= large:
+            worst = max(sizes, key=sizes.__getitem__, default=None)
+            if worst and sizes[worst] >= large:
                 row, (subject, where) = sure[worst], worst
                 before = row.paired.reference if row.paired else 0
                 yield f"In {variant} {where}, " + text.format(subject, before, row.value)
@@ -235,7 +244,8 @@ def _large_drifts(judged: Collection[Case], table: Table) -> Iterator[str]:
 
 def _early_stops(joined: Joined) -> Iterator[str]:
     for run in joined.runs:
-        if (stopping := run.info.stopping) and stopping.stops and len(stopping.looks) > 1:
+        stopping = run.info.stopping
+        if stopping and stopping.stops and len(stopping.looks) > 1:
             share = sum(stopping.stops.values()) / (len(stopping.stops) * len(run.images))
             yield (
                 f"{run.folder} was swept until decided, and uses {share:.1%} of the full sweep. "
@@ -252,7 +262,8 @@ def _unfinished(joined: Joined, name: str) -> Iterator[str]:
     if absent := [condition for condition in joined.conditions if condition not in finished]:
         yield f"{name} has no results for {spell(absent)}."
     counts = {c: (finished[c].sum(), planned[c].sum()) for c in joined.conditions if c in finished}
-    if short := {c: (count, total) for c, (count, total) in counts.items() if count < total}:
+    short = {c: (count, total) for c, (count, total) in counts.items() if count < total}
+    if short:
         count, total = min(short.values())
         yield (
             f"{name} is unfinished in {spell(short)}, with as few as {count:,} of {total:,} images."

@@ -17,7 +17,7 @@ CACHE_BLOCK = 128
 
 
 def divergences(joined: Joined, condition: Condition) -> dict[str, dict[str, np.ndarray]]:
-    """By variant and subject: float32[image], NaN where an image has no logits.
+    """The KL by variant and subject, as float32[image], with NaN where an image has no logits.
 
     A variant that lacks some of the logits that its run should have kept is left out.
     """
@@ -52,9 +52,11 @@ def _against(
     places = np.flatnonzero(images)
     for block in (places[span] for span in _spans(len(places), READ_BLOCK)):
         wanted = np.isin(np.arange(len(images)), block)
-        if (theirs := reference.logits(condition, wanted)) is None:
+        theirs = reference.logits(condition, wanted)
+        if theirs is None:
             break
-        stored = [(v, x) for v in team if (x := v.logits(condition, wanted)) is not None]
+        read = [(variant, variant.logits(condition, wanted)) for variant in team]
+        stored = [(variant, ours) for variant, ours in read if ours is not None]
         for variant, ours in stored:
             if ours.shape[2] != theirs.shape[2]:
                 raise UserError(

@@ -9,7 +9,7 @@ from ensdiv.data import order
 from ensdiv.records import Images, Run
 
 OF_EACH, OF_A_RARE_ONE = 8, 20
-"""Images, or groups, on which a guard finds the loss of a whole class, and of half of one."""
+"""The images or groups that a guard needs to detect the loss of a whole class, or of half."""
 
 
 def stands_for_all(images: Images, end: int) -> bool:
@@ -32,7 +32,7 @@ def can_be_guarded(images: Images, end: int) -> bool:
 
 
 def stopped_too_soon(run: Run) -> bool:
-    """For a pass. A failure that is proven needs no guard."""
+    """Whether the run stopped too early for a pass. A proven failure needs no guard."""
     if not (run.info.stopping and run.info.stopping.stops):
         return False
     end = min(run.info.stopping.stops.values())

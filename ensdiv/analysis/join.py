@@ -31,9 +31,9 @@ class Joined:
     runs: tuple[Run, ...]
     images: Images
     conditions: tuple[Condition, ...]
-    """Those that every variant should have, clean first."""
+    """The conditions that every variant should have, clean first."""
     variants: dict[str, Variant]
-    """References first."""
+    """The variants by name, references first."""
     references: dict[str, str]
     """The reference of each variant that is judged."""
     unjudged: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Joined:
 
     @cached_property
     def slices(self) -> dict[str, np.ndarray]:
-        """bool[image] for each, by a name such as `weather=rain`."""
+        """Each slice's images as bool[image], by a name such as `weather=rain`."""
         columns: dict[str, np.ndarray] = {}
         for run in self.runs:
             rows = {id: row for row, id in enumerate(run.images.ids)} if run.images.slices else {}
@@ -91,7 +91,7 @@ class Joined:
 
     @property
     def looks(self) -> int:
-        """How many sets of images a figure could have come to rest on: 1 without early stops."""
+        """How many sample sizes a sweep could have stopped at. It is 1 without early stopping."""
         infos = (run.info for run in self.runs)
         orders = {(info.image_list, info.stopping.looks) for info in infos if info.stopping}
         return prod(len(looks) for _, looks in orders)
@@ -115,7 +115,7 @@ def join(
     conditions: str | Iterable[str | Condition] | None = None,
     shared_images: bool = False,
 ) -> Joined:
-    """`reference` is a variant, an earlier run's folder, or `variant@folder`."""
+    """Join runs. `reference` is a variant, an earlier run's folder, or `variant@folder`."""
     opened = (run if isinstance(run, Run) else Run.open(run) for run in folders)
     runs = list({(run.folder.resolve(), *run.info.variants): run for run in opened}.values())
     if not runs:

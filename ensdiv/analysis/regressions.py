@@ -16,7 +16,7 @@ from ensdiv.verdict import Case, Judgement
 from ensdiv.verdict.classes import ByClass
 
 MOST = 8
-"""Classes, and images, that are kept."""
+"""How many classes, and how many images, are kept."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Lost:
     newly_wrong: int
     newly_right: int
     mistakes: tuple[Mistake, ...]
-    """Those of which the reference was surest."""
+    """The images on which the reference was most confident."""
 
 
 LostAnswers = dict[tuple[str, str, Condition], Lost]
@@ -62,7 +62,7 @@ class Damage:
     newly_wrong: int
     newly_right: int
     mistakes: tuple[Mistake, ...]
-    """With the two counts, in that condition."""
+    """Like the two counts, these are of `condition`."""
     by_condition: Mapping[Condition, Lost] = field(default_factory=dict)
 
 
@@ -73,7 +73,7 @@ def lost_answers(
     images: np.ndarray,
     records: Sequence[Records],
 ) -> dict[str, Lost]:
-    """By subject. The answers are of the `images`, bool[image], and `records` are `own`'s."""
+    """Each subject's new errors on `images`, which is bool[image]. `records` are `own`'s."""
     (roster, ours), (their_roster, theirs), task = own, reference, joined.task.metrics
     places, checksums = np.flatnonzero(images), np.zeros(len(images), "u4")
     for part in reversed(records):  # Where runs overlap, the first counts.
@@ -114,7 +114,7 @@ def damage(lost: LostAnswers, judgement: Judgement, by_class: ByClass) -> Damage
 
 
 def _worst_classes(recall: Recall, conditions: int) -> tuple[ClassLoss, ...]:
-    """Those that lost the most right answers, so that a class of one image does not lead."""
+    """The classes that lost the most right answers, so that one of a single image does not lead."""
     assert recall.change is not None
     lost = np.rint(-recall.change * recall.classes.images * conditions)
     worst = (

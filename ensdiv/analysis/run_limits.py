@@ -31,7 +31,7 @@ Entries = dict[str, Any]
 @dataclass(frozen=True)
 class RunLimits:
     given: Entries = field(default_factory=dict)
-    """In force. Any other limit has its default."""
+    """The limits in force. Any other limit has its default."""
     tightest: Entries = field(default_factory=dict)
     """The tightest that each has been, where that is tighter than its default."""
     study: Entries = field(default_factory=dict)
@@ -99,7 +99,7 @@ class RunLimits:
         return limits
 
     def updated(self, entries: Entries) -> "RunLimits":
-        """None takes a limit back."""
+        """A copy with these entries. A value of None takes a limit back."""
         given = {name: v for name, v in (self.given | entries).items() if v is not None}
         return replace(self, given=given, tightest=self.tightest | _tighter(given, self.tightest))
 
@@ -146,7 +146,7 @@ class RunLimits:
 
 
 def together(runs: Sequence[RunLimits]) -> RunLimits:
-    """The first run's, but no wider than any other was given."""
+    """The first run's limits, tightened wherever another run was given a tighter one."""
     joint = runs[0]
     for other in runs[1:]:
         joint = joint.updated(_tighter(other.given, joint.given))
@@ -164,8 +164,9 @@ def names_held(names: Iterable[str], runs: Iterable[RunLimits]) -> Iterator[str]
 
 
 def entries_of(limits: Mapping[str, Any]) -> Entries:
-    """From some fields of `Limits`, as they were typed."""
-    if stray := limits.keys() - DEFAULTS.keys():
+    """The entries for some fields of `Limits`, as the user typed them."""
+    stray = limits.keys() - DEFAULTS.keys()
+    if stray:
         raise unknown("limit", min(stray), DEFAULTS)
     values = asdict(Limits(**limits))
     return (
@@ -192,7 +193,7 @@ def _tighter(entries: Entries, others: Entries) -> Entries:
 
 
 def _width(name: str, value: Any) -> float:
-    """More passes under a wider limit. None stands for the default."""
+    """How wide a limit is: a wider one lets more pass. None stands for the default."""
     value = DEFAULTS.get(name) if value is None else value
     if name.startswith((EXCLUDED, INDEPENDENT)):
         return bool(value)

@@ -29,7 +29,7 @@ from ensdiv.records import Records, Run, ensemble_name
 from ensdiv.verdict.classes import Recalls
 
 MAX_READERS = 4
-"""Each holds a condition in memory, and more would only wait for the one thread that measures."""
+"""The most reader threads. Each holds a condition in memory, and one thread measures them all."""
 
 AT_ONCE = 21 * 3 * 50_000
 """Subjects × variants × images in one reading of the records. More take several readings."""
@@ -183,17 +183,21 @@ class _Reading:
         self._answered = {key: kept for key, kept in self._answered.items() if key[1] == CLEAN}
         sums: dict[tuple[object, ...], _Measured] = {}
         for name, variant in joined.variants.items():
-            if (images := self._paired[name].get(condition)) is None:
-                if (images := variant.finished.get(condition)) is not None:
+            images = self._paired[name].get(condition)
+            if images is None:
+                images = variant.finished.get(condition)
+                if images is not None:
                     self._write(name, str(condition), images, self._alone(name, images), _NOTHING)
                 continue
             self._write(name, str(condition), images, *self._pair(name, images))
             for part, within in joined.slices.items() if condition == CLEAN else ():
-                if (within := within & images).any():
+                within = within & images
+                if within.any():
                     self._write(name, part, within, *self._pair(name, within))
             if name in self._shared:
                 sums |= zip(self._sides(name), self._pair(name, self._shared[name]), strict=False)
-            if not self._judged_only and (reference := joined.references.get(name)):
+            reference = joined.references.get(name)
+            if reference and not self._judged_only:
                 sides = self._scores(name, images), self._scores(reference, images)
                 found = lost_answers(joined, *sides, images, loaded.records[name])
                 for subject, lost in found.items():
@@ -247,7 +251,8 @@ class _Reading:
             )
 
     def _sample(self, images: np.ndarray) -> _Sample:
-        if (key := images.tobytes()) not in self._samples:
+        key = images.tobytes()
+        if key not in self._samples:
             self._samples[key] = _Sample.of(self.joined, images)
         return self._samples[key]
 
@@ -256,8 +261,9 @@ class _Reading:
         return variants[name].kept & variants[self.joined.references[name]].kept
 
     def _alone(self, name: str, images: np.ndarray) -> _Measured:
-        """A reference is measured once for all of its variants."""
-        if (key := (name, images.tobytes())) not in self._measured:
+        """A variant's own figures. They are cached, so a reference is measured only once."""
+        key = (name, images.tobytes())
+        if key not in self._measured:
             variant, task, clean = self.joined.variants[name], self.joined.task.metrics, None
             if self._clean and _has_clean(variant, images):
                 clean = self._scores(name, images, self._clean)[1]
@@ -270,13 +276,15 @@ class _Reading:
     def _pair(self, name: str, images: np.ndarray) -> tuple[_Measured, _Measured]:
         """A variant's figures, its drift among them, and its reference's."""
         own = self._alone(name, images)
-        if (reference := self.joined.references.get(name)) is None:
+        reference = self.joined.references.get(name)
+        if reference is None:
             return own, _NOTHING
         drift = self.joined.task.metrics.drift(
             self._scores(name, images), self._scores(reference, images)
         )
         for subject, kl in self._loaded.kl.get(name, {}).items():
-            if len(known := kl[images & self._with_logits(name)]):
+            known = kl[images & self._with_logits(name)]
+            if len(known):
                 drift[subject, "kl"] = mean_kl(known)
         return replace(own, figures=own.figures | drift), self._alone(reference, images)
 
@@ -285,7 +293,8 @@ class _Reading:
     ) -> tuple[Roster, Any]:
         """As the task's `answers`."""
         roster, loaded, joined = self._rosters[name], loaded or self._loaded, self.joined
-        if (key := (name, loaded.condition, images.tobytes())) not in self._answered:
+        key = (name, loaded.condition, images.tobytes())
+        if key not in self._answered:
             scores, threshold = scores_of(loaded.records[name], images), partial(self._fixed, name)
             self._answered[key] = joined.task.metrics.answers(
                 roster, scores, joined.images, images, threshold
@@ -309,14 +318,16 @@ class _Reading:
                 if subject in source.run.info_of(variant).subjects
             ]
             for *_, variant, condition, run in sorted(stored, key=lambda entry: entry[:3]):
-                if (key := (run.folder, variant, condition)) not in self._thresholds:
+                key = (run.folder, variant, condition)
+                if key not in self._thresholds:
                     self._thresholds[key] = self._thresholds_of(run, variant, condition)
                 if self._thresholds[key]:
                     return self._thresholds[key][subject]
         raise AssertionError("The subject's own records are among those.")
 
     def _thresholds_of(self, run: Run, variant: str, condition: Condition) -> dict[str, float]:
-        if not (records := run.records(variant, condition)):
+        records = run.records(variant, condition)
+        if not records:
             return {}
         found = self.joined.task.metrics.thresholds(records.scores, run.images, records.image)
         return dict(zip(run.info_of(variant).subjects, found, strict=True))

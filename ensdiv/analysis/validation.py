@@ -1,4 +1,4 @@
-"""Records that are not what they claim to be, so that passing every check would prove nothing."""
+"""Validate the records: find copies, guessing and wrong labels, which would make a pass empty."""
 
 import re
 import zlib
@@ -21,12 +21,12 @@ from ensdiv.records.info import UNKNOWN
 from ensdiv.verdict.classes import ByClass
 
 MOST_NAMED = 10
-"""Classes in one sentence."""
+"""The most classes that one sentence names."""
 
 NEAR_CHANCE = "Figures are near chance: check the order of the labels."
 
 CLEAR_GAIN = 0.1
-"""In top-1, more than any rounding brings."""
+"""A gain in top-1 that no rounding could bring."""
 
 _LOW_PRECISION = re.compile(r"(int|b?fp?|w)\d+(a\d+)?(-plain)?")
 
@@ -38,7 +38,7 @@ class Doubt:
     headline: str | None = None
     """A short sentence to stand beside the verdict. With one, a pass is ruled out."""
     variant: str | None = None
-    """The only one that it bears on."""
+    """The only variant that it affects, or None for all."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ class Evidence:
         members, scores = joined.variants[name].roster.members, scores_of(records[name], images)
         hashes = zip(members, joined.task.scores.hashes(scores), strict=False)
         self.outputs[name, condition] = {m: mark for m, mark in hashes if mark is not None}
-        if joined.corruptions.origin == "files" and (part := records[name][0]).checksum.any():
+        part = records[name][0]
+        if joined.corruptions.origin == "files" and part.checksum.any():
             self.files.setdefault(condition, zlib.crc32(part.checksum.tobytes()))
         classes = joined.variants[name].sources[0].run.info.classes
         guesses = joined.task.scores.guesses(scores, joined.images.labels[images], classes)
@@ -69,7 +70,7 @@ class Evidence:
 
 
 def at_chance(joined: Joined) -> tuple[str, ...]:
-    """Two variants that both guess differ in nothing, which must not count as a pass."""
+    """Report references at chance. Two variants that both guess would otherwise pass."""
     sources = (
         source for name in reference_names(joined) for source in joined.variants[name].sources
     )
@@ -80,7 +81,7 @@ def at_chance(joined: Joined) -> tuple[str, ...]:
 
 
 def doubts(joined: Joined, evidence: Evidence, table: Table, by_class: ByClass) -> Iterator[Doubt]:
-    """Besides `at_chance`, which explains most of these where it holds."""
+    """The findings in the records, apart from `at_chance`, which would explain most of them."""
     yield from _unquantized(joined, evidence)
     yield from _copied_conditions(joined, evidence)
     yield from _guessing(joined, evidence, table)
@@ -95,7 +96,7 @@ def dependence(joined: Joined, stated: bool = False) -> Iterator[Doubt]:
 
 
 def described(joined: Joined) -> Iterator[Doubt]:
-    """Those that show without any record."""
+    """The findings that follow from the runs' descriptions, without any record."""
     for run in joined.runs:
         yield from (Doubt(*found) for found in run_validation.of_run(run))
     for name in joined.references:
@@ -105,7 +106,7 @@ def described(joined: Joined) -> Iterator[Doubt]:
 
 
 def _unquantized(joined: Joined, evidence: Evidence) -> Iterator[Doubt]:
-    """A lower precision never gives the very bits of a higher one."""
+    """Find variants whose outputs are bit for bit those of a higher precision."""
     for name, reference in joined.references.items():
         variant = joined.variants[name]
         for other in dict.fromkeys([reference, *(joined.variants.keys() & {FP32}) - {name}]):
@@ -147,7 +148,8 @@ def _copied_conditions(joined: Joined, evidence: Evidence) -> Iterator[Doubt]:
     for (name, condition), outputs in evidence.outputs.items():
         marks += [((name, *mark), condition) for mark in outputs.items()]
     for mark, condition in marks:
-        if (first := seen.setdefault(mark, condition)) != condition:
+        first = seen.setdefault(mark, condition)
+        if first != condition:
             copies.setdefault(condition, first)
     for first in dict.fromkeys(copies.values()):
         same = [condition for condition in copies if copies[condition] == first]
@@ -159,9 +161,10 @@ def _copied_conditions(joined: Joined, evidence: Evidence) -> Iterator[Doubt]:
 
 
 def _guessing(joined: Joined, evidence: Evidence, table: Table) -> Iterator[Doubt]:
-    """A member may well be blind in a harsh condition, but not if its quantized form can see."""
+    """Find members at chance. That is an error if the quantized form does far better there."""
     for reference in reference_names(joined):
-        blind = {c: m for c in joined.conditions if (m := evidence.guessing.get((reference, c)))}
+        guessing = {c: evidence.guessing.get((reference, c)) for c in joined.conditions}
+        blind = {condition: members for condition, members in guessing.items() if members}
         if blind:
             members = " and ".join(dict.fromkeys(m for found in blind.values() for m in found))
             yield Doubt(
@@ -211,7 +214,7 @@ def _classes(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
 
 
 def _never_right(joined: Joined, name: str, by_class: ByClass) -> dict[int, str]:
-    """By label, a subject that is never right on it. Luck excuses no class that has a limit."""
+    """By label, a subject that is never right on it. A class with a limit is never excused."""
     where = str(CLEAN) if CLEAN in joined.conditions else MEAN_ALL
     dead: dict[int, str] = {}
     for subject in joined.variants[name].roster.subjects:

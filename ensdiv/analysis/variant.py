@@ -39,11 +39,11 @@ class StoredVariant:
 
 @dataclass(frozen=True)
 class Variant:
-    """Sets of images are masks over the compared images, bool[image]."""
+    """One variant across runs. Its sets of images are bool[image] masks over the compared ones."""
 
     name: str
     sources: tuple[StoredVariant, ...]
-    """All with the same subjects. Where they overlap, the first counts."""
+    """The runs that store it, all with the same subjects. Where they overlap, the first counts."""
     size: int
     """How many images are compared."""
 

@@ -1,4 +1,4 @@
-"""Time the workloads in turns, so that a drift in the machine falls on all alike."""
+"""Time the workloads in turns, so that a drift in the machine's speed affects all alike."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from ensdiv.tasks import task_of
 REPEATS, WARM_UP_FRAMES = 3, 3
 
 UNSTABLE = 1.1
-"""The most that a workload's slowest turn may take, over its fastest."""
+"""A workload is unstable if its slowest turn takes more than this many times its fastest."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ class Stopwatch:
         self._sensors, self._turn = sensors, settings.seconds / REPEATS
         self._reductions = task_of(manifest).scores.reductions(manifest, None)
         self.unstable: dict[Workload, float] = {}
-        """The slowest turn over the fastest, where that is too much."""
+        """For each unstable workload, the ratio of its slowest turn to its fastest."""
 
     def single_stream(
         self, cases: Mapping[Workload, Sequence[Runner]], samples: int
     ) -> dict[Workload, SingleStream]:
-        """Each case comes with the runners of its members, or with that of its one engine."""
+        """Time each case at batch 1, with the runners of its members or of its one engine."""
         say(f"Timing each member and ensemble in each variant, on {samples:,} frames or more.")
         frames = {work: self._warm(work, runners) for work, runners in cases.items()}
         turns = defaultdict(list)
@@ -142,7 +142,8 @@ class Stopwatch:
         return paced
 
     def _note_spread(self, work: Workload, turns: Sequence[float]) -> None:
-        if (spread := max(turns) / min(turns)) > UNSTABLE:
+        spread = max(turns) / min(turns)
+        if spread > UNSTABLE:
             self.unstable[work] = max(spread, self.unstable.get(work, 0))
 
 

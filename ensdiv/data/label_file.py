@@ -80,7 +80,8 @@ def read_label_file(
         if not label and labelled:
             raise UserError(f"{place} gives {id} no label, or several. Give it one.")
         photo = wanted.filled(listed[id], said, place)
-        if (earlier := labels.setdefault(photo.id, label)).lower() != label.lower():
+        earlier = labels.setdefault(photo.id, label)
+        if earlier.lower() != label.lower():
             crops = "" if wanted.box else ", or give --box if each row is a crop"
             raise UserError(
                 f"{place} labels {photo.id} {label}, after {earlier} above. Remove one{crops}."

@@ -1,4 +1,4 @@
-"""What an export calibrates with."""
+"""The photos, corruptions and plans that an export calibrates with."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ class Calibration:
     """Each photo's size in bytes, by its SHA-256."""
     recipe: Recipe
     plans: Sequence[Plan]
-    """The user's own, which take the place of calibration for the weights that they fit."""
+    """The user's own plans, which replace calibration for the weights that they fit."""
     device: str
     functions: Mapping[str, OwnFunction]
     """The user's own corruptions that the recipe searches on."""
@@ -88,13 +88,13 @@ class Calibration:
 
     @property
     def ranges_digest(self) -> str:
-        """Of all that `clean` and `corrupted` give."""
+        """A hash of the images that `clean` and `corrupted` yield."""
         conditions = self._corruptions
         own = [self.functions[c.corruption].source for c in conditions if c.is_own]
         return digest(self.digest, list(map(str, conditions)), pixel_version(conditions), own)
 
     def in_frame(self, frame: Frame) -> "Calibration":
-        """The members decide the frame, and only then can the user's functions be tried."""
+        """Set the frame, once the members have decided it, and try the user's functions on it."""
         for condition in self.conditions(self.recipe):
             if condition.is_own:
                 self.functions[condition.corruption].rehearse(condition.severity, frame.shape, 1)

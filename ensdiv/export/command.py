@@ -65,7 +65,8 @@ def export(
     out, chip = Path(out), read_target(options.target) if options.target else None
     sources = _sources(members)
     task = task_for(*sources.values())
-    own = {name: graph for name, source in sources.items() if (graph := _own_quantized(source))}
+    adopted = {name: _own_quantized(source) for name, source in sources.items()}
+    own = {name: graph for name, graph in adopted.items() if graph}
     if precision is None:
         precision = ("fp16", "int8") if calib else "fp16"
     variants = plan_variants(list(sources), precision, mixes or {})
@@ -94,7 +95,8 @@ def export(
     found = _inspect(sources, options, task)
     weights, calibration = found.weights, calibration.in_frame(found.frame)
     for name, graph in own.items():
-        if graph.size not in (None, size := found.cards[name].size):
+        size = found.cards[name].size
+        if graph.size not in (None, size):
             raise UserError(
                 f"{sources[name].quantized} takes {spell(graph.size or size)}, and {name} takes "
                 f"{spell(size)}. Give a quantized graph of that member, or its --input-size."
@@ -151,7 +153,8 @@ def export(
         return manifest
     gpu = cuda.find_gpu()
     elsewhere = chip and gpu and chip.mismatch(gpu.name, gpu.capability)
-    if problem := elsewhere or why_unusable("tensorrt", gpu):
+    problem = elsewhere or why_unusable("tensorrt", gpu)
+    if problem:
         say(f"No engines were built. {problem}")
         say(f"Where it can run: ensdiv build {shlex.quote(str(out))}")
         return manifest
@@ -181,7 +184,8 @@ def _reusable(folder: Path, weights: dict[str, str], frame: Frame) -> dict[str, 
     if dropped := [name for name in before if name not in weights]:
         say(f"Not named now, so no longer members of {folder}: {', '.join(dropped)}")
     kept = {name: member for name, member in before.items() if weights.get(name) == member.weights}
-    if not change and (redone := [name for name in before if name in weights and name not in kept]):
+    redone = [name for name in before if name in weights and name not in kept]
+    if redone and not change:
         say(
             f"The graphs of {', '.join(redone)} are made again, as the weights or the way to read "
             "them have changed, as when branches are now merged or the frame is now antialiased."
@@ -190,7 +194,8 @@ def _reusable(folder: Path, weights: dict[str, str], frame: Frame) -> dict[str, 
 
 
 def _own_quantized(source: Source) -> OwnOnnx | None:
-    if not (path := source.quantized):
+    path = source.quantized
+    if not path:
         return None
     graph = task_for(source).members.load_graph(path, source)
     if not is_quantized(graph.precision):
@@ -287,7 +292,8 @@ def _inspect(sources: dict[str, Source], options: FitOptions, task: Task) -> _In
         member = task.members.load(source)
         weights[name], classes[name] = member.digest(), (member.classes, member.class_names)
         cards[name] = card = member.card
-        if flags := card.missing_flags:
+        flags = card.missing_flags
+        if flags:
             raise _needs_input(name, flags)
         sizes[name] = IMAGENET_SIZE if card.imagenet else card.size
     task.members.check_classes(classes)

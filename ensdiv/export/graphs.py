@@ -57,7 +57,7 @@ LOW_SHARE = 0.7
 """Of the MACs. Below it, a quantized graph comes with a warning."""
 
 FP16_HEADROOM = 2.0
-"""Other images reach beyond what a few show."""
+"""A margin on the largest value seen, since other images can reach further."""
 
 
 @dataclass
@@ -143,9 +143,8 @@ class MemberExport:
             f"the layers that are not quantized stay FP32, as {why_not}, so its latency may be "
             "above what you ship. Give a graph that has them in FP16."
         )
-        return replace(
-            graph, too_large=too_large, problems=graph.problems + (problem,) * bool(why_not)
-        )
+        problems = (*graph.problems, problem) if why_not else graph.problems
+        return replace(graph, too_large=too_large, problems=problems)
 
     def _save(self, model: ir.Model, precision: str, made_from: str, macs: dict[str, int]) -> Graph:
         path = self._path(precision)
@@ -163,7 +162,7 @@ class MemberExport:
         photos = self.calibration.digest if precision == "fp16" else None
         # The default adds nothing, so that graphs from before the choice existed stay current.
         scales = [self.scales] if plan and self.scales != "fp16" else []
-        idle = ("preprocessing", *["balanced"] * (not (plan and plan.balanced)))
+        idle = ["preprocessing"] if plan and plan.balanced else ["preprocessing", "balanced"]
         decisions = plan and {k: v for k, v in asdict(plan).items() if k not in idle}
         return digest(EXPORTER, self.weights, precision, photos, decisions, *scales)
 
@@ -277,7 +276,7 @@ class MemberExport:
 
     @cached_property
     def _largest(self) -> dict[str, float]:
-        """On clean images."""
+        """The largest magnitude of each tensor, on clean images."""
         return self._peaks(self._model, self.calibration.clean(self.card))
 
     def _peaks(self, model: ir.Model, batches: Iterable[torch.Tensor]) -> dict[str, float]:
@@ -291,7 +290,8 @@ class MemberExport:
 
 
 def _warn_of_low_share(graph: Graph, precision: str, reason: str) -> None:
-    if (share := graph.mac_shares.get(precision, 0)) < LOW_SHARE:
+    share = graph.mac_shares.get(precision, 0)
+    if share < LOW_SHARE:
         say(
             f"  Warning: only {share:.0%} of the MACs of {graph.file} are {precision}, so it may "
             f"be little faster than fp16. {reason}"
@@ -310,7 +310,7 @@ def _near_overflow(largest: dict[str, float]) -> tuple[str, ...]:
 
 
 def _set_aside(plan: Path) -> None:
-    """It may hold the user's edits, and so may those set aside before it."""
+    """Rename a plan to an unused name. It may hold the user's edits, so it is never deleted."""
     names = (plan.with_suffix(f".old{n if n > 1 else ''}.json") for n in count(1))
     kept = plan.replace(next(name for name in names if not name.exists()))
     say(f"  The plan that was there is kept as {kept.name}. --plan applies it again.")

@@ -20,13 +20,13 @@ class Card:
     channels: Channels
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
-    """Of pixels from 0 to 1, in the order of `channels`. None where a graph takes uint8."""
+    """With `mean`, for pixels from 0 to 1 in the order of `channels`. None for a uint8 graph."""
     weights: str
-    """Where they were taken from, in words."""
+    """Where the weights were taken from, in words."""
     assumed: tuple[str, ...] = ()
     """What neither the user nor the member's files stated, each with the flag that states it."""
     imagenet: bool = False
-    """It was made for ImageNet's photos, and so keeps ImageNet's frame."""
+    """Whether it was made for ImageNet's photos, and so keeps ImageNet's frame."""
     size_assumed: bool = False
     head: Head | None = None
     """Of a detector."""
@@ -62,7 +62,7 @@ class Card:
 
     @property
     def missing_flags(self) -> list[str]:
-        """Those without which it would run on a guess, and may be another model than the user's."""
+        """The flags that it lacks. Without them it would run on a guess at its input."""
         flags = ["--input-size"] if self.size_assumed else []
         return [*flags, "--mean", "--std"] if NO_NORMALISATION in self.assumed else flags
 

@@ -117,7 +117,8 @@ def import_logits(
 def _conditions(files: dict[Slot, Path]) -> tuple[Condition, ...]:
     paths = {slot.condition: path for slot, path in files.items()}
     for condition, path in paths.items():
-        if condition.severity and (bare := paths.get(Condition(condition.corruption, 0))):
+        bare = paths.get(Condition(condition.corruption, 0))
+        if condition.severity and bare:
             raise UserError(f"{path} has a severity, and {bare} has none. Give it one too.")
     return in_order(paths)
 
@@ -126,7 +127,8 @@ def _members(
     files: dict[Slot, Path], families: Mapping[str, str], model: RunInfo | None
 ) -> dict[str, Member]:
     names = sorted({slot.member for slot in files})
-    if stray := families.keys() - set(names):
+    stray = families.keys() - set(names)
+    if stray:
         raise unknown("member", min(stray), names)
     known = {name: member.family for name, member in model.members.items()} if model else {}
     return {n: Member(families.get(n) or known.get(n) or _family(n), weights=None) for n in names}
@@ -140,7 +142,7 @@ def _family(member: str) -> str:
 
 
 def _executions(files: dict[Slot, Path]) -> dict[str, dict[str, Execution]]:
-    """The artefact is a member's files, so that importing other logits makes the old ones stale."""
+    """Each member's execution. It hashes the files, so other logits make the old records stale."""
     hashes: dict[str, dict[str, dict[str, str]]] = {}
     for (variant, member, condition), path in files.items():
         hashes.setdefault(variant, {}).setdefault(member, {})[str(condition)] = file_digest(path)

@@ -1,4 +1,4 @@
-"""Would another order of the classes fit a member's answers clearly better?"""
+"""Test, on the confusion matrix, whether another order of the classes fits clearly better."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite
 from scipy.special import betainc
 
 FALSE_ALARM_RATE = 1e-3
-"""Of the sign test on each exchange."""
+"""The significance level of the sign test on each exchange."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Exchange:
 
 
 def better_order(labels: np.ndarray, answers: np.ndarray, groups: np.ndarray) -> Iterator[Exchange]:
-    """From int[unit] arrays. A group has one vote on each class that it holds.
+    """The exchanges that pass a sign test. A group has one vote on each class that it holds.
 
-    The order that fits best also fits the luck of these images. So each class that moves spends
-    one vote on the choice, and the remaining votes must beat those for the present order.
+    The arrays are int[unit]. The best order also fits the noise in these images. So each class that
+    moves spends one vote on the choice, and the rest must beat those for the present order.
     """
     if not len(labels):
         return

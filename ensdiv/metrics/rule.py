@@ -29,14 +29,14 @@ class Rule:
     high: float
     label: int | None = None
     class_name: str | None = None
-    """With `label`, of a rule on one class's recall."""
+    """With `label`, the class of a rule on one class's recall."""
     member: str | None = None
-    """Of a rule on one member of the ensemble."""
+    """The member, in a rule on one member of the ensemble."""
     is_guard: bool = False
     unit: str = "image"
     """What its figure counts. The recall of a detector's class counts objects."""
     part: str | None = None
-    """Of a guard on one slice within the condition, or on the objects of one size."""
+    """The slice or the size of object, in a guard on one of those."""
 
     @classmethod
     def of(cls, metric: Metric, condition: str, limit: float, relative: bool = False) -> "Rule":

@@ -22,11 +22,11 @@ class Row:
     value: float
     images: int
     change: Interval | None = None
-    """From the reference, with its 95% interval. None without a reference."""
+    """The change from the reference, with its 95% interval. None without a reference."""
     paired: Paired | None = None
     """For the change at other levels of confidence, or relative to the reference."""
     groups: int | None = None
-    """How many the images form."""
+    """How many groups the images form."""
 
 
 Table = dict[Key, Row]

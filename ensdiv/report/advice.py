@@ -19,7 +19,7 @@ OBSTACLES = {
 """What to do about each `LatencyCheck.obstacle`."""
 
 MOST_ASKED = 5
-"""Classes or parts of which one sentence asks for more."""
+"""The most classes or parts that one sentence asks for more images of."""
 
 
 def next_steps(comparison: Comparison) -> Iterator[str]:
@@ -50,7 +50,8 @@ def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
     case, joined = worst.case, comparison.joined
     if worst.only_diversity_failed:
         yield _diversity_advice(comparison)
-    if not (found := blame(comparison.table, worst, comparison.by_class)):
+    found = blame(comparison.table, worst, comparison.by_class)
+    if not found:
         return
     ran, before = (
         joined.variants[v].executions[found.member] for v in (case.variant, case.reference)
@@ -76,7 +77,7 @@ def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
 
 
 def _diversity_advice(comparison: Comparison) -> str:
-    """Diversity moves when a class or a member loses, so a wider limit could pass that loss."""
+    """Advice for a failure of diversity alone. It may hide a loss in a class or a member."""
     failed = [j for j in comparison.judgements if j.only_diversity_failed]
     losses = [
         (check, j.case)
@@ -106,7 +107,8 @@ def _probable_losses(undecided: list[Check]) -> Iterator[str]:
     """For each class or part, the fewest more of it that would decide one of its guards."""
     needs: dict[str, float] = {}
     for check in undecided:
-        if check.rule.is_guard and (what := share(check.rule)):
+        what = share(check.rule) if check.rule.is_guard else None
+        if what:
             needs[what] = min(needs.get(what, inf), check.more_of_its_own or inf)
     if asked := [f"about {n:,} more {w}" if n < inf else f"more {w}" for w, n in needs.items()]:
         rest = f" verdict.json has {len(asked) - MOST_ASKED} more." if asked[MOST_ASKED:] else ""

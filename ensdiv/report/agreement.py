@@ -47,20 +47,22 @@ def _slices(comparison: Comparison, variant: str) -> Grid:
         for check in j.checks
         if j.case.variant == variant and check.rule.metric == metric and not check.rule.is_guard
     }
-    rows = (
-        [
-            Cell(part),
-            Cell(short[subject], detail=subject),
-            Cell(verdicts.get((subject, part), ""), verdicts.get((subject, part))),
-            Cell(f"{top1.images:,}"),
-            Cell(f"{top1.value:.1%}"),
-            Cell(wording.interval(top1.change) if top1.change else ""),
-            *(_level_and_change(comparison.row(variant, subject, part, m)) for m in METRICS),
-        ]
-        for part in comparison.joined.slices
-        for subject in roster.subjects
-        if (top1 := comparison.row(variant, subject, part, metric))
-    )
+    rows = []
+    for part in comparison.joined.slices:
+        for subject in roster.subjects:
+            top1 = comparison.row(variant, subject, part, metric)
+            if not top1:
+                continue
+            cells = [
+                Cell(part),
+                Cell(short[subject], detail=subject),
+                Cell(verdicts.get((subject, part), ""), verdicts.get((subject, part))),
+                Cell(f"{top1.images:,}"),
+                Cell(f"{top1.value:.1%}"),
+                Cell(wording.interval(top1.change) if top1.change else ""),
+                *(_level_and_change(comparison.row(variant, subject, part, m)) for m in METRICS),
+            ]
+            rows.append(cells)
     headings = "slice", "", "result", "images", wording.measure(comparison), "change [95% interval]"
     return Grid.of(wording.against(comparison, variant), [*headings, *METRICS.values()], rows)
 

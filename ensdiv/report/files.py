@@ -58,7 +58,7 @@ def write_metrics(comparison: Comparison, path: Path) -> None:
 
 
 def write_classes(comparison: Comparison, path: Path) -> None:
-    """Past `MOST_CLASS_ROWS`, a corruption is there only where a class did not pass."""
+    """Write `classes.csv`. Past `MOST_CLASS_ROWS`, it omits corruptions where all classes pass."""
     by_class, text, z = comparison.by_class, cache(_as_text), z95(comparison.joined.looks)
     recalls = by_class.recalls
     if sum(len(recall.value) for recall in recalls.values()) > MOST_CLASS_ROWS:

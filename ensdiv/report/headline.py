@@ -29,7 +29,8 @@ def tested(comparison: Comparison) -> str:
     where = count(len(joined.conditions), "condition")
     if len(conditions) < len(joined.conditions):
         where = f"{len(conditions)} of {where}"
-    where += f" ({', '.join(conditions)})" * (0 < len(conditions) <= 4)
+    if 0 < len(conditions) <= 4:
+        where += f" ({', '.join(conditions)})"
     data = f"on {_images(comparison)} in {where}"
     if not comparison.judgements:
         variants = listed(wording.variant_name(comparison, name) for name in joined.variants)
@@ -108,10 +109,10 @@ def tally(comparison: Comparison) -> Iterator[str]:
     for variant in dict.fromkeys(j.case.variant for j in comparison.judgements):
         own = [j for j in comparison.judgements if j.case.variant == variant]
         verdicts, noun = Counter(judgement.verdict for judgement in own), _noun(own[0])
+        counts = [(verdict, verdicts[verdict]) for verdict in WORST_FIRST if verdicts[verdict]]
         parts = [
             f"{count(n, noun) if len(own) > 1 else f'the {noun}'} {VERBS[verdict][n > 1]}"
-            for verdict in WORST_FIRST
-            if (n := verdicts[verdict])
+            for verdict, n in counts
         ]
         said = own == [comparison.judgements[0]] and comparison.verdict == "fail"
         if len(comparison.judgements) > 1 and not said:
@@ -123,7 +124,8 @@ def tally(comparison: Comparison) -> Iterator[str]:
         limit = comparison.limits.max_latency
         yield f"Over the latency limit of {limit}: {count(slow, _noun(failed[0]))}."
     yield from dict.fromkeys(filter(None, (doubt.headline for doubt in comparison.doubts)))
-    if excluded := comparison.limits.exclude_classes:
+    excluded = comparison.limits.exclude_classes
+    if excluded:
         yield f"Excluded on your word, so the verdict does not vouch for: {listed(excluded)}."
     if comparison.joined.model_labelled:
         yield wording.MODEL_LABELLED
@@ -154,7 +156,7 @@ def too_few(comparison: Comparison) -> str | None:
 
 
 def details(comparison: Comparison) -> dict[str, list[str]]:
-    """The sentences under the verdict, by their label. No label is without one."""
+    """The sentences under the verdict, by their label. Labels that have none are left out."""
     sentences = {
         "Member": wording.culprits(comparison),
         "Class": list(filter(None, [wording.worst_class(comparison)])),
@@ -192,6 +194,7 @@ def _images(comparison: Comparison) -> str:
     used = {int(masks[c].sum()) for masks in finished for c in joined.conditions if c in masks}
     if used != {len(joined.images)}:
         images = " to ".join(f"{n:,}" for n in sorted({min(used), max(used)})) + f" of {images}"
-    if (groups := joined.groups.count) < len(joined.images):
+    groups = joined.groups.count
+    if groups < len(joined.images):
         images += f" from {count(groups, 'group')}"
     return images

@@ -18,7 +18,7 @@ from ensdiv.report.overview import letters
 from ensdiv.tasks.parts import Quantity
 
 SHEET_WIDTH = 1170
-"""Of a saved figure."""
+"""The width of a saved figure, in pixels."""
 
 MATRICES = (
     "top{k}",
@@ -90,7 +90,8 @@ class Heat:
     @property
     def key_ends(self) -> tuple[str, str]:
         """What the ends of the colour key stand for."""
-        if not (full := self.full_colour):
+        full = self.full_colour
+        if not full:
             return "least", "greatest"
         red, blue = (f"{end:+g} or {'more' if end > 0 else 'less'}" for end in (-full, full))
         return red, blue
@@ -119,10 +120,10 @@ def matrices(comparison: Comparison, menus: Menus) -> HeatFigure | None:
     members, short = list(comparison.joined.families), letters(comparison)
     labels = [short[member] for member in members]
     pairs = [
-        (row, column, pair)
+        (row, column, ensemble_name((a, b)))
         for row, a in enumerate(members)
         for column, b in enumerate(members)
-        if (pair := ensemble_name((a, b))) in short
+        if ensemble_name((a, b)) in short
     ]
     heats = []
     for metric in shown:
@@ -143,7 +144,8 @@ def matrices(comparison: Comparison, menus: Menus) -> HeatFigure | None:
 def heat_map(comparison: Comparison, menus: Menus) -> HeatFigure | None:
     """Accuracy by corruption and severity. None where there is no corrupted condition."""
     corrupted = [condition for condition in comparison.joined.conditions if condition != CLEAN]
-    if not (corruptions := list(dict.fromkeys(c.corruption for c in corrupted))):
+    corruptions = list(dict.fromkeys(c.corruption for c in corrupted))
+    if not corruptions:
         return None
     severities = SEVERITIES if all(c.severity for c in corrupted) else (*SEVERITIES, 0)
     task = comparison.joined.task

@@ -48,7 +48,7 @@ class Grid:
 
     @classmethod
     def of(cls, title: str, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Grid:
-        """Without the columns that are empty."""
+        """A grid without the columns that are empty."""
         rows = list(rows)
         used = [i for i in range(len(headings)) if any(row[i].text for row in rows)]
         return cls(title, [headings[i] for i in used], [[row[i] for i in used] for row in rows])
@@ -73,7 +73,8 @@ def levels(comparison: Comparison, variant: str, columns: Columns | None = None)
     columns = columns or task.report.levels
 
     def cell(subject: str, condition: str, metric: str, spec: str) -> Cell:
-        if not (row := comparison.row(variant, subject, condition, metric)):
+        row = comparison.row(variant, subject, condition, metric)
+        if not row:
             return Cell()
         text = (
             "n/a"
@@ -160,7 +161,8 @@ def side_by_side(comparison: Comparison) -> Grid:
         judged = comparison.row(case.variant, subject, condition, case.accuracy)
         if variant == case.reference and judged and judged.paired:
             return Cell(f"{100 * judged.paired.reference:.1f}")
-        if not (row := comparison.row(variant, subject, condition, case.accuracy)):
+        row = comparison.row(variant, subject, condition, case.accuracy)
+        if not row:
             return Cell()
         others = f" (of {row.images:,} images)" if worst and row.images != worst.images else ""
         return Cell(f"{100 * row.value:.1f}{others}")
@@ -232,7 +234,7 @@ def _result(check: Check | LatencyCheck) -> str:
 
 
 def _cells(check: Check | LatencyCheck | None) -> list[Cell]:
-    """Those under `CHECK_HEADINGS`."""
+    """A check's cells under `CHECK_HEADINGS`."""
     if check is None:
         return [Cell("see what is missing"), Cell(), Cell(), Cell()]
     return _check_cells(check) if isinstance(check, Check) else _latency_cells(check)

@@ -37,7 +37,7 @@ PAPER_CONDITIONS = ("clean", "gaussian_blur:5", "contrast:4")
 PAPER_K = 10
 Titles = dict[str, str]
 SLOT = "<!--choice-->"
-"""Stands on both sides of the selection. No name can spell it, as names are escaped."""
+"""Marks both ends of the selection in a page. No name can spell it, as names are escaped."""
 
 
 def write_page(comparison: Comparison, path: Path, embed_photos: bool = False) -> None:
@@ -75,7 +75,7 @@ def add_selection(selection: Selection, path: Path) -> bool:
 
 
 def write_figures(comparison: Comparison, folder: Path) -> None:
-    """For every variant, as `<variant>/<figure>.svg`. The paper's are there at its k too."""
+    """Write each variant's figures as `<variant>/<figure>.svg`, at top-1 and at the paper's k."""
     selection = comparison.selection
     figures: dict[Path, Scatter | HeatFigure | None] = {
         folder / "latency.svg": speed.plot(comparison),
@@ -99,7 +99,7 @@ def write_figures(comparison: Comparison, folder: Path) -> None:
 
 
 def _papers_conditions(comparison: Comparison) -> list[str]:
-    """Its three, with others in place of those that the run lacks."""
+    """The paper's three conditions, with others in place of those that the run lacks."""
     present = [str(condition) for condition in comparison.joined.conditions]
     return list(dict.fromkeys([*filter(present.__contains__, PAPER_CONDITIONS), *present]))[:3]
 
@@ -139,7 +139,7 @@ def _render(template: str, comparison: Comparison, **context: object) -> str:
 
 
 def _for_others(value: object) -> object:
-    """Whatever a template prints has neither an absolute path nor a control character."""
+    """Remove absolute paths and control characters from whatever a template prints."""
     is_text = type(value) is str or isinstance(value, Path)  # A macro's markup is done already.
     return printable(shown(str(value))) if is_text else value
 

@@ -18,7 +18,7 @@ def table(comparison: Comparison) -> Grid:
     for variant, subject, speed, top1 in _timed(comparison):
         timing, paced = speed.timing, speed.timing.paced
         fastest = max((batch.images_per_second for batch in timing.throughput), default=None)
-        is_ensemble = subject not in comparison.joined.families
+        is_ensemble, one = subject not in comparison.joined.families, speed.one_engine
         rows.append(
             [
                 Cell(f"{variant} (simulated)" if timing.simulated else variant),
@@ -27,7 +27,7 @@ def table(comparison: Comparison) -> Grid:
                 Cell(wording.ms(speed.ms("mean"))),
                 Cell(wording.ms(speed.ms("p50"))),
                 Cell(wording.ms(speed.ms("p99")), checks.get((variant, subject))),
-                Cell(wording.ms(one.end_to_end.mean_ms) if (one := speed.one_engine) else ""),
+                Cell(wording.ms(one.end_to_end.mean_ms) if one else ""),
                 Cell(f"{timing.end_to_end.samples:,}"),
                 Cell(_missed(paced) if paced else ""),
                 Cell("" if fastest is None else f"{fastest:,.1f}"),
@@ -50,7 +50,8 @@ def plot(comparison: Comparison) -> Scatter | None:
     short, statistic = letters(comparison), comparison.speeds.statistic
     points = []
     for variant, subject, speed, top1 in _timed(comparison):
-        if top1 is not None and (ms := speed.ms(statistic)) is not None:
+        ms = speed.ms(statistic)
+        if top1 is not None and ms is not None:
             detail = f"{subject} in {variant}: {wording.ms(ms)} ms, {top1:.2%}"
             hollow = speed.timing.simulated
             points.append(

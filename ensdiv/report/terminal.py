@@ -23,7 +23,7 @@ FIGURE = re.compile(r"\d\S* (pt|ms)\b( \[\S+, \S+\])?|\d\S* \[\S+, \S+\]")
 
 
 def print_summary(comparison: Comparison, console: Console) -> None:
-    """The verdict comes last, where a long summary leaves it on the screen."""
+    """Print the summary, with the verdict last so that it stays on the screen."""
     joined, short = comparison.joined, overview.letters(comparison)
     console.print(Text(f"\n{_wrapped(headline.setting(comparison), console.width)}\n"))
     for member, family in joined.families.items():
@@ -93,7 +93,7 @@ def _print_labelled(console: Console, lines: Iterable[tuple[Text, Sequence[str]]
 
 
 def _print_grid(console: Console, grid: Grid) -> None:
-    """Headings are folded, and never a cell. Columns that do not fit go into a further table."""
+    """Print a table. Only headings are wrapped, and columns that do not fit go into another."""
     if not grid.rows:
         return
     columns = [list(map(_text, cells)) for cells in zip(*grid.rows, strict=True)]

@@ -39,7 +39,7 @@ def accuracy(comparison: Comparison) -> str:
 
 
 def measure(comparison: Comparison, capital: bool = False) -> str:
-    """Such as `top-1`, or `AP`."""
+    """The name of the accuracy metric, such as `top-1` or `AP`."""
     name = metric_named(comparison.joined.task.metrics.accuracy).words
     return name[0].upper() + name[1:] if capital else name
 
@@ -59,13 +59,13 @@ def listed(words: Iterable[str]) -> str:
 
 
 def signed(value: float, digits: int) -> str:
-    """What rounds to zero has no sign."""
+    """A number with its sign, unless it rounds to zero."""
     text = f"{value:+.{digits}f}"
     return text if float(text) else text[1:]
 
 
 def variant_name(comparison: Comparison, variant: str) -> str:
-    """With its mark, if any member's precision was simulated."""
+    """A variant's name, marked if any member's precision was simulated."""
     stored = comparison.joined.variants[variant]
     return f"{variant} (simulated)" if stored.is_simulated(stored.roster.members) else variant
 
@@ -77,7 +77,7 @@ def against(comparison: Comparison, variant: str) -> str:
 
 
 def name(rule: Rule) -> str:
-    """Such as `top-1 in contrast:4`."""
+    """A rule's name, such as `top-1 in contrast:4`."""
     whose = f" {'in' if share(rule) else 'of'} member {rule.member}" if rule.member else ""
     return f"{_figure(rule)}{whose} {place(rule.condition)}"
 
@@ -209,7 +209,8 @@ def place(condition: str) -> str:
 
 
 def culprit(comparison: Comparison, judgement: Judgement) -> str | None:
-    if not (found := blame(comparison.table, judgement, comparison.by_class)):
+    found = blame(comparison.table, judgement, comparison.by_class)
+    if not found:
         return None
     who = f"{found.member} in {judgement.case.variant}"
     if found.metric == "flip_rate":
@@ -229,7 +230,8 @@ def culprits(comparison: Comparison) -> list[str]:
     for judgement in comparison.judgements:
         if found := blame(comparison.table, judgement, comparison.by_class):
             first.setdefault((found.member, judgement.case.variant), judgement)
-    said = [text for j in list(first.values())[:MOST_BLAMED] if (text := culprit(comparison, j))]
+    texts = (culprit(comparison, judgement) for judgement in list(first.values())[:MOST_BLAMED])
+    said = list(filter(None, texts))
     if rest := [f"{member} in {variant}" for member, variant in list(first)[MOST_BLAMED:]]:
         said.append(f"Also blamed: {listed(rest)}.")
     return said

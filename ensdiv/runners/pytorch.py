@@ -35,7 +35,7 @@ def cpu_runner(model: Model) -> Runner:
 def cuda_runners(
     models: Iterable[tuple[Model, Shape]], batch: int, classes: int, stream: cuda.Stream
 ) -> list[Runner]:
-    """They take turns on `stream`, so their graphs share one pool of activation memory."""
+    """Runners that take turns on `stream`, so their graphs share one pool of activation memory."""
     # A pool's blocks are reused only on the stream that first had them. That one is not `stream`,
     # as cuBLAS keeps a workspace for each, and a graph that dies may take it along.
     pool, own_stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
@@ -79,7 +79,7 @@ def compiled(model: Model) -> Model:
 
 
 def in_tf32(model: Model) -> Model:
-    """A CUDA graph keeps the kernels of its capture, so the switch bears on no other member."""
+    """Run a model with TF32 on. A CUDA graph keeps its kernels, so no other member is affected."""
 
     @with_tf32()
     def run(images: torch.Tensor) -> torch.Tensor:
@@ -118,7 +118,7 @@ def as_timm_module(exported: Exported, frame: Frame, precision: str, device: str
 
 
 def as_graph(path: Path, device: str, simulated: str | None) -> Model:
-    """`simulated` is the precision, where the device lacks it."""
+    """Run an ONNX graph in PyTorch. `simulated` names a precision that the device lacks."""
     model = ir.load(path)
     if simulated:
         simulate(model, simulated)

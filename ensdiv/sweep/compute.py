@@ -1,4 +1,4 @@
-"""Have a host compute some items, store them, and tell of the progress and the speed."""
+"""Have a host compute some items, store the results, and report progress and speed."""
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +16,7 @@ from ensdiv.sweep.worker import Host
 from ensdiv.tasks import task_of
 
 CHECKED_AFTER = 8
-"""The batch size's trial is checked against the first of so many parts of the work."""
+"""The batch size's trial is checked against real speed after one part in this many of the work."""
 
 FILE_BYTES = 4096
 """About what a file takes besides its rows."""
@@ -29,7 +29,8 @@ def compute(
 
     Returns the sweep with the batch size that it ended on.
     """
-    if not (steps := steps_of(items)):
+    steps = steps_of(items)
+    if not steps:
         return sweep
     sweep.run.discard_conclusions()
     needed, free = disk_needed(sweep.run, steps)

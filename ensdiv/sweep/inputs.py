@@ -51,11 +51,11 @@ NO_PASS = "Warning: this run cannot pass as it is."
 @dataclass(frozen=True)
 class Inputs:
     photos: list[Photo]
-    """In the run's order."""
+    """The photos, in the run's order."""
     images: Images
     conditions: tuple[Condition, ...]
     folders: dict[Condition, Path]
-    """Of the conditions that are read from files. The others come from the photos."""
+    """The folder of each condition that is read from files. The others come from the photos."""
     corruptions: Corruptions
     frame: Frame = IMAGENET
     skipped: tuple[str, ...] = ()
@@ -88,7 +88,7 @@ class Inputs:
         return ", ".join([*self.decoding.terms, str(self.frame)])
 
     def arranged(self, rows: Sequence[int]) -> "Inputs":
-        """These images, in this order."""
+        """The inputs with only these rows of images, in this order."""
         images = self.images.arranged(rows)
         return replace(self, photos=[self.photos[i] for i in rows], images=images)
 
@@ -127,8 +127,9 @@ class Inputs:
 
     def describe(self) -> str:
         count = len(self.conditions)
-        size = f"{size_of(self.images)} in {count} condition{'s' * (count > 1)}"
-        if own := self.own_corruptions:
+        size = f"{size_of(self.images)} in {count} condition{'s' if count > 1 else ''}"
+        own = self.own_corruptions
+        if own:
             size += f", with your own {', '.join(own)}"
         if all(condition == CLEAN or condition.is_own for condition in self.conditions):
             return f"{size}."
@@ -143,8 +144,9 @@ class Inputs:
 def choose_inputs(
     data: str | Path, export: Manifest, options: DataOptions, out: Path | None = None
 ) -> Inputs:
-    """Without `conditions`: all 96, or clean and what `imagenet_c` holds, and the user's own.
+    """Choose the photos, labels and conditions of a sweep, and warn of what would spoil it.
 
+    The default conditions are all 96, or clean and what `imagenet_c` holds, with the user's own.
     `out` may hold a run whose sample is to be kept.
     """
     seed, limit, frame = options.seed, options.limit, export.frame.overridden(options)
@@ -174,7 +176,8 @@ def choose_inputs(
     functions = ready_functions(options.corruptions, chosen, seed, frame.shape, cores())
     if unused := [name for name in options.corruptions or () if name not in functions]:
         say(f"Not swept, being outside --conditions: {', '.join(unused)}.")
-    if conditions is None and 0 < (held := sum(not c.is_own for c in folders)) < 95:
+    held = sum(not c.is_own for c in folders)
+    if conditions is None and 0 < held < 95:
         say(f"{imagenet_c} holds only {held} of the 95 corrupted conditions.")
     generated = Corruptions("generated", seed, pixel_version(chosen))
     corruptions = generated if imagenet_c is None else origin_of(folders)
@@ -224,7 +227,7 @@ def choose_inputs(
 
 
 def _limit_that_keeps(out: Path, photos: list[Photo], seed: int, limit: int) -> int:
-    """Earlier releases took as many of each class. Such a sample gains what it lacks."""
+    """Raise `limit` where the images that are stored in `out` need more to match the class mix."""
     try:
         before = Run.open(out)
     except UserError:
@@ -256,7 +259,9 @@ def describe_slices(photos: Sequence[Photo]) -> str:
 
 def size_of(images: Images) -> str:
     groups = len(set(images.groups or ()))
-    return f"{len(images):,} images" + f" of {groups:,} group{'s' * (groups > 1)}" * bool(groups)
+    if not groups:
+        return f"{len(images):,} images"
+    return f"{len(images):,} images of {groups:,} group{'s' if groups > 1 else ''}"
 
 
 def check_data(
@@ -265,7 +270,7 @@ def check_data(
     frame: Frame | None = IMAGENET,
     task: Task = DEFAULT,
 ) -> None:
-    """Raise for the mistakes that show without an export, which may have to decide the `frame`."""
+    """Validate the data before there is an export. `frame` is None if the export must decide it."""
     found = task.labels.read(data, None, options)
     photos = found.photos
     if options.exclude:
@@ -344,7 +349,7 @@ def _tell_of_new_pixels(before: Run, inputs: Inputs) -> None:
 def _readable(
     photos: list[Photo], folders: Sequence[Path], frame: Frame, seed: int, limit: int | None
 ) -> tuple[list[Photo], set[str]]:
-    """The sample that there would be without the unreadable photos, and those that it met."""
+    """The sample without unreadable photos, and the ids of those that were found."""
     say("Decoding every image once, to find the unreadable ones.")
     tried: set[str] = set()
     left_out: set[str] = set()
@@ -354,7 +359,8 @@ def _readable(
         )
         if not chosen:
             raise UserError("No photo is readable in every condition. Copy the data again.")
-        if not (new := [photo for photo in chosen if photo.id not in tried]):
+        new = [photo for photo in chosen if photo.id not in tried]
+        if not new:
             break
         tried.update(photo.id for photo in new)
         for photo, fault in faults(new, folders, frame):

@@ -29,7 +29,7 @@ LEAST_PIECE = 8
 
 
 def loop(sweep: Sweep, items: Iterable[Item], stages: Stages, write: Write) -> None:
-    """Other threads decode ahead of it, and score and write behind it, so no member waits."""
+    """Run the items. Other threads decode ahead, and score and write behind, so none waits."""
     clock = stages.clock
     shards = feed(readings(sweep.run, sweep.inputs, items), stages.buffers, sweep.threads)
 
@@ -56,7 +56,7 @@ def loop(sweep: Sweep, items: Iterable[Item], stages: Stages, write: Write) -> N
 
 
 def score(sweep: Sweep, result: Result) -> Result:
-    """With its tables, and no more logits than are kept."""
+    """Add each variant's table of scores to a result, and drop the logits that are not kept."""
     if result.tables or result.partial:
         return result
     run, step = sweep.run, result.step
@@ -81,7 +81,8 @@ def store(sweep: Sweep, result: Result) -> None:
     run, shard, condition = sweep.run, result.step.shard, result.step.condition
     for variant, table in (result.tables or {}).items():
         models, scores = sweep.models([variant]), run.kind.from_table(table)
-        if len(broken := np.argwhere(scores.broken()[: len(models)])):
+        broken = np.argwhere(scores.broken()[: len(models)])
+        if len(broken):
             (member, precision), image = models[broken[0, 0]], broken[0, 1]
             what = sweep.task.scores.outputs
             raise UserError(
@@ -93,13 +94,17 @@ def store(sweep: Sweep, result: Result) -> None:
         kept = np.stack([result.logits[model] for model in models]) if run.kept(shard) else None
         run.write(variant, condition, shard, scores, result.checksum, kept, result.stamp)
         first = (variant, condition, shard) == (run.info.reference, CLEAN, 0)
-        if first and (doubt := sweep.task.scores.doubt(run, variant, [CLEAN])):
+        doubt = sweep.task.scores.doubt(run, variant, [CLEAN]) if first else None
+        if doubt:
             say(f"Warning: {doubt}")
 
 
 @contextmanager
 def in_background(write: Write, clock: Clock) -> Iterator[Callable[[Iterable[Result]], None]]:
-    """Few results wait, so memory stays flat. On Ctrl-C those are still written."""
+    """Yield a function that writes results on other threads. Ctrl-C still writes those queued.
+
+    The queue is short, so memory stays flat.
+    """
     waiting: deque[Future[None]] = deque()
 
     def hand_over(results: Iterable[Result]) -> None:

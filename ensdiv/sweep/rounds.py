@@ -19,7 +19,7 @@ from ensdiv.sweep.work import Item, split
 from ensdiv.verdict import Check, Judgement, Limits
 
 FIRST_ROUND = 512
-"""Images, or groups. Nothing passes the default limits on fewer, and each look widens intervals."""
+"""Images or groups in the first round. Nothing passes the default limits on fewer."""
 
 Stops = Mapping[Condition, int]
 """How many images, from the first, each condition has."""
@@ -35,7 +35,7 @@ def round_breaks(images: int, groups: Sequence[str] | None = None) -> tuple[int,
 
 
 def looks_at(images: Images) -> tuple[int, ...]:
-    """The rounds' ends at which the images so far stand for all, and so can settle a verdict."""
+    """The rounds' ends at which the images so far are a fair sample, and can settle a verdict."""
     ends = (*round_breaks(len(images), images.groups), len(images))
     return tuple(end for end in ends if stands_for_all(images, end))
 
@@ -63,7 +63,7 @@ def _cards(run: Run) -> dict[str, Card | None]:
 
 
 def until_decided(run: Run, limits: Limits, advance: Callable[[Stops], object]) -> Run:
-    """`advance(wanted)` stores whatever is missing of each condition's first `wanted` images.
+    """Sweep round by round. `advance(stops)` stores what is missing of that many images of each.
 
     Each round is judged on its own images, however many more are stored. So a sweep that was
     killed goes through its rounds again, computes nothing twice, and stops at the same places.
@@ -100,7 +100,7 @@ def play_rounds(
     play: Callable[[Stops], Sequence[Judgement]],
     announce: Callable[[Stops, Stops], None] = lambda before, after: None,
 ) -> Stops:
-    """Where each condition stops. `play` judges on that many images of each."""
+    """Return where each condition stops. `play(stops)` judges on that many images of each."""
     stops: Stops = {}
     wanted = dict.fromkeys(conditions, looks[0])
     while wanted != stops:
@@ -121,13 +121,13 @@ def play_rounds(
 
 
 def _not_failed(judgements: Sequence[Judgement]) -> list[Judgement]:
-    """Those of the variants that can still pass."""
+    """The judgements of the variants that can still pass."""
     failed = {j.case.variant for j in judgements if j.verdict == "fail"}
     return [j for j in judgements if j.case.variant not in failed]
 
 
 def _grown(checks: Sequence[Check], stops: Stops, looks: Sequence[int]) -> dict[Condition, int]:
-    """With one more round for the conditions that these checks rest on."""
+    """The stops, with one more round for the conditions that these checks depend on."""
     # A slice is a part of the clean images.
     alone = {str(CLEAN) if "=" in c.rule.condition else c.rule.condition for c in checks}
     # A mean rests on the images that all conditions share, so it grows with the shortest.
@@ -145,7 +145,7 @@ def _announce(before: Stops, after: Stops) -> None:
 
 
 def _judge(run: Run, limits: Limits) -> tuple[Judgement, ...]:
-    """As `compare` will, apart from latency and the audit, which no further image can decide."""
+    """Judge as `compare` will, without latency and the audit, which no more images can decide."""
     joined = join([run])
     tables = tabulate(joined, judged_only=True, threshold=limits.score_threshold)
     found = doubted(joined, tables, limits, RunLimits.of(run.folder).independent)

@@ -22,24 +22,24 @@ from ensdiv.sweep.inputs import NO_PASS, Inputs, describe_slices
 from ensdiv.tasks import Task, task_of
 
 COMPILE_FROM_MACS = 6e16
-"""For one member: five minutes of an H100, of which a fifth would repay a minute's compiling."""
+"""A member's MACs in a sweep from which compiling pays: about five minutes of an H100."""
 
 CPU_BATCH = 8
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What is settled on the machine that has the device."""
+    """The back end, the export and the batch size, as settled on the machine with the device."""
 
     folder: Path
     manifest: Manifest
     backend: Backend
     executions: dict[str, dict[str, Execution]]
-    """Variant, then member."""
+    """How each member runs: by variant, and then by member."""
     versions: dict[str, str]
     batch: int
     largest_batch: int | None
-    """The most that ensdiv may choose. None if `batch` is the user's, and so stays."""
+    """The largest batch that ensdiv may choose. None if `batch` is the user's, and so stays."""
     workers: int | None
 
 
@@ -67,7 +67,7 @@ class Sweep:
 
 
 def variants_of(manifest: Manifest, options: SweepOptions) -> list[str]:
-    """Those that run on every image."""
+    """The variants that run on every image. With a TF32 reference, FP32 only audits some."""
     chosen = manifest.choose(options.variants)
     if options.reference != TF32:
         return chosen
@@ -75,7 +75,7 @@ def variants_of(manifest: Manifest, options: SweepOptions) -> list[str]:
 
 
 def prepare(folder: Path, variants: list[str], options: SweepOptions) -> Setup:
-    """With TensorRT, engines that are missing or stale are built first."""
+    """Choose the back end and the batch. With TensorRT, missing or stale engines are built."""
     backend, batch = choose_backend(options.backend, options.workers_device), options.batch
     tensorrt = backend.name == "tensorrt"
     manifest = build(folder, variants=variants) if tensorrt else Manifest.open(folder)
@@ -87,7 +87,7 @@ def prepare(folder: Path, variants: list[str], options: SweepOptions) -> Setup:
 
 
 def compiling(setup: Setup, images: int, compile: bool | None) -> Setup:
-    """Fused kernels round differently, so a run never mixes compiled units with others."""
+    """Decide on `torch.compile`. It rounds differently, so it is recorded in the executions."""
     backend = setup.backend
     if compile and backend.name != "torch":
         raise UserError(f"--compile is for --backend torch, and this is {backend.name}.")
@@ -175,9 +175,8 @@ def announce(sweep: Sweep) -> None:
         )
     if slices := describe_slices(inputs.photos):
         say(f"Slices, with their clean images: {slices}.")
-    if simulated := [
-        v for v, ran in info.variants.items() if any(e.simulated for e in ran.values())
-    ]:
+    simulated = [v for v, ran in info.variants.items() if any(e.simulated for e in ran.values())]
+    if simulated:
         say(f"Simulated, not run on TensorRT's kernels: {', '.join(simulated)}.")
     for note in (note for note in info.notes if CALIBRATED_ON not in note):
         say(f"Warning: {note}")
@@ -202,7 +201,8 @@ def _notes(setup: Setup, inputs: Inputs) -> Iterator[str]:
             f"The photos have {inputs.frame}, but the calibration photos had {manifest.frame}. "
             "Export with the sweep's --fit, --crop-pct and --interpolation, to calibrate alike."
         )
-    if quantized and (overlap := calibration_overlap(inputs.photos, manifest.calibration)):
+    overlap = calibration_overlap(inputs.photos, manifest.calibration) if quantized else []
+    if overlap:
         yield (
             f"{len(overlap):,} of the {len(inputs.photos):,} images, such as {overlap[0]}, were "
             f"{CALIBRATED_ON}. Calibrate on others."

@@ -68,7 +68,7 @@ class Stages(ABC):
 
     @abstractmethod
     def read(self, rows: slice) -> Any:
-        """These images of the shard, on the device."""
+        """Bring these rows of the shard to the device."""
 
     @abstractmethod
     def corrupt(self, images: Any, rows: slice) -> Any: ...
@@ -78,7 +78,7 @@ class Stages(ABC):
 
     @abstractmethod
     def end(self) -> Iterable[Result]:
-        """Those that are ready now that the step has had all its images."""
+        """End the step, and return the results that are ready."""
 
     def drain(self) -> Iterable[Result]:
         return ()

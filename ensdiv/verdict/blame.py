@@ -56,7 +56,8 @@ def blame(table: Table, judgement: Judgement, by_class: ByClass) -> Blame | None
     places = dict.fromkeys([*case.scopes, *expected])
     normal = NormalDist()
     z_anywhere = -normal.inv_cdf(normal.cdf(-z) / len(places) / len(case.members))
-    changes = [b for m in case.members for place in places if (b := suspect(m, metric, place))]
+    suspects = (suspect(member, metric, place) for member in case.members for place in places)
+    changes = list(filter(None, suspects))
     losers = {
         b.member
         for b in changes

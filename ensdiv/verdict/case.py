@@ -17,7 +17,7 @@ class Case:
     reference: str
     members: tuple[str, ...]
     conditions: tuple[Condition, ...]
-    """Those in which the variant and the reference both have results."""
+    """The conditions in which the variant and the reference both have results."""
     simulated: bool = False
     missing: tuple[str, ...] = ()
     """What should have been measured and was not. Any of it rules out a pass."""
@@ -25,7 +25,7 @@ class Case:
     slices: tuple[str, ...] = ()
     metrics: Metrics = field(default_factory=lambda: DEFAULT.metrics, compare=False, repr=False)
     empty_slices: tuple[str, ...] = ()
-    """Those without objects, such as empty roads, where only false alarms can change."""
+    """The slices without objects, such as empty roads, where only false alarms can change."""
 
     @property
     def subject(self) -> str:

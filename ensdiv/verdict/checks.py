@@ -15,7 +15,7 @@ class Check:
     rule: Rule
     paired: Paired
     change: Interval
-    """With its 95% interval."""
+    """The change, with its 95% interval."""
     verdict: Verdict
     more_images: int | None
     """How many more would decide an inconclusive check, if the figures stayed as they are."""
@@ -52,13 +52,14 @@ class Check:
 
 
 def check(rule: Rule, paired: Paired, z_fail: float, rarity: float = 1) -> Check:
-    """`z_fail` is how many standard errors beyond its limit a change must be to fail.
+    """Decide one rule. To fail, a change must be `z_fail` standard errors beyond its limit.
 
     `rarity` is how many images must be swept for each one that the rule is about.
     """
     verdict = rule.decide(paired, z_fail)
     made = Check(rule, paired, rule.change(paired), verdict, None)
-    if verdict == "inconclusive" and (more := _more_images(rule, paired, z_fail)):
+    more = _more_images(rule, paired, z_fail) if verdict == "inconclusive" else None
+    if more:
         return replace(made, more_images=_rough(more * rarity), more_of_its_own=_rough(more))
     return made
 
@@ -77,6 +78,6 @@ def _more_images(rule: Rule, paired: Paired, z_fail: float) -> int | None:
 
 
 def _rough(count: float) -> int:
-    """Rounded up to two digits, which are all that such a guess has."""
+    """Round up to two significant digits, which are all that such an estimate has."""
     step = 10 ** max(len(str(ceil(count))) - 2, 0)
     return ceil(count / step) * step

@@ -28,7 +28,7 @@ class ByClass:
         return self.names.get(label, f"class {label}")
 
     def rule(self, label: int | str, condition: str, points: float) -> Rule:
-        """On a class by its label, or on a part by its name: `weather=rain`, or `small`."""
+        """The rule for a class by its label, or for a part by its name, such as `weather=rain`."""
         rule = Rule(RECALL, condition, False, -points / 100, inf, unit=self.unit)
         if isinstance(label, int):
             return replace(rule, label=label, class_name=self.name(label))

@@ -24,19 +24,19 @@ from ensdiv.verdict.checks import Check, check
 from ensdiv.verdict.classes import ByClass
 
 FALSE_FAIL_RATE, FALSE_DOUBT_RATE = 0.002, 0.1
-"""Of all the guards of one comparison together."""
+"""The family-wise error rates of all the guards of one comparison together."""
 
 FAMILIES = ("members", "parts", "class means", "classes")
-"""Each has an equal share of those rates, as the last would drown the others by its number."""
+"""Each family has an equal share of those rates, or the many classes would take nearly all."""
 
 UNLIKELY = 0.01
-"""The luck under which a 95% interval that is wholly beyond the limit counts, in any study."""
+"""The p-value below which a 95% interval that is wholly beyond the limit counts, in any study."""
 
 MOST_LISTED = 20
-"""Guards on classes and parts that one subject lists. A broken member fails thousands."""
+"""The most guards on classes and parts that one subject lists. A broken member fails thousands."""
 
 ROUNDING = 1e-6
-"""Of float32 recalls. One image lost in ten is at a limit of 10 points, and not beyond it."""
+"""The slack for float32 recalls. One image lost in ten is at a limit of 10 points, not past it."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class _Watched:
 
 
 class Guards:
-    """Those of one comparison."""
+    """The guards of one comparison."""
 
     def __init__(
         self, table: Table, by_class: ByClass, cases: Sequence[Case], points: float, looks: int
@@ -70,7 +70,7 @@ class Guards:
         self._raised = {key: self._of_recalls(watched) for key, watched in self._watched.items()}
 
     def raised(self, case: Case) -> Iterator[Check]:
-        """Those that do not pass."""
+        """The guards of this case that do not pass."""
         yield from self._raised.get((case.variant, case.subject), ())
         for member in case.members if len(case.members) > 1 else ():
             whole = list(self._of_member(case, member))
@@ -81,7 +81,7 @@ class Guards:
                     yield _of(member, found)
 
     def worst_class(self, case: Case, subject: str) -> Check | None:
-        """The one whose loss is surest, if any class lost at all."""
+        """The check on the class whose loss is surest, if any class lost at all."""
         ranked = []
         for watched in self._watched[case.variant, subject] if case.scopes else ():
             recall = watched.recall
@@ -105,7 +105,8 @@ class Guards:
     def _of_recalls(self, all_watched: Sequence[_Watched]) -> list[Check]:
         found = []
         for watched in all_watched:
-            if len(places := np.flatnonzero(self._is_probable(watched))):
+            places = np.flatnonzero(self._is_probable(watched))
+            if len(places):
                 upper = watched.recall.change_at(self._z_fail(watched.family))
                 found += [(upper[i], watched, int(i)) for i in places]
         found.sort(key=lambda entry: entry[0])
@@ -135,7 +136,8 @@ class Guards:
         limit, z_real = -self._points / 100, -ndtri(FALSE_DOUBT_RATE * self._share["members"])
         for condition, metric in product(case.scopes, case.guarded):
             row = self._table.get(Key(case.variant, member, condition, metric))
-            if row and (paired := row.paired):
+            paired = row.paired if row else None
+            if paired:
                 change = paired.difference()
                 is_real = change.estimate < limit and paired.difference(z_real).high < 0
                 if is_real or change.high < limit:

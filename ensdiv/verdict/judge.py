@@ -29,9 +29,9 @@ WORST_FIRST: tuple[Verdict, ...] = get_args(Verdict)
 class Judgement:
     case: Case
     checks: tuple[Check, ...]
-    """The worst first."""
+    """The checks, worst first."""
     latency: LatencyCheck | None = None
-    """Where there is a limit on it."""
+    """The latency check, where there is a limit on latency."""
     worst_classes: tuple[Check, ...] = ()
     """The class that most surely lost recall, in the subject itself and in each member."""
 
@@ -61,7 +61,7 @@ def judge(
     speeds: Mapping[tuple[str, str], Speed] | None = None,
     by_class: ByClass = ByClass(),  # noqa: B008
 ) -> tuple[Judgement, ...]:
-    """The worst judgement comes first.
+    """Judge every case, and return the judgements, worst first.
 
     `looks` is how many sizes the sweep could have stopped at. The table must allow for them too.
     """

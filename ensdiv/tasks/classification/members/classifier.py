@@ -114,7 +114,7 @@ class Classifier(nn.Module):
     def digest(self) -> str:
         if self._unmerged:  # Another CPU may round the merged weights differently.
             return digest(self._unmerged, "merged")
-        order = ["BGR"] * (self.card.channels == "BGR")
+        order = ["BGR"] if self.card.channels == "BGR" else []
         sha = hashlib.sha256(
             digest(self.architecture, self.size, self.interpolation, *order).encode()
         )
@@ -220,9 +220,11 @@ def _load(source: Source) -> Classifier:
     # timm would replace a pretrained head of another size with a random one, without a word.
     if "num_classes" in source.options:
         raise UserError(f"Set num_classes beside the model of {source.member}, not in its options.")
-    if file := source.checkpoint:
+    file = source.checkpoint
+    if file:
         saved = None if file.lower().endswith(_JAX) else read_checkpoint(file)
-        check_source(source := as_trained(source, Path(file), saved))
+        source = as_trained(source, Path(file), saved)
+        check_source(source)
         net, taken, is_merged = _from_checkpoint(source, file, saved)
         # A position embedding fits one size only, and so states it.
         stated = () if getattr(net, "pos_embed", None) is None else ("input_size",)
@@ -272,13 +274,17 @@ def _architecture(source: Source) -> object:
 
 def _create(source: Source, **arguments: Any) -> Any:
     config = timm.models.get_pretrained_cfg(source.model)
-    if (size := source.size) and config and config.fixed_input_size:
+    size = source.size
+    if size and config and config.fixed_input_size:
         arguments["img_size"] = size[0] if size[0] == size[1] else size
     return timm.create_model(source.model, **arguments | source.options)
 
 
 def _from_checkpoint(source: Source, file: str, saved: object) -> tuple[nn.Module, str, bool]:
-    """The file says how many classes and channels the network has, and whether it is merged."""
+    """Load a checkpoint. Return the network, which weights were taken, and whether it is merged.
+
+    The numbers of classes and channels are read from the weights' shapes.
+    """
     if file.lower().endswith(_JAX):
         net = _create(source, num_classes=_jax_classes(file))
         timm.models.load_checkpoint(net, file)
@@ -309,7 +315,10 @@ def _from_checkpoint(source: Source, file: str, saved: object) -> tuple[nn.Modul
 def _in_either_form(
     source: Source, file: str, saved: object, net: nn.Module
 ) -> tuple[Any, Tensors, str, bool]:
-    """The network that the file's keys fit, its weights, which they are, and if it is merged."""
+    """Fit the weights to `net`, or else to its merged form.
+
+    Returns that network, its tensors, which weights they are, and whether it is the merged one.
+    """
     find = partial(find_weights, file, saved, model=source.model, wanted=source.weights)
     try:
         return net, *find(net), False
@@ -321,7 +330,7 @@ def _in_either_form(
 
 
 def _jax_classes(file: str) -> int:
-    """From a JAX file timm passes over a head of another size, and keeps its random one."""
+    """The size of a JAX file's head. timm would silently keep a random head of another size."""
     with np.load(file) as arrays:
         for key in arrays.files:
             if re.search(r"head/(conv2d/)?bias$", key):
@@ -337,7 +346,7 @@ def _card(
     names: Sequence[str] | None = None,
     built_for: Size | int | None = None,
 ) -> Card:
-    """What the user gave, and then the network's config, where all but `stated` is a guess."""
+    """The card, from the user's flags or else the config, where all but `stated` is a guess."""
     config = resolve_model_data_config(net)
     first = next((m for m in net.modules() if isinstance(m, nn.Conv2d)), None)
     count = source.options.get("in_chans") or (1 if first and first.in_channels == 1 else 3)

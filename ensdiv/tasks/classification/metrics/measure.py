@@ -60,7 +60,7 @@ def measure_judged(roster: Roster, scores: Scores) -> Figures:
 
 
 def measure_calibration(roster: Roster, scores: Scores) -> Figures:
-    """Confidence too, as too sure and too unsure can have the same calibration error."""
+    """ECE and mean confidence, since too sure and too unsure can have the same ECE."""
     figures: Figures = {}
     for subject, rank, p_top in zip(roster.subjects, scores.rank, scores.p_top, strict=True):
         figures[subject, "ece"] = calibration_error(rank == 0, p_top)

@@ -15,7 +15,7 @@ from ensdiv.tasks.classification.scores.npz import GROUPS, SLICE, read_outputs
 
 
 class LogitFiles:
-    """All are checked at once, so that nothing is written for a bad one."""
+    """Files of logits. All are validated first, so that nothing is written if one is bad."""
 
     notes: tuple[str, ...] = ()
     missed: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class LogitFiles:
 
 
 def _checked_images(paths: list[Path]) -> tuple[Images, int]:
-    """In a sweep's seeded order, so that the kept logits are a fair sample of a sorted file."""
+    """Validate the files. Return the images in the seeded order, and the number of classes."""
     first = read_outputs(paths[0])
     for path in paths[1:]:
         read_outputs(path).require_same_as(first)
@@ -49,5 +49,6 @@ def _checked_images(paths: list[Path]) -> tuple[Images, int]:
         slices = dict(slice_of(column, values[id]) for column, values in sliced.items())
         return Photo(id, "", group=groups.get(id), slices=tuple(slices.items()))
 
-    check_slices(photos := stratified_sample(list(map(photo, first.labels))))
+    photos = stratified_sample(list(map(photo, first.labels)))
+    check_slices(photos)
     return images_of(photos, first.labels), first.logits.shape[1]

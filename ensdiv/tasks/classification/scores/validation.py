@@ -51,7 +51,9 @@ def doubt(run: Run, variant: str, conditions: Sequence[Condition]) -> str | None
     # Harsh corruption takes a working member near chance. Clean images show that it works.
     labels_hold, suspects, tried = bool(clean) or run.info.model_labelled, set(members), 0
     for condition in sorted(set(conditions) - {CLEAN}, key=lambda c: (c.severity, c.corruption)):
-        if suspects and (records := run.records(variant, condition)):
+        if not suspects:
+            break
+        if records := run.records(variant, condition):
             scores, labels, tried = records.scores, run.images.labels[records.image], tried + 1
             near = _below(scores, _chance(scores, labels, classes), NEAR)
             poor = guesses(scores, labels, classes) if labels_hold else near

@@ -53,10 +53,10 @@ class Metrics(parts.Metrics):
         return {
             (subject, metric): objects.share(which, truth.counted[1], len(truth))
             for subject, now in ours.items()
-            if (before := theirs.get(subject)) is not None
+            if subject in theirs
             for metric, which in (
-                ("objects_lost", before & ~now),
-                ("objects_gained", now & ~before),
+                ("objects_lost", theirs[subject] & ~now),
+                ("objects_gained", now & ~theirs[subject]),
             )
         }
 

@@ -22,7 +22,7 @@ class Findings:
 
     @cached_property
     def scores(self) -> np.ndarray:
-        """float[subject, object]: that of the box that matched it, or -1."""
+        """float[subject, object]: the score of the box that matched each object, or -1."""
         return np.stack([objects.finding_scores(*own, self.truth) for own in self.boxes])
 
     @cached_property

@@ -14,21 +14,21 @@ SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
 
 
 def by_image(estimate: Estimate, image: np.ndarray, images: int) -> Estimate:
-    """From a figure on objects, each in its `image`. Those of one image are not independent."""
+    """Cluster a figure on objects by their `image`, as those of one image are not independent."""
     scale = images / len(image)
     influence = np.bincount(image, estimate.influence, images) * scale
     return Estimate(estimate.value, influence.astype("f4"), estimate.reach * _bunch(image) * scale)
 
 
 def share(which: np.ndarray, image: np.ndarray, images: int) -> Estimate:
-    """The share of the things, each in its `image`, of which bool[thing] holds."""
+    """The share of true values in `which`, with an interval that clusters by `image`."""
     if not len(image):
         return Estimate.undefined(images)
     return by_image(Estimate.mean(which), image, images)
 
 
 def per_image(image: np.ndarray, images: int) -> Estimate:
-    """How many things an image has."""
+    """The mean number of boxes or objects in an image, from the `image` of each."""
     return Estimate.mean(np.bincount(image, minlength=images), _bunch(image))
 
 
@@ -58,12 +58,12 @@ def break_even(boxes: np.ndarray, objects: int) -> float:
 
 
 def size_names(truth: Truth) -> np.ndarray:
-    """str[object]"""
+    """str[object]: each object's COCO size, such as `small`."""
     return np.array(list(SIZES))[_size_index(truth)]
 
 
 def taken_for(cells: np.ndarray, truth: Truth) -> np.ndarray:
-    """int[object]: the class of the surest box that lies on it, or -1. From [image] cells."""
+    """int[object]: the class of the top-scoring box on it, or -1. `cells` is by image."""
     (boxes, image), (objects, holder) = flat(cells, BOX), truth.counted
     sure = boxes["score"] >= break_even(boxes, len(objects))
     boxes, image = boxes[sure], image[sure]
@@ -83,7 +83,7 @@ def recalls(found: np.ndarray, truth: Truth) -> Iterator[tuple[str, Estimate]]:
 
 
 def overlap_of_misses(found: np.ndarray, truth: Truth) -> Iterator[tuple[str, Estimate]]:
-    """From bool[member, object]."""
+    """The joint miss rates and kappas, from which members found which objects: bool[member, N]."""
     image, images, sizes = truth.counted[1], len(truth), _sizes(truth)
     yield "joint_miss", share(~np.logical_or.reduce(found), image, images)
     alone = [share(~row, image, images) for row in found]
@@ -131,5 +131,5 @@ def _size_index(truth: Truth) -> np.ndarray:
 
 
 def _bunch(image: np.ndarray) -> float:
-    """How many things a random thing's image has: as many as one unseen image could sway."""
+    """The size-weighted mean of the counts by image: how many one unseen image could sway."""
     return float(np.square(np.bincount(image)).sum() / len(image)) if len(image) else 1.0

@@ -62,7 +62,8 @@ class Scores(parts.Scores):
     def doubt(self, run: Run, variant: str, conditions: Sequence[Condition]) -> str | None:
         """It goes by the clean images, or else by the mildest condition."""
         mildest = sorted({CLEAN, *conditions}, key=lambda c: (c != CLEAN, c.severity, c.corruption))
-        if not (records := next(filter(None, (run.records(variant, c) for c in mildest)), None)):
+        records = next(filter(None, (run.records(variant, c) for c in mildest)), None)
+        if not records:
             return None
         truth = run.images.targets[records.image]
         count = len(truth.counted[0])
@@ -74,7 +75,8 @@ class Scores(parts.Scores):
                     f"Beside the labels, for {member} in {variant} {slip}. Correct the labels, "
                     "or the member's --detector or --class-names."
                 )
-            if count >= LEAST_OBJECTS and (found := (rows["object"] >= 0).sum()) < BLIND * count:
+            found = (rows["object"] >= 0).sum()
+            if count >= LEAST_OBJECTS and found < BLIND * count:
                 return (
                     f"{member} in {variant} finds {found:,} of {count:,} objects, even at its "
                     "lowest score. Check the labels' boxes and classes, and how the member's "

@@ -23,7 +23,7 @@ MOST_UNANSWERED = 0.1
 
 
 class Results:
-    """All files are checked at once, so that nothing is written for a bad one."""
+    """COCO result files. All are validated first, so that nothing is written if one is bad."""
 
     def __init__(self, paths: list[Path], options: ImportOptions) -> None:
         found = label_objects(options.data, options.labels, options.class_map, Columns.of(options))
@@ -52,7 +52,8 @@ class Results:
     def _require_answers(self, found: LabelledObjects, answered: np.ndarray) -> None:
         """Images that were never run count as missed in every variant, which dilutes any loss."""
         holders = np.unique(self._truth.counted[1])
-        if (count := np.count_nonzero(~answered[holders])) <= MOST_UNANSWERED * len(holders):
+        count = np.count_nonzero(~answered[holders])
+        if count <= MOST_UNANSWERED * len(holders):
             return
         fact = f"No file has a box in {count:,} of the {len(holders):,} images that hold objects"
         if not self._partial or count == len(holders):
@@ -75,7 +76,7 @@ class Results:
             )
 
     def _read(self, path: Path) -> Boxes:
-        """Their labels are still the categories' ids."""
+        """The boxes in a file. Their labels are still COCO category ids."""
         results = read_coco(path)
         try:
             keys = [_key(result["image_id"]) for result in results]
@@ -112,7 +113,8 @@ class Results:
             raise UserError(
                 f"{path} has a box of a negative size. Write [left, top, width, height]."
             )
-        if len(stray := np.setdiff1d(boxes.label, self._categories)):
+        stray = np.setdiff1d(boxes.label, self._categories)
+        if len(stray):
             self._notes["categories"] = (
                 f"Boxes of categories that the labels lack are left out, such as {stray[0]} in "
                 f"{path}."
@@ -127,5 +129,8 @@ class Results:
 
 
 def _key(image_id: object) -> str:
-    """A number is the same with and without leading zeros."""
-    return text.lstrip("0") or "0" if (text := str(image_id)).isdecimal() else text
+    """An image id as text, without the leading zeros of a number."""
+    text = str(image_id)
+    if text.isdecimal():
+        return text.lstrip("0") or "0"
+    return text
