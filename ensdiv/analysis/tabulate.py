@@ -244,7 +244,7 @@ class _Reading:
         # On clean images, each slice has rows and limits of its own.
         is_clean = condition == str(CLEAN) or condition in self.joined.slices
         parts = sample.sizes if is_clean else sample.sizes + sample.slices
-        for subject in own.hits.keys() - set(done):
+        for subject in (subject for subject in own.hits if subject not in done):
             hits = own.hits[subject], reference.hits.get(subject)
             self._tables.recalls[name, subject, condition] = replace(
                 sample.classes.recalls(*hits), parts=tuple(part.recalls(*hits) for part in parts)

@@ -2,14 +2,12 @@
 
 import shlex
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ensdiv.build import build, describe_shares
 from ensdiv.console import say
-from ensdiv.corruptions import own_code
 from ensdiv.corruptions.generate import check_frame
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
@@ -17,6 +15,7 @@ from ensdiv.export.calibration import gather
 from ensdiv.export.check import describe_error
 from ensdiv.export.framing import choose_frame, describe, what_changes
 from ensdiv.export.graphs import REVISION, MemberExport, file_stem
+from ensdiv.export.sources import checked_sources
 from ensdiv.export.variants import plan_variants
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET_SIZE, Frame, framed, shrinks
@@ -39,9 +38,6 @@ from ensdiv.runners.backend import why_unusable
 from ensdiv.storage import exclusive, read_json
 from ensdiv.storage.ownership import claim, is_ours
 from ensdiv.tasks import Task, task_for
-from ensdiv.tasks.classification.members.classifier import check_source
-
-_FAMILIES = {"cnn": "CNN", "vit": "ViT", "mixer": "Mixer"}
 
 
 @with_options
@@ -63,7 +59,7 @@ def export(
     """
     precision, calib, scales = options.precision, options.calib, options.scales
     out, chip = Path(out), read_target(options.target) if options.target else None
-    sources = _sources(members)
+    sources = checked_sources(members)
     task = task_for(*sources.values())
     adopted = {name: _own_quantized(source) for name, source in sources.items()}
     own = {name: graph for name, graph in adopted.items() if graph}
@@ -234,46 +230,6 @@ def _export_member(job: MemberExport, precisions: list[str], manifest: Manifest)
             "delete it and repeat the export. Its plan is kept, and it is swept again."
         )
     return manifest
-
-
-def _sources(members: Sequence[str | Source]) -> dict[str, Source]:
-    sources = [Source.parse(m) if isinstance(m, str) else m for m in members]
-    if not sources:
-        raise UserError("No members were given. Name some, such as resnet50.a1_in1k.")
-    stems = Counter(file_stem(source.member).lower() for source in sources)
-    task = task_for(*sources)
-    ours = [source.member for source in sources if task_for(source) is task]
-    if others := [source.member for source in sources if task_for(source) is not task]:
-        raise UserError(
-            f"{ours[-1]} is a {task.member}, and {others[-1]} is not. Give that a --{task.member}, "
-            "or export it by itself."
-        )
-    named = {}
-    for source in sources:
-        check_source(source)
-        if source.recipe:
-            Recipe(source.recipe)
-        if stems[file_stem(source.member).lower()] > 1 or "+" in source.member:
-            raise UserError(
-                f"The member name {source.member} is used twice, or has a '+', which joins the "
-                "members of an ensemble. Give --name for each, or set `name` in a study file."
-            )
-        # The PyTorch back end loads the weights again, perhaps from another working folder.
-        named[source.member] = replace(
-            source,
-            name=source.member,
-            model=str(Path(source.model).resolve()) if source.is_local else source.model,
-            checkpoint=source.checkpoint and str(Path(source.checkpoint).resolve()),
-            quantized=source.quantized and str(Path(source.quantized).resolve()),
-            detector=source.detector and _form(source.detector.strip()),
-            class_names=source.class_names and str(Path(source.class_names).resolve()),
-            family=source.family and _FAMILIES.get(source.family.lower(), source.family),
-        )
-    return dict(sorted(named.items()))
-
-
-def _form(detector: str) -> str:
-    return own_code.located(detector) if ":" in detector else detector.lower()
 
 
 @dataclass(frozen=True)

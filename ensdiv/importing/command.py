@@ -9,13 +9,13 @@ from ensdiv import __version__
 from ensdiv.conditions import Condition, in_order
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.manifest import ensembles_of
+from ensdiv.importing.layout import Slot, find_outputs
 from ensdiv.options.declare import with_options
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Corruptions, Execution, Member, Run, RunInfo
 from ensdiv.records.info import CALIBRATED_ON, UNKNOWN
 from ensdiv.storage import digest, exclusive, file_digest, read_json
 from ensdiv.tasks import task_to_import
-from ensdiv.tasks.classification.scores.npz import Slot, find_outputs
 
 SHARD_SIZE = 2000
 

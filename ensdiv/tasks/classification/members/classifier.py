@@ -17,7 +17,7 @@ from huggingface_hub import hf_hub_download
 from timm.data import resolve_model_data_config
 from torch import nn
 
-from ensdiv.errors import UserError, unknown
+from ensdiv.errors import UserError
 from ensdiv.formats.card import NO_NORMALISATION, Card
 from ensdiv.formats.frame import Frame, shrinks
 from ensdiv.formats.manifest import Source
@@ -25,7 +25,8 @@ from ensdiv.members.channels import LUMA, channels_of
 from ensdiv.members.head import MULTI_LABEL, ONE_SCORE
 from ensdiv.members.own_onnx import default_names
 from ensdiv.members.shrinking import Shrink
-from ensdiv.members.wrong_kind import ONE_ROW, refuse_engine, refuse_torchvision
+from ensdiv.members.sources import JAX, check_source
+from ensdiv.members.wrong_kind import ONE_ROW
 from ensdiv.options.frame import Size, parse_size, spell
 from ensdiv.storage import digest
 from ensdiv.tasks.classification.members.checkpoint import (
@@ -42,8 +43,6 @@ from ensdiv.tasks.classification.members.reparameterize import (
 )
 from ensdiv.tasks.classification.members.training_config import as_trained
 from ensdiv.tasks.classification.members.transformers_vit import load_vit
-
-_JAX = (".npz", ".npy")
 
 
 class Classifier(nn.Module):
@@ -124,62 +123,6 @@ class Classifier(nn.Module):
         return sha.hexdigest()
 
 
-def check_source(source: Source) -> None:
-    """Refuse what can be refused before anything is downloaded."""
-    for file in (source.model, source.checkpoint, source.quantized):
-        refuse_engine(file or "")
-    for file in (source.checkpoint, source.quantized, source.model if source.is_onnx else None):
-        if file and not Path(file).is_file():
-            raise UserError(f"The file {file} does not exist. Check its path.")
-    lengths = {len(source.mean or ()), len(source.std or ())}
-    in_range = all(abs(m) <= 1 for m in source.mean or ()) and all(
-        0 < s <= 1 for s in source.std or ()
-    )
-    if lengths not in ({0}, {3}) or not in_range:
-        raise UserError(
-            f"Give {source.member} both --mean and --std, for pixels that run from 0 to 1, as in "
-            "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225. Divide values for 0 to 255 by 255."
-        )
-    if source.weights and (not source.checkpoint or source.checkpoint.lower().endswith(_JAX)):
-        raise UserError(
-            f"--weights chooses within a PyTorch checkpoint, and {source.member} has none."
-        )
-    if not source.form and (source.class_names or {source.pad, source.nms_iou} != {None}):
-        raise UserError(
-            f"--class-names, --pad and --nms-iou are for detectors. Give {source.member} its "
-            "--detector, or leave them out."
-        )
-    if source.is_onnx:
-        if stray := sorted(source.options.keys() - {"output"}):
-            raise UserError(f"{source.model} is an ONNX file, so leave out its option {stray[0]}.")
-        return
-    if "output" in source.options:
-        raise UserError(f"--output chooses within an ONNX file, and {source.member} is none.")
-    if Path(source.model).is_file():
-        raise UserError(
-            f"{source.model} does not say which architecture it is. Put timm's name for it first, "
-            f"as in resnet50={source.model}."
-        )
-    if not source.is_local and source.model.startswith((".", "/", "~")):
-        raise UserError(f"{source.model} is not a folder with a config.json. Check its path.")
-    if source.is_local or "/" in source.model:
-        if source.checkpoint or source.options:
-            raise UserError(
-                f"A checkpoint or options go with a timm name, not with {source.model}."
-            )
-    elif not timm.is_model(source.model):
-        refuse_torchvision(source.model)
-        raise unknown(
-            "timm model", source.model, timm.list_models(), hint="See timm.list_models()."
-        )
-    elif not source.checkpoint and not timm.is_model_pretrained(source.model):
-        tags = timm.list_pretrained(source.model.partition(".")[0] + ".*")
-        raise UserError(
-            f"timm has no pretrained weights called {source.model}. Give your own as "
-            f"{source.model}=FILE" + (f", or choose from: {', '.join(tags)}." if tags else ".")
-        )
-
-
 def load(source: Source, merge: bool = True) -> Classifier:
     check_source(source)
     try:
@@ -222,7 +165,7 @@ def _load(source: Source) -> Classifier:
         raise UserError(f"Set num_classes beside the model of {source.member}, not in its options.")
     file = source.checkpoint
     if file:
-        saved = None if file.lower().endswith(_JAX) else read_checkpoint(file)
+        saved = None if file.lower().endswith(JAX) else read_checkpoint(file)
         source = as_trained(source, Path(file), saved)
         check_source(source)
         net, taken, is_merged = _from_checkpoint(source, file, saved)
@@ -285,7 +228,7 @@ def _from_checkpoint(source: Source, file: str, saved: object) -> tuple[nn.Modul
 
     The numbers of classes and channels are read from the weights' shapes.
     """
-    if file.lower().endswith(_JAX):
+    if file.lower().endswith(JAX):
         net = _create(source, num_classes=_jax_classes(file))
         timm.models.load_checkpoint(net, file)
         return net, Path(file).name, False
