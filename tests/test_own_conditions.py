@@ -97,12 +97,6 @@ def test_an_edit_redoes_that_condition_alone_and_parts_the_runs(camera, counted)
     )
 
 
-def test_only_a_run_with_own_conditions_has_a_format_that_the_first_release_refuses():
-    for conditions, format in ("clean", 1), ("neg:1", 2):
-        swept("run", conditions, limit=1)
-        assert json.loads(Path("run/run.json").read_text())["format"] == format
-
-
 def test_written_folders_and_tars_give_what_the_function_gives():
     write_folder(PHOTOS, "c", "flicker:2,flicker:4,fog:1", corruptions=FLICKER)
     Path("tars").mkdir()
@@ -217,7 +211,7 @@ def test_a_study_calibrates_and_sweeps_with_its_function_and_select_names_it(cam
     assert first["layers"] != edited["layers"] and list(first["kl"]) == ["flicker:5"]
     assert [file.name for file in Path("export").glob("*.old*")] == ["a.int8.plan.old.json"]
     camera.unlink()
-    assert Manifest.open(Path("export")).format == 2
+    assert list(Manifest.open(Path("export")).corruptions) == ["flicker"]
     with pytest.raises(UserError, match="Give --corruption flicker=MODULE:FUNCTION"):
         export([f"{RELEASED}/members/a.onnx"], "export", recipe=Recipe(conditions=("flicker",)))
 

@@ -26,7 +26,7 @@ from ensdiv.formats.manifest import Manifest, ensembles_of
 from ensdiv.options.data import DataOptions
 from ensdiv.options.sweep import SHARD_SIZE
 from ensdiv.records import Execution, Member, Run, RunInfo
-from ensdiv.runners import Backend, Key, Runner
+from ensdiv.runners import Backend, ModelId, Runner
 from ensdiv.runners.resident import Resident
 from ensdiv.sweep.compute import compute
 from ensdiv.sweep.inputs import choose_inputs
@@ -78,10 +78,10 @@ class _Loaded(Backend):
 
     made: Mapping[str, Runner] = field(default_factory=dict)
 
-    def load(self, folder: Path, manifest: Manifest, keys: Iterable[Key]) -> dict[Key, Any]:
+    def load(self, folder: Path, manifest: Manifest, keys: Iterable[ModelId]) -> dict[ModelId, Any]:
         return {key: self.made[key[0]] for key in keys}
 
-    def runners(self, loaded: Mapping[Key, Any], *_: object) -> dict[Key, Runner]:
+    def runners(self, loaded: Mapping[ModelId, Any], *_: object) -> dict[ModelId, Runner]:
         return dict(loaded)
 
 

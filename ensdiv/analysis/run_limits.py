@@ -1,6 +1,5 @@
 """`limits.json`: whatever limits a run was given, which it keeps until the user replaces them."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -14,7 +13,8 @@ from ensdiv.formats.report_files import PREVIOUS
 from ensdiv.options.durations import milliseconds
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images
-from ensdiv.storage import FORMAT, file_digest, read_json, write_json
+from ensdiv.storage import FORMAT, read_json, write_json
+from ensdiv.storage.migrations import limits_in
 from ensdiv.storage.paths import relative
 from ensdiv.tasks import Task
 
@@ -44,15 +44,12 @@ class RunLimits:
     def of(cls, run: Path) -> "RunLimits":
         if (run / FILE).is_file():
             return read_json(run / FILE, cls)
-        # Earlier releases kept a study's limits in run.json, and those of flags in the verdict.
         limits = cls()
         with suppress(OSError, ValueError, KeyError, TypeError):
-            limits = limits.with_study(Limits(**_stored_in(run / "run.json")))
+            limits = limits.with_study(Limits(**limits_in(run / "run.json", run)))
         for verdict in (run / PREVIOUS / "verdict.json", run / "verdict.json"):
             with suppress(OSError, ValueError, KeyError, TypeError):
-                hashes = json.loads(verdict.read_bytes()).get("run_hashes")
-                if hashes is None or file_digest(run / "run.json") in hashes:
-                    limits = limits.updated(stated(Limits(**_stored_in(verdict))))
+                limits = limits.updated(stated(Limits(**limits_in(verdict, run))))
         return limits
 
     def save(self, run: Path) -> None:
@@ -182,10 +179,6 @@ def stated(limits: Limits) -> Entries:
 
 def _spelt(value: Any) -> str:
     return value if isinstance(value, str) else f"{value:g}"
-
-
-def _stored_in(file: Path) -> dict[str, Any]:
-    return dict(json.loads(file.read_bytes())["limits"])
 
 
 def _tighter(entries: Entries, others: Entries) -> Entries:

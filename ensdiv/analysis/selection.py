@@ -103,6 +103,5 @@ def stored_selection(
 
 
 def _changed(file: str, digest: str, run: Path) -> bool:
-    """Earlier releases stored the path as it was typed."""
-    found = next(filter(Path.is_file, (Path(located(file, run)), Path(file))), None)
-    return found is not None and file_digest(found) != digest
+    path = Path(located(file, run))
+    return path.is_file() and file_digest(path) != digest

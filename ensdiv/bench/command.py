@@ -82,7 +82,8 @@ def bench(
     keys = manifest.used(names)
     batches = _batches(chosen, manifest, keys, settings)
     executions = chosen.executions(manifest, names)
-    made_from = digest(repr((executions, groups, by_variant, stages, settings, origin, versions())))
+    libraries = {name: version for name, version in versions().items() if name != "ensdiv"}
+    made_from = digest(repr((executions, groups, by_variant, stages, settings, origin, libraries)))
     with suppress(OSError, UserError):
         earlier = read_json(out, Timings) if reuse else None
         # Timings that recorded no hardware stay current on a GPU that its name tells apart.

@@ -36,7 +36,7 @@ from ensdiv.native import cpu, gpu
 from ensdiv.options.data import CorruptOptions
 from ensdiv.options.declare import with_options
 from ensdiv.options.frame import parse_size
-from ensdiv.storage import NEWEST_FORMAT, atomic, exclusive, read_json, write_json
+from ensdiv.storage import atomic, exclusive, read_json, write_json
 from ensdiv.storage.ownership import claim
 
 
@@ -68,7 +68,6 @@ def write_folder(
         seed,
         pixel_version(chosen),
         keep_size=frame is None,
-        format=NEWEST_FORMAT if functions else (frame or IMAGENET).format,
         frame=frame or IMAGENET,
         decoding=tuple(decoding.terms),
         functions={name: function.source for name, function in functions.items()},
@@ -207,5 +206,5 @@ def _marker_for(out: Path, chosen: Sequence[Condition], settings: Generated) -> 
                     f"this is version {GENERATOR_VERSION}, whose {c.corruption} has other pixels. "
                     "Use another folder."
                 )
-    format, sources = max(settings.format, earlier.format), earlier.functions | settings.functions
-    return replace(settings, generator_version=version, format=format, functions=sources)
+    sources = earlier.functions | settings.functions
+    return replace(settings, generator_version=version, functions=sources)

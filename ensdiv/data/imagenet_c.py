@@ -9,8 +9,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from ensdiv.conditions import (
     ALL_CONDITIONS,
     CLEAN,
@@ -187,10 +185,7 @@ def _marker(root: Path) -> Generated | None:
     """The `generated.json` that `ensdiv corrupt` left in this folder, if there is one."""
     if tar := _tar_of(root / MARKER):
         text = index_of(tar).markers.get((root / MARKER).relative_to(tar).as_posix())
-        try:
-            return TypeAdapter(Generated).validate_json(text) if text else _marker(tar.parent)
-        except ValidationError as error:
-            raise UserError(f"{root / MARKER} is damaged. Pack the tar again.") from error
+        return read_json(root / MARKER, Generated, text) if text else _marker(tar.parent)
     return read_json(root / MARKER, Generated) if (root / MARKER).exists() else None
 
 

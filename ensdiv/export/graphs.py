@@ -162,8 +162,12 @@ class MemberExport:
         photos = self.calibration.digest if precision == "fp16" else None
         # The default adds nothing, so that graphs from before the choice existed stay current.
         scales = [self.scales] if plan and self.scales != "fp16" else []
-        idle = ["preprocessing"] if plan and plan.balanced else ["preprocessing", "balanced"]
-        decisions = plan and {k: v for k, v in asdict(plan).items() if k not in idle}
+        decisions = None
+        if plan:  # Stored graphs depend on these exact terms, whatever format a plan is saved in.
+            decisions = asdict(plan) | {"format": 1}
+            del decisions["preprocessing"]
+            if not plan.balanced:
+                del decisions["balanced"]
         return digest(EXPORTER, self.weights, precision, photos, decisions, *scales)
 
     def _is_current(self, precision: str, made_from: str) -> bool:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields, replace
 
 from ensdiv.options.frame import FitOptions, Size, spell
-from ensdiv.storage import FORMAT, NEWEST_FORMAT, digest
+from ensdiv.storage import digest
 
 Shape = tuple[int, int, int]
 """Height, width and the three colours."""
@@ -72,11 +72,6 @@ class Frame:
     def is_imagenets(self) -> bool:
         """Whether photos are prepared as ImageNet-C's sources were."""
         return str(self) == str(IMAGENET)
-
-    @property
-    def format(self) -> int:
-        """Of a file that depends on it. A reader of format 1 would take it for ImageNet's."""
-        return FORMAT if self.is_imagenets else NEWEST_FORMAT
 
     def at_most(self, images: int) -> int:
         """A count chosen for ImageNet's frames, halved until these take at most twice the bytes."""

@@ -17,7 +17,7 @@ from ensdiv.formats.head import Head
 from ensdiv.formats.targets import Target
 from ensdiv.options.frame import Size, parse_size
 from ensdiv.options.recipe import Recipe
-from ensdiv.storage import FORMAT, NEWEST_FORMAT, read_json, write_json
+from ensdiv.storage import FORMAT, read_json, write_json
 from ensdiv.storage.hashes import artefact_digest as artefact_digest
 
 INPUT, OUTPUT = "images", "logits"
@@ -208,10 +208,6 @@ class Manifest:
     """Where the function of each of the user's own in the recipe was. It is never imported."""
     calib_labels: str | None = None
     """The label file that chose among the photos in `calib`, or gave their boxes."""
-
-    def __post_init__(self) -> None:
-        if self.corruptions or not self.frame.is_imagenets:
-            object.__setattr__(self, "format", NEWEST_FORMAT)
 
     @classmethod
     def open(cls, folder: Path) -> "Manifest":

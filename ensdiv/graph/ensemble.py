@@ -10,7 +10,6 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from ensdiv import __version__
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import INPUT, Graph, Manifest, artefact_digest, verified
 from ensdiv.graph.files import drop_weights, is_large, save
@@ -67,7 +66,6 @@ def join(files: Mapping[int, Path], stage: Stage) -> ir.Model:
         graph,
         ir_version=max(member.ir_version for member in members.values()),
         producer_name="ensdiv",
-        producer_version=__version__,
     )
 
 

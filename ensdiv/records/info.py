@@ -10,7 +10,7 @@ from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.hardware import Hardware
 from ensdiv.formats.manifest import CLASSIFICATION, TF32
 from ensdiv.records.combiner import PLAIN_MEAN, Combiner, Mixing
-from ensdiv.storage import FORMAT, NEWEST_FORMAT
+from ensdiv.storage import FORMAT
 
 UNKNOWN = "unknown"
 """The preprocessing and the device of logits that another program wrote."""
@@ -137,7 +137,7 @@ class RunInfo:
     """The latest sweep's GPU, where recorded. What can change a logit is in `Execution.device`."""
     task: str = CLASSIFICATION
     frame: Frame = field(default=IMAGENET, compare=False)
-    """What `preprocessing` spells out. A run of the first release has only that."""
+    """What `preprocessing` spells out."""
     own_corruptions: dict[str, OwnCorruption] = field(default_factory=dict)
     """By name. `corruptions` is about ImageNet-C's alone."""
     plain_reference: bool = False
@@ -149,11 +149,6 @@ class RunInfo:
     audited: Audited | None = None
     stratified: bool = False
     """A `limit` took each class in proportion. Earlier releases took as many of each."""
-
-    def __post_init__(self) -> None:
-        is_own = any(condition.is_own for condition in self.conditions)
-        if self.plain_reference or is_own or self.task != CLASSIFICATION:
-            object.__setattr__(self, "format", NEWEST_FORMAT)  # Format 1's readers drop them.
 
     @property
     def reference(self) -> str:

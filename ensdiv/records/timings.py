@@ -7,7 +7,7 @@ from typing import Literal
 from ensdiv.formats.hardware import Hardware, with_cpu_model, with_power_mode
 from ensdiv.records.combiner import Combiner
 from ensdiv.records.info import REFERENCES, Execution, Member
-from ensdiv.storage import FORMAT, NEWEST_FORMAT
+from ensdiv.storage import FORMAT
 
 FILE = "bench.json"
 
@@ -103,10 +103,6 @@ class Timings:
     """If the members ran on a CPU."""
     plain_reference: bool = False
     """The `combiners` did not apply to FP32."""
-
-    def __post_init__(self) -> None:
-        if self.plain_reference or any(timing.schedule == ONE_ENGINE for timing in self.timings):
-            object.__setattr__(self, "format", NEWEST_FORMAT)
 
     def combiners_of(self, variant: str) -> dict[str, Combiner]:
         return {} if self.plain_reference and variant in REFERENCES else self.combiners

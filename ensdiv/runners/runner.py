@@ -22,8 +22,6 @@ class Runner(Protocol):
 ModelId = tuple[str, str]
 """A member and a precision. Variants that have one in common share its runner and its logits."""
 
-Key = ModelId
-"""Its released name."""
 
 Capture = Callable[[DeviceArray, DeviceArray], Callable[[], None]]
 """Binds a member to an input and an output, and returns the function that replays its graph."""

@@ -19,7 +19,6 @@ from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import Manifest
 from ensdiv.native import cpu
-from ensdiv.options.frame import FitOptions
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Run
 from ensdiv.tasks.classification.labels.photos import label_photos
@@ -33,9 +32,7 @@ def frame_of(manifest: Manifest, run: Run | None) -> Frame:
     """With the fit that was judged, which a sweep may have changed from the export's."""
     if run and run.info.preprocessing.endswith(str(run.info.frame)):
         return run.info.frame
-    stored = run.info.options if run else {}  # A run of the first release has only these.
-    fit = {name: stored.get(name) for name in FitOptions().part(FitOptions)}
-    return manifest.frame.overridden(FitOptions(**fit))
+    return manifest.frame
 
 
 class RunFrames:

@@ -19,6 +19,7 @@ from ensdiv.ship import blockers
 from ensdiv.ship.evidence import Evidence, evidence_of
 from ensdiv.ship.request import Order
 from ensdiv.storage import file_digest
+from ensdiv.storage.migrations import run_hashes
 from ensdiv.verdict import overall
 
 Outcome = Literal["pass", "fail", "inconclusive", "reference", "not covered"]
@@ -59,15 +60,14 @@ def _current_verdict(order: Order, run: Run, held: RunLimits) -> dict[str, Any]:
     path = run.folder / "verdict.json"
     if path.is_file():
         verdict, own = json.loads(path.read_bytes()), file_digest(run.folder / "run.json")
-        alone = len(verdict["runs"]) == 1
-        # Only the first run's variants are sure to keep their names. Release 0.1 stored no hashes.
-        if verdict.get("run_hashes", [own] if alone else [])[:1] != [own]:
+        # Only the first run's variants are sure to keep their names.
+        if run_hashes(verdict, own)[:1] != [own]:
             raise UserError(
                 f"The verdict in {run.folder} is not of that run as it is now. Repeat `ensdiv "
                 "compare`, with that run first."
             )
         answered = held.independent and any("--independent" in gap for gap in verdict["missing"])
-        if not alone or (Limits(**verdict["limits"]) == held.limits and not answered):
+        if verdict["runs"][1:] or (Limits(**verdict["limits"]) == held.limits and not answered):
             return verdict
     elif (run.folder / PREVIOUS / path.name).is_file():
         raise UserError(

@@ -15,13 +15,9 @@ from pydantic import TypeAdapter, ValidationError
 from ensdiv.errors import UserError
 from ensdiv.storage.hashes import digest as digest
 from ensdiv.storage.hashes import file_digest as file_digest
+from ensdiv.storage.migrations import FORMAT as FORMAT
+from ensdiv.storage.migrations import migrated
 from ensdiv.storage.ownership import claim, not_ours, record
-
-FORMAT = 1
-"""The version of `manifest.json`, `run.json` and the files that they describe."""
-
-NEWEST_FORMAT = 2
-"""A file states this one only where a reader of format 1 would misread it."""
 
 NPZ_ERRORS = (OSError, ValueError, KeyError, EOFError, BadZipFile)
 """What reading an absent or damaged `.npz` raises."""
@@ -127,17 +123,17 @@ def write_json(path: Path, value: object) -> None:
         scratch.write_bytes(TypeAdapter(type(value)).dump_json(value, indent=2) + b"\n")
 
 
-def read_json(path: Path, kind: type[T]) -> T:
-    """Load a dataclass that has a `format` field."""
+def read_json(path: Path, kind: type[T], content: str | bytes | None = None) -> T:
+    """Load a dataclass that has a `format` field. Give the `content` of a file inside a tar."""
     try:
-        fields = json.loads(path.read_bytes())
-        if fields["format"] > NEWEST_FORMAT:
+        fields = json.loads(content or path.read_bytes())
+        if fields["format"] > FORMAT:
             raise UserError(
                 f"{path} is in format {fields['format']}, and this ensdiv reads up to format "
-                f"{NEWEST_FORMAT}. Upgrade ensdiv."
+                f"{FORMAT}. Upgrade ensdiv."
             )
-        return TypeAdapter(kind).validate_python(fields)
-    except (ValueError, KeyError, TypeError) as error:
+        return TypeAdapter(kind).validate_python(migrated(kind.__name__, fields))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = first_problem(error) if isinstance(error, ValidationError) else error
         raise UserError(
             f"{path} is damaged ({cause}). Restore it, or delete it and repeat the command that "
