@@ -21,6 +21,7 @@ from ensdiv.bench import timer
 from ensdiv.bench.frames import Frames
 from ensdiv.data.photos import first_pixels
 from ensdiv.formats.manifest import Manifest
+from ensdiv.records import Combiner
 from ensdiv.runners import choose_backend
 
 FRAMES = 100
@@ -76,7 +77,7 @@ def known_delays() -> dict[str, Figures]:
 def main(export: Path, member: str, photos: Path, turns: int = 30) -> None:
     manifest = Manifest.open(export)
     runner = choose_backend(device="cpu").open(export, manifest, member, "fp32", 1)
-    call = Frames([runner], None, False, first_pixels(photos, 64), manifest.classes)
+    call = Frames({"timed": runner}, Combiner(), False, first_pixels(photos, 64), manifest.classes)
     ours(call)
     rounds = in_turns(turns, [partial(ours, call), partial(theirs, call)])
     agreement = {

@@ -143,7 +143,7 @@ def different_combiners(a: Run, b: Run) -> Iterator[str]:
     for members in map(sorted, a.info.ensembles):
         name = ensemble_name(members)
         ours, theirs = (run.info.combiners.get(name, PLAIN_MEAN) for run in (a, b))
-        if name in b.info.subjects and ours.mixing(members) != theirs.mixing(members):
+        if name in b.info.subjects and ours.terms(members) != theirs.terms(members):
             yield f"The combiner of {name} differs: in {a.folder}, {ours}; in {b.folder}, {theirs}."
         elif name in b.info.combiners and a.info.plain_reference != b.info.plain_reference:
             plain, other = (a, b) if a.info.plain_reference else (b, a)

@@ -108,7 +108,7 @@ def _mismatch(source: StoredVariant, timings: Timings, subject: str) -> str | No
             return f"it timed another {swept.precision} graph or engine of {member}"
     combiners = (side.combiners_of(source.stored_as) for side in (info, timings))
     ours, theirs = (side.get(subject, PLAIN_MEAN) for side in combiners)
-    if ours.mixing(members) != theirs.mixing(members):
+    if ours.terms(members) != theirs.terms(members):
         return f"it timed {subject} with another combiner ({theirs})"
     return None
 

@@ -74,7 +74,7 @@ def bench(
     plain = options.plain_reference and bool(combiners)
     by_variant = {name: {} if plain and name in REFERENCES else combiners for name in names}
     workloads = list(_workloads(manifest, groups, by_variant))
-    stages = _stages(chosen, manifest, workloads, by_variant, settings)
+    stages = _stages(chosen, manifest, workloads, settings)
     images, origin = _images(folder, manifest, data, reading or DataOptions(), workloads)
     say(f"Back end: {chosen}. {chosen.reason}")
     if chosen.name == "tensorrt":
@@ -174,9 +174,7 @@ def _workloads(
             yield Workload(variant, member, "in turn", ((member, precisions[member]),))
         for group in groups:
             name, keys = ensemble_name(group), tuple((m, precisions[m]) for m in group)
-            work = Workload(
-                variant, name, "in turn", keys, combiners.get(name, PLAIN_MEAN).mixing(group)
-            )
+            work = Workload(variant, name, "in turn", keys, combiners.get(name, PLAIN_MEAN))
             yield work
             if len(group) - work.is_cascade > 1:
                 yield replace(work, schedule="concurrent")
@@ -186,7 +184,6 @@ def _stages(
     backend: Backend,
     manifest: Manifest,
     workloads: Sequence[Workload],
-    by_variant: Combiners,
     settings: Settings,
 ) -> dict[Workload, Stage]:
     """The ensembles to time as one engine. A cascade is never one."""
@@ -206,9 +203,8 @@ def _stages(
         return {}
     stages = {}
     for work in ensembles:
-        combiner = by_variant[work.variant].get(work.subject, PLAIN_MEAN)
-        stage = stages_of(work.keys, combiner, manifest.frame.shape, manifest.classes)[WHOLE]
-        stages[replace(work, schedule=ONE_ENGINE, mixing=None)] = stage
+        stage = stages_of(work.keys, work.combiner, manifest.frame.shape, manifest.classes)[WHOLE]
+        stages[replace(work, schedule=ONE_ENGINE, combiner=PLAIN_MEAN)] = stage
     return stages
 
 

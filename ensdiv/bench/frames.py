@@ -1,6 +1,6 @@
 """One frame at a time through a member or an ensemble: from pixels on the host to its answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ensdiv.device import cuda
-from ensdiv.records.combiner import Mixing, confidence
+from ensdiv.records.combiner import Combiner, mean_softmax
 from ensdiv.runners import CudaRunner, Runner
 
 
@@ -80,24 +80,23 @@ class Frames:
 
     def __init__(
         self,
-        runners: Sequence[Runner],
-        mixing: Mixing | None,
+        runners: Mapping[str, Runner],
+        combiner: Combiner,
         concurrent: bool,
         images: np.ndarray,
         classes: int,
         answer: Callable[[np.ndarray], Any] | None = None,
     ) -> None:
-        """`answer` takes the place of the combiner, from the outputs of all members."""
-        count, self._answer = len(runners), answer
-        mixing = mixing or Mixing((1.0,) * count, (1 / count,) * count, None, 0)
-        order = sorted(range(count), key=lambda member: member != mixing.first)
-        stages = [order] if mixing.first is None else [order[:1], order[1:]]
-        kind: type = OnGpu if isinstance(runners[0], CudaRunner) else OnCpu
+        """`runners` are by member. `answer` takes the combiner's place, on all their outputs."""
+        self._combiner, self._answer = combiner, answer
+        order = sorted(runners, key=lambda member: member != combiner.first)
+        stages = [order] if combiner.first is None else [order[:1], order[1:]]
+        kind: type = OnGpu if isinstance(runners[order[0]], CudaRunner) else OnCpu
         self._stages: list[OnCpu | OnGpu] = [
             kind([runners[member] for member in stage], classes, concurrent) for stage in stages
         ]
-        self._temperatures = np.array(mixing.temperatures)[order, None]
-        self._weights, self._threshold = np.array(mixing.weights)[order], mixing.threshold
+        self._temperatures = combiner.temperatures_of(order)
+        self._shares = combiner.shares_of(order)
         self._images = cycle(images[:, None])
         self.device_seconds: list[float] = []
         self.escalated: list[bool] = []
@@ -106,7 +105,7 @@ class Frames:
         image, (first, *others) = next(self._images), self._stages
         logits = first(image)
         if others:
-            sure = confidence(logits, self._temperatures[0, 0])[0] >= self._threshold
+            sure = self._combiner.answers_alone(logits)[0]
             self.escalated.append(not sure)
             logits = logits if sure else np.vstack([logits, others[0](image)])
         if spent := [s.device_seconds.pop() for s in self._stages if s.device_seconds]:
@@ -115,5 +114,4 @@ class Frames:
             return self._answer(logits)
         if len(logits) == 1:
             return int(logits.argmax())
-        p = np.exp((logits - logits.max(1, keepdims=True)) / self._temperatures)
-        return int((self._weights / p.sum(1) @ p).argmax())
+        return int(mean_softmax(logits, self._temperatures, self._shares).argmax())

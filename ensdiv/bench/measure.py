@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from statistics import fmean, median
 from typing import Any
@@ -15,7 +15,7 @@ from ensdiv.bench.sensors import Sensors
 from ensdiv.console import say, tracked
 from ensdiv.formats.manifest import Manifest
 from ensdiv.options.timing import Settings
-from ensdiv.records.combiner import Mixing
+from ensdiv.records.combiner import PLAIN_MEAN, Combiner
 from ensdiv.records.timings import Latency, Paced, Schedule, Throughput
 from ensdiv.runners import Backend, ModelId, Runner
 from ensdiv.runners.reduced import reduced
@@ -36,12 +36,12 @@ class Workload:
     subject: str
     schedule: Schedule
     keys: tuple[ModelId, ...]
-    mixing: Mixing | None = None
-    """What is left to the host, which is nothing where one engine holds the combiner."""
+    combiner: Combiner = field(default=PLAIN_MEAN, compare=False)
+    """What the host computes. Where one engine holds the ensemble's, this is the default."""
 
     @property
     def is_cascade(self) -> bool:
-        return self.mixing is not None and self.mixing.first is not None
+        return self.combiner.first is not None
 
     def __str__(self) -> str:
         return f"{self.subject} in {self.variant}"
@@ -125,9 +125,10 @@ class Stopwatch:
         if answer := task_of(manifest).scores.answer(manifest, members):
             programs = [self._reductions[member] for member in members]
             runners, width = list(map(reduced, runners, programs)), programs[0].result.size
-            call = Frames(runners, None, concurrent, self._images, width, answer)
         else:
-            call = Frames(runners, work.mixing, concurrent, self._images, manifest.classes)
+            width = manifest.classes
+        by_member = dict(zip(members, runners, strict=False))  # One engine has only one runner.
+        call = Frames(by_member, work.combiner, concurrent, self._images, width, answer)
         timer.back_to_back(call, self._turn / 4, WARM_UP_FRAMES)
         return call
 

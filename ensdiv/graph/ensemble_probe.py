@@ -10,6 +10,7 @@ import numpy as np
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import INPUT, Manifest
 from ensdiv.graph.probe import distance, probe_file, read_probe, rounding_limit
+from ensdiv.records.combiner import mean_softmax
 from ensdiv.records.shipment import AGREE, CLASSES, FIRST_LOGITS, LOGITS, PROBABILITIES, SURE, Stage
 from ensdiv.storage import NPZ_ERRORS, atomic
 
@@ -85,8 +86,7 @@ def miscombined(stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str
     logits, classes = outputs[LOGITS].astype(np.float64), outputs[CLASSES]
     if stage.given is not None and (logits[:, stage.given] != inputs[FIRST_LOGITS][:, 0]).any():
         yield LOGITS
-    p = np.exp((logits - logits.max(2, keepdims=True)) / np.array(stage.temperatures)[:, None])
-    p = np.array(stage.weights) @ (p / p.sum(2, keepdims=True))
+    p = mean_softmax(logits, stage.temperatures, stage.weights)
     if not (np.abs(outputs[PROBABILITIES] - p) <= FLOAT_ROUNDING).all():
         yield PROBABILITIES
     named = classes[..., None] == np.arange(stage.classes)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import log_softmax
 
 from ensdiv.metrics.estimate import Estimate
 from ensdiv.metrics.figures import Roster
-from ensdiv.records.combiner import PLAIN_MEAN, Mixing, confidence
+from ensdiv.records.combiner import PLAIN_MEAN
 
 
 def flip_rate(top: np.ndarray, reference_top: np.ndarray) -> Estimate:
@@ -31,27 +30,13 @@ def softmaxes(roster: Roster, logits: np.ndarray) -> Iterator[tuple[str, np.ndar
     underflows = log_p.min((1, 2)) < np.log(np.finfo("f4").tiny)
     for ensemble, (first, *rest) in roster.groups.items():
         rows = [first, *rest]
-        if mix := roster.combiners.get(ensemble, PLAIN_MEAN).mixing(roster.members_of(ensemble)):
-            mixed = _mixed(logits[rows], mix)
+        combiner, members = roster.combiners.get(ensemble, PLAIN_MEAN), roster.members_of(ensemble)
+        if combiner.terms(members) or underflows[rows].all():
+            mixed = combiner.log_probabilities(logits[rows], members)
             yield ensemble, np.exp(mixed), mixed
-            continue
-        mean = sum((p[row] for row in rest), p[first])
-        mean /= len(rows)
-        if underflows[rows].all():  # exact but slow, so only where the mean could be zero
-            yield ensemble, mean, np.logaddexp.reduce(log_p[rows]) - np.log(np.float32(len(rows)))
-        else:
+        else:  # A plain mean that cannot be zero is much faster from the members' own softmax.
+            mean = sum((p[row] for row in rest), p[first]) / len(rows)
             yield ensemble, mean, np.log(mean)
-
-
-def _mixed(logits: np.ndarray, mix: Mixing) -> np.ndarray:
-    """An ensemble's log p, from its own members' logits."""
-    temperatures, weights = np.array([mix.temperatures, mix.weights], "f4")[..., None, None]
-    log_p = log_softmax(logits / temperatures, axis=2)
-    mixed = np.logaddexp.reduce(log_p + np.log(weights))
-    if mix.first is not None:
-        alone = confidence(logits[mix.first], mix.temperatures[mix.first]) >= mix.threshold
-        mixed[alone] = log_p[mix.first, alone]
-    return mixed
 
 
 def kl(reference_p: np.ndarray, reference_log_p: np.ndarray, log_p: np.ndarray) -> np.ndarray:

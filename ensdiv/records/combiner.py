@@ -1,9 +1,13 @@
-"""How an ensemble joins its members, where that is not the plain mean of their softmax."""
+"""How an ensemble joins its members, and that arithmetic in NumPy.
+
+`scores.cpp` has it for the sweep, and `graph/ensemble.py` for a shipped graph.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import fsum
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +17,6 @@ from ensdiv.formats.manifest import CLASSIFICATION
 TEMPERATURES = 0.01, 100.0
 WEIGHTS = 1e-6, 1e6
 """The least and the most that are accepted."""
-
-
-@dataclass(frozen=True)
-class Mixing:
-    """A combiner in full, by position among an ensemble's members."""
-
-    temperatures: tuple[float, ...]
-    weights: tuple[float, ...]
-    """They sum to 1."""
-    first: int | None
-    threshold: float
 
 
 @dataclass(frozen=True)
@@ -59,15 +52,42 @@ class Combiner:
             parts.append(f"{self.first} answers alone from a probability of {self.threshold:g}")
         return "; ".join(parts) or "the plain mean"
 
-    def mixing(self, members: Sequence[str]) -> Mixing | None:
-        """For these members, in this order. None where it comes to the plain mean."""
-        temperatures = tuple(float(self.temperatures.get(member, 1)) for member in members)
+    def temperatures_of(self, members: Sequence[str]) -> tuple[float, ...]:
+        return tuple(float(self.temperatures.get(member, 1)) for member in members)
+
+    def shares_of(self, members: Sequence[str]) -> tuple[float, ...]:
+        """Their weights, scaled to sum to 1."""
         weights = [float(self.weights.get(member, 1)) for member in members]
-        if self.first is None and set(temperatures) == {1} and len(set(weights)) == 1:
+        return tuple(weight / fsum(weights) for weight in weights)
+
+    def terms(self, members: Sequence[str]) -> dict[str, Any] | None:
+        """Equal for combiners that answer alike, and None for the plain mean.
+
+        Stored runs have these terms in their fingerprints, so they never change.
+        """
+        temperatures, shares = self.temperatures_of(members), self.shares_of(members)
+        if self.first is None and set(temperatures) == {1} and len(set(shares)) == 1:
             return None
-        first = None if self.first is None else members.index(self.first)
-        shares = tuple(weight / fsum(weights) for weight in weights)
-        return Mixing(temperatures, shares, first, float(self.threshold or 0))
+        return {
+            "temperatures": temperatures,
+            "weights": shares,
+            "first": None if self.first is None else members.index(self.first),
+            "threshold": float(self.threshold or 0),
+        }
+
+    def log_probabilities(self, logits: np.ndarray, members: Sequence[str]) -> np.ndarray:
+        """float32[N, classes] from [member, N, classes]. Exact where `mean_softmax` underflows."""
+        temperatures = np.array(self.temperatures_of(members), "f4")[:, None, None]
+        shares = np.array(self.shares_of(members), "f4")[:, None, None]
+        log_p = logits / temperatures
+        log_p -= log_p.max(2, keepdims=True)
+        log_p -= np.log(np.exp(log_p).sum(2, keepdims=True))
+        mixed = np.logaddexp.reduce(log_p + np.log(shares))
+        if self.first is not None:
+            first = members.index(self.first)
+            alone = self.answers_alone(logits[first])
+            mixed[alone] = log_p[first, alone]
+        return mixed
 
     def answers_alone(self, logits: np.ndarray) -> np.ndarray:
         """bool[N], from the float[N, classes] logits of `first`."""
@@ -76,6 +96,14 @@ class Combiner:
 
 
 PLAIN_MEAN = Combiner()
+
+
+def mean_softmax(
+    logits: np.ndarray, temperatures: Sequence[float], shares: Sequence[float]
+) -> np.ndarray:
+    """float64[..., classes]: the weighted mean of the softmax of [..., member, classes] logits."""
+    p = np.exp((logits - logits.max(-1, keepdims=True)) / np.array(temperatures)[:, None])
+    return np.array(shares) @ (p / p.sum(-1, keepdims=True))
 
 
 def confidence(logits: np.ndarray, temperature: float) -> np.ndarray:
@@ -105,7 +133,7 @@ def checked(
             if member is not None and member not in groups[name]:
                 raise unknown(f"member in the combiner of {name}:", member, groups[name])
         named[name] = combiner
-    return {name: how for name, how in named.items() if how.mixing(groups[name])}
+    return {name: how for name, how in named.items() if how.terms(groups[name])}
 
 
 def _require_within(what: str, value: object, low: float, high: float) -> None:

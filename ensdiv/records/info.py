@@ -9,7 +9,7 @@ from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.hardware import Hardware
 from ensdiv.formats.manifest import CLASSIFICATION, TF32
-from ensdiv.records.combiner import PLAIN_MEAN, Combiner, Mixing
+from ensdiv.records.combiner import PLAIN_MEAN, Combiner
 from ensdiv.storage import FORMAT
 
 UNKNOWN = "unknown"
@@ -178,6 +178,6 @@ class RunInfo:
         return [[names.index(name) for name in ensemble] for ensemble in self.ensembles]
 
     @property
-    def mixing(self) -> list[Mixing | None]:
-        """How each of `groups` is combined. None is the plain mean."""
-        return [self.combiners.get(ensemble_name(e), PLAIN_MEAN).mixing(e) for e in self.ensembles]
+    def group_combiners(self) -> list[Combiner]:
+        """That of each of `groups`."""
+        return [self.combiners.get(ensemble_name(e), PLAIN_MEAN) for e in self.ensembles]

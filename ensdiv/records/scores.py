@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ensdiv.native.library import call
-from ensdiv.records.combiner import Mixing
+from ensdiv.records.combiner import PLAIN_MEAN, Combiner
 
 _SOFTMAX, _ENSEMBLE, _TERM = "u8,f8,u8,f8,i8", "i8,i8,i8,f8", "i8,f8"
 """The structures of scores.cpp."""
@@ -50,21 +49,23 @@ def score(
     logits: np.ndarray,
     labels: np.ndarray,
     groups: Sequence[Sequence[int]],
-    mixing: Sequence[Mixing | None] = (),
+    combiners: Sequence[Combiner] = (),
+    names: Sequence[str] = (),
 ) -> Scores:
     """Score float[M, N, C] logits: each member, then each group of members as an ensemble."""
-    return Scores.from_table(score_table(logits, labels, groups, mixing))
+    return Scores.from_table(score_table(logits, labels, groups, combiners, names))
 
 
 def score_table(
     logits: Sequence[np.ndarray] | np.ndarray,
     labels: np.ndarray,
     groups: Sequence[Sequence[int]],
-    mixing: Sequence[Mixing | None] = (),
+    combiners: Sequence[Combiner] = (),
+    names: Sequence[str] = (),
 ) -> np.ndarray:
     """`score` as one float64[subject, 4, image] array, in one call that holds no Python lock.
 
-    `mixing` has an entry for each group, or none if all are plain means.
+    Unless all are plain means, `combiners` has one for each group, and `names` one for each member.
     `log_p` is NaN where any of an image's logits is not finite.
     """
     members = [np.ascontiguousarray(member, np.float32) for member in logits]
@@ -77,13 +78,14 @@ def score_table(
     # A member's softmax at one temperature is computed once, for all ensembles that have it.
     places = {(member, 1.0): member for member in range(len(members))}
     ensembles, terms = [], list[tuple[int, float]]()
-    for group, mix in zip_longest(groups, mixing):
-        mix = mix or Mixing((1.0,) * len(group), (1 / len(group),) * len(group), None, 0)
-        keys = zip(group, mix.temperatures, strict=True)
+    names = names or [""] * len(members)
+    for group, combiner in zip(groups, combiners or [PLAIN_MEAN] * len(groups), strict=True):
+        named = [names[member] for member in group]
+        keys = zip(group, combiner.temperatures_of(named), strict=True)
         own = [places.setdefault(key, len(places)) for key in keys]
-        first = -1 if mix.first is None else own[mix.first]
-        ensembles.append((len(terms), len(terms) + len(own), first, mix.threshold))
-        terms += zip(own, mix.weights, strict=True)
+        first = -1 if combiner.first is None else own[named.index(combiner.first)]
+        ensembles.append((len(terms), len(terms) + len(own), first, combiner.threshold or 0))
+        terms += zip(own, combiner.shares_of(named), strict=True)
     scratch = np.empty((len(places) + 1, classes))
     softmaxes = [
         (members[member].ctypes.data, temperature, scratch[place].ctypes.data, 0, 0)

@@ -75,10 +75,8 @@ def stages_of(
 ) -> dict[str, Stage]:
     """By file name, in the order in which they run. `models` are members and their precisions."""
     members, precisions = zip(*models, strict=True)
-    mixing, count = combiner.mixing(members), len(members)
-    temperatures = mixing.temperatures if mixing else (1.0,) * count
-    weights = mixing.weights if mixing else (1 / count,) * count
-    first = mixing.first if mixing else None
+    temperatures, weights = combiner.temperatures_of(members), combiner.shares_of(members)
+    first = None if combiner.first is None else members.index(combiner.first)
     whole = Stage(members, precisions, temperatures, weights, frame, classes, given=first)
     if first is None:
         return {WHOLE: whole}

@@ -22,6 +22,7 @@ from ensdiv.formats.manifest import CLASSIFICATION, DETECTION
 from ensdiv.formats.report_files import discard
 from ensdiv.records import checksum, portable
 from ensdiv.records.boxes import TRUTH_COLUMNS, Detections, Truth
+from ensdiv.records.combiner import Combiner
 from ensdiv.records.info import FP32, RunInfo
 from ensdiv.records.scores import Scores
 from ensdiv.storage import digest, read_json, write_json
@@ -413,8 +414,7 @@ class Run:
                     name: (e.artefact, e.precision, e.backend, e.version, e.device)
                     for name, e in ran.items()
                 },
-                # Plain means add no term, so that a run without combiners keeps its fingerprints.
-                *((i, asdict(mix)) for i, mix in enumerate(self.info_of(variant).mixing) if mix),
+                *_combiner_terms(self.info_of(variant)),
             )
             for variant, ran in info.variants.items()
         }
@@ -422,6 +422,12 @@ class Run:
     @cached_property
     def _shard_digests(self) -> list[str]:
         return [self.images.digest(span) for span in self.shards]
+
+
+def _combiner_terms(info: RunInfo) -> list[tuple[int, dict[str, Any]]]:
+    """Plain means add no term, so that a run without combiners keeps its fingerprints."""
+    each = map(Combiner.terms, info.group_combiners, info.ensembles)
+    return [(place, terms) for place, terms in enumerate(each) if terms]
 
 
 def _rows(subjects: list[str], start: int, count: int) -> dict:

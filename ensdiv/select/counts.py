@@ -59,8 +59,7 @@ def count_answers(
     parts = list(dict.fromkeys(part for c in candidates for part in c.parts))
     groups = [[parts.index(part) for part in c.parts] for c in candidates]
     membership = csr_array([np.isin(range(len(parts)), group) for group in groups], dtype="f8")
-    mixes = (c.combiner.mixing(c.members) for c in candidates)
-    mixing = {i: mix for i, mix in enumerate(mixes) if mix}
+    fitted = {i: c for i, c in enumerate(candidates) if c.combiner.terms(c.members)}
 
     by_condition = np.zeros((len(candidates), len(joined.conditions)), int)
     counter = np.min_scalar_type(len(joined.conditions))
@@ -71,11 +70,11 @@ def count_answers(
         logits = read(joined, parts, condition, places[span])
         labels = joined.images.labels[places[span]]
         right = means_right(logits, labels, membership)
-        for i, mix in mixing.items():
-            own = logits[groups[i]]
-            right[i] = score(own, labels, [range(len(own))], [mix]).rank[-1] == 0
-            if mix.first is not None:
-                escalated[i, span] += ~candidates[i].combiner.answers_alone(own[mix.first])
+        for i, candidate in fitted.items():
+            own, combiner, members = logits[groups[i]], candidate.combiner, candidate.members
+            right[i] = score(own, labels, [range(len(own))], [combiner], members).rank[-1] == 0
+            if combiner.first is not None:
+                escalated[i, span] += ~combiner.answers_alone(own[members.index(combiner.first)])
         by_condition[:, condition] += right.sum(1)
         by_image[:, span] += right
         all_wrong[:, span] += membership @ (logits.argmax(2) == labels) == 0

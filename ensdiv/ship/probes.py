@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.special import softmax
 
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import verified
 from ensdiv.graph.ensemble_probe import Probes
 from ensdiv.graph.probe import COUNT, synthetic_images
+from ensdiv.records.combiner import confidence
 from ensdiv.records.info import FP32
 from ensdiv.records.shipment import Stage
 from ensdiv.runners import infer
@@ -83,7 +83,7 @@ def _patterns(clouds: np.ndarray) -> np.ndarray:
 
 def _lead(model: Model, stage: Stage, images: np.ndarray) -> np.ndarray:
     """Of the top probability over the threshold."""
-    return softmax(model(images) / stage.temperatures[0], axis=1).max(1) - stage.threshold
+    return confidence(model(images), stage.temperatures[0]) - stage.threshold
 
 
 def _towards(side: int, lead: Model, pool: np.ndarray) -> np.ndarray:

@@ -107,7 +107,7 @@ def _gaps(order: Order, run: Run) -> Iterator[str]:
         elif swept.graph != graph.sha256:
             yield f"{run.folder} swept another graph of {member} than {graph.file} is now."
     swept_as = info.combiners.get(order.subject, PLAIN_MEAN)
-    if swept_as.mixing(order.members) != order.combiner.mixing(order.members):
+    if swept_as.terms(order.members) != order.combiner.terms(order.members):
         yield f"{run.folder} has another combiner of {order.subject}: {swept_as}."
 
 

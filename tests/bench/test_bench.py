@@ -103,12 +103,13 @@ def test_the_timed_answer_is_the_sweeps(fake_gpu, gpu, concurrent, combiner):
 
         return CudaRunner(capture, 1, 10, stream) if gpu else run
 
-    mixing = combiner.mixing("abc")
-    frames = Frames([runner(member) for member in range(3)], mixing, concurrent, images, 10)
+    frames = Frames(
+        {name: runner(row) for row, name in enumerate("abc")}, combiner, concurrent, images, 10
+    )
     calls[:] = 0, 0, 0
     events = fake_gpu.calls["cudaEventCreateWithFlags"]
 
-    expected = score(logits, np.zeros(40, int), [[0, 1, 2]], [mixing]).top[-1]
+    expected = score(logits, np.zeros(40, int), [[0, 1, 2]], [combiner], "abc").top[-1]
     assert [frames() for _ in images] == expected.tolist()
     assert len(frames.device_seconds) == 40 * gpu
     assert fake_gpu.calls["cudaEventCreateWithFlags"] == events, "made while the clock ran"

@@ -99,7 +99,13 @@ def write_run(
             for shard, span in enumerate(run.shards):
                 if not skip(variant, condition, shard):
                     labels = images.labels[span]
-                    scores = score(logits[:, span], labels, run.info.groups, run.info.mixing)
+                    scores = score(
+                        logits[:, span],
+                        labels,
+                        run.info.groups,
+                        run.info.group_combiners,
+                        list(run.info.members),
+                    )
                     own_file = condition.severity and run.info.corruptions.origin == "files"
                     files = (f"{condition if own_file else ''}/{id}" for id in images.ids[span])
                     checksums = [zlib.crc32(file.encode()) for file in files]

@@ -19,7 +19,7 @@ def test_scores_equal_the_formula_image_by_image(seed, temperatures, weights, fi
     logits, labels = (2 * random.normal(size=(3, 12, 6))).astype("f4"), random.integers(6, size=12)
     combiner = Combiner(temperatures, weights, first, threshold if first else None)
 
-    scores = score(logits, labels, [[0, 1, 2]], [combiner.mixing(MEMBERS)])
+    scores = score(logits, labels, [[0, 1, 2]], [combiner], MEMBERS)
 
     for image, label in enumerate(labels):
         p = {

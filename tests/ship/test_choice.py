@@ -45,7 +45,7 @@ def test_a_choice_is_run_on_the_other_photos_and_shipped(here, typed):
         logits = dict(zip("ab", run.logits(variant, CLEAN).values, strict=True))
         recorded = run.records(variant, CLEAN).scores.p_top[-1]
         np.testing.assert_allclose(recorded, mean_of(logits, combiner).max(1), atol=1e-6)
-    assert selection.choice.combiner.mixing("ab")
+    assert selection.choice.combiner.terms("ab")
     card = json.loads(Path("ship/card.json").read_text())
     assert card["combiner"] == vars(selection.choice.combiner) and "study is run first" in said
     assert card["checked"]["equal"] == 2 * len(run.images)

@@ -123,7 +123,7 @@ def test_the_timed_engine_gives_the_ensembles_answers(here, request, backend):
     stage = stages_of([("a", "fp32"), ("b", "fp32")], combiner, (224, 224, 3), 3)[WHOLE]
     logits = {m: outputs_of(f"export/{m}.fp32.onnx", images=images)["logits"] for m in "ab"}
     with one_engine(chosen, folder, Manifest.open(folder), stage) as runner:
-        call = Frames([runner], None, False, images, 3)
+        call = Frames({"ensemble": runner}, Combiner(), False, images, 3)
         assert [call() for _ in images] == mean_of(logits, combiner).argmax(1).tolist()
     assert not list(folder.glob(".one-engine*"))
 

@@ -93,7 +93,13 @@ def test_a_failure_on_the_board_counts_wherever_its_verdict_is(here):
     for condition in home.info.conditions:
         logits, checksum = home.logits("int8", condition), home.records("int8", condition).checksum
         broken = np.roll(logits.values, 1, 2)
-        scores = score(broken, home.images.labels, home.info.groups, home.info.mixing)
+        scores = score(
+            broken,
+            home.images.labels,
+            home.info.groups,
+            home.info.group_combiners,
+            list(home.info.members),
+        )
         orin.write("int8", condition, 0, scores, checksum, broken)
     compare(["run", "orin"], "both", limits={"clean_loss_percent": 30})
     refused("it failed.*int8@orin failed in")

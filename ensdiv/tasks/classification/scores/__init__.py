@@ -22,7 +22,7 @@ class Scores(parts.Scores):
     def score(
         self, info: RunInfo, outputs: Sequence[np.ndarray], targets: np.ndarray
     ) -> np.ndarray:
-        return score_table(outputs, targets, info.groups, info.mixing)
+        return score_table(outputs, targets, info.groups, info.group_combiners, list(info.members))
 
     def importer(self, paths: list[Path], options: ImportOptions) -> LogitFiles:
         return LogitFiles(paths, options)

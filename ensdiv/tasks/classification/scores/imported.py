@@ -33,7 +33,13 @@ class LogitFiles:
         info = run.info_of(variant)
         for shard, span in enumerate(run.shards):
             values = np.stack([member[span] for member in logits])
-            scores = score(values, run.images.labels[span], info.groups, info.mixing)
+            scores = score(
+                values,
+                run.images.labels[span],
+                info.groups,
+                info.group_combiners,
+                list(info.members),
+            )
             run.write(variant, condition, shard, scores, np.zeros(values.shape[1], "u4"), values)
 
 
