@@ -8,19 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, ImageOps
 
 from ensdiv.analysis.join import Joined
 from ensdiv.analysis.regressions import MOST, Damage, Lost, Mistake
 from ensdiv.conditions import CLEAN, Condition
-from ensdiv.data.crops import find_again
-from ensdiv.data.decode import Decoding, decode_cropped, decode_photo, open_photo
-from ensdiv.data.files import File, checksum, read
-from ensdiv.data.imagenet_c import choose_conditions, find_files
-from ensdiv.data.photos import Photo, files_of, find_data
+from ensdiv.data.decode import open_photo
+from ensdiv.data.files import checksum, read
+from ensdiv.data.run_frames import decode_frame, decoding_of, locate, read_from
 from ensdiv.errors import UserError
-from ensdiv.formats.frame import Frame
 from ensdiv.formats.report_files import PHOTOS
 from ensdiv.records import RunInfo
 from ensdiv.storage import atomic
@@ -56,7 +52,7 @@ def _galleries(joined: Joined, damage: Damage, each: int) -> dict[Condition, Gal
         condition: lost.mistakes[: MOST if condition == damage.condition else each]
         for condition, lost in damage.by_condition.items()
     }
-    stored = {c: c if info.made(c).origin == "files" else CLEAN for c in shown}
+    stored = {c: read_from(info, c) for c in shown}
     sources = {
         where: _thumbnails(
             joined, info, where, {m for c in shown if stored[c] == where for m in shown[c]}
@@ -78,9 +74,8 @@ def _thumbnails(
     joined: Joined, info: RunInfo, condition: Condition, mistakes: Collection[Mistake]
 ) -> dict[Mistake, bytes]:
     """A file that is gone, or is no longer the one that was swept, gets none."""
-    from_files = condition != CLEAN
-    root = info.imagenet_c if from_files else info.data
-    sources, decoding = {}, Decoding(info.options.get("bit_depth", Decoding.bit_depth))
+    root = info.data if condition == CLEAN else info.imagenet_c
+    sources = {}
     # The run may be from another machine. The page then says that its photos are not at hand.
     with suppress(OSError, UserError):
         if root and mistakes:
@@ -91,31 +86,12 @@ def _thumbnails(
                 if not (data and mistake.checksum in (0, checksum(files[id], data))):
                     continue
                 if outline := joined.task.report.outline:
-                    photo = outline(open_photo(data, files[id], decoding), mistake.answer)
-                    sources[mistake] = _jpeg(photo, OUTLINED_SIZE)
+                    photo = open_photo(data, files[id], decoding_of(info))
+                    sources[mistake] = _jpeg(outline(photo, mistake.answer), OUTLINED_SIZE)
                 else:
-                    sources[mistake] = _thumbnail(files[id], info.frame, from_files, decoding)
+                    frame = decode_frame(info, condition, files[id], data)
+                    sources[mistake] = _jpeg(Image.fromarray(frame), THUMBNAIL_SIZE)
     return sources
-
-
-def locate(root: str | Path, condition: Condition, ids: Sequence[str]) -> dict[str, File]:
-    """By id. `root` is the run's `--data` for the clean photos, and else its `--imagenet-c`."""
-    if condition != CLEAN:
-        _, folders = choose_conditions(root, [str(condition)])
-        files = next(find_files(folders.values(), [Photo(id, Path()) for id in ids]))
-        return dict(zip(ids, files, strict=True))
-    photos = zip(ids, find_again(ids, find_data(root).photos, root), strict=True)
-    found = {id: photo for id, photo in photos if photo}
-    return dict(zip(found, files_of(list(found.values())), strict=True))
-
-
-def _thumbnail(file: File, frame: Frame, cropped: bool, decoding: Decoding) -> bytes:
-    pixels = np.empty(frame.shape, np.uint8)
-    if cropped:
-        decode_cropped(read(file), pixels, file, decoding)
-    else:
-        decode_photo(read(file), pixels, file, frame, decoding)
-    return _jpeg(Image.fromarray(pixels), THUMBNAIL_SIZE)
 
 
 def _jpeg(image: Image.Image, side: int) -> bytes:

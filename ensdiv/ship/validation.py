@@ -47,7 +47,7 @@ def replay(order: Order, run: Run, graphs: Graphs, options: ShipOptions) -> Repl
     if not options.check_images:
         return Replay(left_out=("It was not run on the run's images, as --check-images is 0.",))
     try:
-        frames = RunFrames(run, order.manifest, options)
+        frames = RunFrames(run, options)
     except NotAtHand as cause:
         return Replay(left_out=(f"It was not run on the run's images, as {cause}.",))
     each = -(-options.check_images // len(run.info.conditions))

@@ -16,8 +16,8 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.data.files import read
 from ensdiv.data.listing import list_images
 from ensdiv.data.photos import calibration_overlap, first_pixels
+from ensdiv.data.run_frames import locate
 from ensdiv.records import Corruptions
-from ensdiv.report.photos import locate
 from ensdiv.storage import file_digest
 from ensdiv.sweep import sweep
 from ensdiv.sweep.work import readings
