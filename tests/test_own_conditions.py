@@ -82,11 +82,12 @@ def test_a_function_gives_the_logits_of_a_loop_written_by_hand():
 
 def test_an_edit_redoes_that_condition_alone_and_parts_the_runs(camera, counted):
     conditions = "flicker:2,clean,neg:1,fog:1"
-    swept("old", conditions)
+    apart = FLICKER | {"neg": lambda x, s, g: 255 - x}  # An edit reaches all of its own file.
+    swept("old", conditions, corruptions=apart)
     shutil.copytree("old", "new")
     camera.write_text(CAMERA.replace("= 20", "= 30"))
     counted.clear()
-    swept("new", conditions)
+    swept("new", conditions, corruptions=apart)
     assert counted["a", "fp32"] == 6
 
     camera.write_text("raise SystemExit('Comparing imported it.')")

@@ -1,22 +1,25 @@
 """A corruption that the user wrote: call it so that its pixels are repeatable, and check them."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ensdiv.conditions import Condition
+from ensdiv.conditions import Condition, at_each_severity
 from ensdiv.corruptions import own_code
 from ensdiv.corruptions.draws import salt
-from ensdiv.corruptions.own_digest import code_digest
 from ensdiv.errors import UserError
+from ensdiv.formats.frame import IMAGENET
 from ensdiv.options.corruptions import Given
+from ensdiv.storage import digest
 
 REHEARSED = 4
-"""Frames that a function is tried on, twice at each severity."""
+"""Made-up frames that a function is tried on and hashed by."""
 
 
 @dataclass(frozen=True)
@@ -25,16 +28,19 @@ class OwnFunction:
 
     name: str
     given: Given = field(repr=False)
-    source: str
-    """A hash of the function and of what it uses."""
     seed: int
+    shape: tuple[int, ...]
+    """Of the frames that `source` is taken on, as a function may fit only one size."""
+    source: str = ""
+    """A hash of its files, and of what it does to made-up frames."""
 
     @classmethod
-    def load(cls, name: str, given: Given, seed: int) -> "OwnFunction":
+    def load(cls, name: str, given: Given, seed: int, shape: tuple[int, ...]) -> "OwnFunction":
         if isinstance(given, str):
             given = own_code.located(given)
         function = own_code.load(given) if isinstance(given, str) else given
-        loaded = cls(name, given, code_digest(function), seed)
+        loaded = cls(name, given, seed, shape)
+        loaded = replace(loaded, source=loaded._digest(function))
         vars(loaded)["_function"] = function
         return loaded
 
@@ -56,10 +62,9 @@ class OwnFunction:
         with ThreadPoolExecutor(threads, thread_name_prefix="corrupt") as pool:
             return np.concatenate(list(pool.map(one, frames, keys)))
 
-    def rehearse(self, severity: int, shape: tuple[int, ...], threads: int) -> None:
+    def rehearse(self, severity: int, threads: int) -> None:
         """Raise now if it fails on made-up frames, or gives other pixels a second time."""
-        frames = np.random.default_rng(0).integers(0, 256, (REHEARSED, *shape), np.uint8)
-        keys = range(REHEARSED)
+        frames, keys = _made_up(self.shape), range(REHEARSED)
         first = self(frames, severity, keys)
         if not np.array_equal(first, self(frames[::-1], severity, keys[::-1], threads)[::-1]):
             raise UserError(
@@ -74,12 +79,24 @@ class OwnFunction:
         if not isinstance(self.given, str):
             return self.given
         function = own_code.load(self.given)
-        if code_digest(function) != self.source:
+        if self._digest(function) != self.source:
             raise UserError(
-                f"A worker has another {self.given} than the one that this sweep began with. Give "
-                "all machines the same code, and repeat the command."
+                f"A worker has another {self.given} than the one that this sweep began with, or "
+                "gets other pixels from it. Give all machines the same code and packages, or "
+                "write the images out with `ensdiv corrupt`."
             )
         return function
+
+    def _digest(self, function: Callable[..., Any]) -> str:
+        """The pixels show a changed table or library, and the files show a rare branch."""
+        pixels, frames, unseeded = hashlib.sha256(), _made_up(self.shape), replace(self, seed=0)
+        for condition in at_each_severity([self.name]):
+            with suppress(UserError):  # It need not serve a severity that is not swept.
+                for key, frame in enumerate(frames):
+                    pixels.update(
+                        unseeded._corrupt(function, condition.severity, frame, key).tobytes()
+                    )
+        return digest(pixels.hexdigest(), own_code.file_hashes(function))
 
     def _corrupt(
         self, function: Callable[..., Any], severity: int, frame: np.ndarray, key: int
@@ -99,6 +116,12 @@ class OwnFunction:
         return result
 
 
+def _made_up(shape: tuple[int, ...]) -> np.ndarray:
+    """Frames of noise, each half as bright as the one before."""
+    noise = np.random.default_rng(0).integers(0, 256, (REHEARSED, *shape), np.uint8)
+    return noise >> np.arange(REHEARSED, dtype=np.uint8)[:, None, None, None]
+
+
 def ready_functions(
     given: Mapping[str, Given] | None,
     conditions: Iterable[Condition],
@@ -111,7 +134,7 @@ def ready_functions(
     for condition in conditions:
         if given and (name := condition.corruption) in given:
             if name not in functions:
-                functions[name] = OwnFunction.load(name, given[name], seed)
+                functions[name] = OwnFunction.load(name, given[name], seed, shape or IMAGENET.shape)
             if shape:
-                functions[name].rehearse(condition.severity, shape, threads)
+                functions[name].rehearse(condition.severity, threads)
     return functions

@@ -1,11 +1,15 @@
 """Find and load `module:function` or `file.py:function`, and report its errors as the user's."""
 
+import hashlib
+import inspect
 import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
+from itertools import filterfalse
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -56,6 +60,16 @@ def address_of(function: Callable[..., Any]) -> str | None:
     return f"{module.__name__ if is_library(file) else Path(file).resolve()}:{name}"
 
 
+def file_hashes(function: Callable[..., Any]) -> list[str]:
+    """Of its own file, and of the user's other files that this imports. Line ends do not count."""
+    module = inspect.getmodule(function.func if isinstance(function, partial) else function)
+    imported = map(inspect.getmodule, vars(module).values()) if module else ()
+    files = {getattr(other, "__file__", None) or "" for other in imported}
+    files = {getattr(module, "__file__", None) or "", *filterfalse(is_library, files)}
+    texts = (Path(file).read_bytes().splitlines() for file in files if Path(file).is_file())
+    return sorted(hashlib.sha256(b"\n".join(lines)).hexdigest() for lines in texts)
+
+
 def is_library(file: str) -> bool:
     """Whether it is part of Python, of ensdiv or of an installed package."""
     path = Path(file)
@@ -75,7 +89,7 @@ def blamed(what: str, without_line: str) -> Iterator[None]:
         cause = str(error)
         if isinstance(error, SyntaxError) and error.filename:
             lines, cause = [(error.filename, error.lineno, error.text)], error.msg
-        message = f"{what}: {type(error).__name__}{f': {cause}' * bool(cause)}".rstrip(". \n")
+        message = f"{what}: {type(error).__name__}: {cause}".rstrip(":. \n")
         if not lines:
             raise UserError(f"{message}. {without_line}") from error
         file, number, line = lines[-1]

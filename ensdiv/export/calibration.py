@@ -95,10 +95,9 @@ class Calibration:
 
     def in_frame(self, frame: Frame) -> "Calibration":
         """Set the frame, once the members have decided it, and try the user's functions on it."""
-        for condition in self.conditions(self.recipe):
-            if condition.is_own:
-                self.functions[condition.corruption].rehearse(condition.severity, frame.shape, 1)
-        return replace(self, frame=frame)
+        given = {name: function.given for name, function in self.functions.items()}
+        functions = ready_functions(given, self.conditions(self.recipe), SEED, frame.shape, 1)
+        return replace(self, frame=frame, functions=functions)
 
     @property
     def digest(self) -> str:

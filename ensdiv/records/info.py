@@ -74,7 +74,7 @@ class OwnCorruption:
     origin: Literal["generated", "files", "imported"]
     seed: int | None = None
     source: str | None = None
-    """SHA-256 of the function that generated them, and of what it uses."""
+    """SHA-256 of the function that generated them: see `OwnFunction.source`."""
 
 
 @dataclass(frozen=True)

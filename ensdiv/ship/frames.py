@@ -80,9 +80,9 @@ class RunFrames:
             # Code that only a run names is never imported.
             if not (given := (self._options.corruptions or {}).get(name)):
                 raise NotAtHand("your own function made them (--corruption)")
-            function = OwnFunction.load(name, given, info.own(name).seed or 0)
+            function = OwnFunction.load(name, given, info.own(name).seed or 0, info.frame.shape)
             if function.source != info.own(name).source:
-                raise NotAtHand(f"the code of {name} has changed")
+                raise NotAtHand(f"the code of {name} has changed, or ensdiv 0.2.0 swept it")
             return function(frames, severity, keys, cores())
         if info.corruptions.of([condition]).generator != pixel_version([condition]):
             raise NotAtHand("an earlier version of the generator made them")

@@ -343,7 +343,7 @@ def _tell_of_new_pixels(before: Run, inputs: Inputs) -> None:
     for name, own in inputs.own_corruptions.items():
         earlier = before.info.own_corruptions.get(name, own)
         if earlier.source and own.source and earlier.source != own.source:
-            say(f"The code of {name} changed, so what {before.folder} has of it is swept again.")
+            say(f"The hash of {name} changed, so what {before.folder} has of it is swept again.")
 
 
 def _readable(

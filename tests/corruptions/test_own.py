@@ -15,7 +15,8 @@ from ensdiv.errors import UserError
 from ensdiv.options.corruptions import OwnCorruptionOptions
 from examples import low_light
 
-FRAMES = np.random.default_rng(0).integers(0, 256, (7, 6, 8, 3), np.uint8)
+SHAPE = (6, 8, 3)
+FRAMES = np.random.default_rng(0).integers(0, 256, (7, *SHAPE), np.uint8)
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +32,7 @@ def write(name, text):
 
 
 def ready(given):
-    return ready_functions({"mine": given}, [Condition("mine", 2)], 0, (6, 8, 3), 2)["mine"]
+    return ready_functions({"mine": given}, [Condition("mine", 2)], 0, SHAPE, 2)["mine"]
 
 
 def careless(frames, severity, generators):
@@ -52,7 +53,7 @@ def test_no_batch_order_or_thread_changes_an_image_and_the_clean_frames_stay():
 def test_the_draws_follow_the_seed_the_name_the_severity_and_the_key():
     cases = [("a", 0, 1, 0), ("b", 0, 1, 0), ("a", 1, 1, 0), ("a", 0, 2, 0), ("a", 0, 1, 1)]
     pixels = {
-        OwnFunction.load(name, careless, seed)(FRAMES[:1], severity, [key]).tobytes()
+        OwnFunction.load(name, careless, seed, SHAPE)(FRAMES[:1], severity, [key]).tobytes()
         for name, seed, severity, key in cases
     }
     assert len(pixels) == len(cases)
@@ -117,50 +118,34 @@ def test_a_module_a_file_and_a_package_are_found_and_a_file_hides_no_module():
 
 
 SENSOR = """\
-import functools, numpy as np
-from dataclasses import dataclass
-import own_neighbour
-GAIN, UNUSED, TABLE = 2, 5, np.loadtxt("table.txt")
-@functools.cache
-def helper(severity, power=1): return severity ** power
-@dataclass
-class Lens:
-    dirt: int = 7
-    def dim(self): return self.dirt // 1
-LENS = Lens(9)
-def other(x, s, g): return x + UNUSED
+import numpy as np
+from own_neighbour import glare
+GAIN, MASK = 2, np.loadtxt("mask.txt", "u1")[..., None]
 def f(x, s, g):
     from own_late import LATE
-    return x + sum(helper(s) * GAIN for _ in TABLE) + LENS.dim() + own_neighbour.BIAS + LATE
+    if s > 3:
+        raise ValueError("It has three severities.")
+    return glare(x, g) * GAIN + MASK + LATE[s - 1]
 """
 FILES = {
     "sensor.py": SENSOR,
-    "own_neighbour.py": "BIAS, SPARE = 11, 12",
-    "own_late.py": "LATE = 13",
-    "table.txt": "21\n22",
+    "own_neighbour.py": "def glare(x, g): return x + 99 if g[0].random() < 1e-6 else x",
+    "own_late.py": "LATE = 11, 12, 13",
+    "mask.txt": "21 0 0 0 0 0 0 0\n" * 6,
 }
 
 
 @pytest.mark.parametrize(
     ("old", "new", "matters"),
     [
-        ("x + sum", "x - sum", True),
-        ("= 2, 5", "= 3, 5", True),
-        ("** power", "* power", True),
-        ("power=1", "power=2", True),
-        ("// 1", "// 2", True),
-        ("Lens(9)", "Lens(8)", True),
-        ("= 11", "= 10", True),
-        ("= 13", "= 14", True),
-        ("22", "23", True),
-        ("= 2, 5", "= 2, 6", False),
-        ("x + UNUSED", "x - UNUSED", False),
-        (", 12", ", 15", False),
-        ("import functools", "# A remark.\nimport functools", False),
-        ("\n", "\r\n", False),
+        pytest.param("= 2,", "= 3,", True, id="a constant"),
+        pytest.param("+ 99", "+ 98", True, id="a neighbour's rare branch"),
+        pytest.param("12, 13", "12, 14", True, id="one severity, from a late import"),
+        pytest.param("21", "22", True, id="a table of the frame's size"),
+        pytest.param("\n", "\r\n", False, id="line ends"),
     ],
 )
-def test_the_hash_follows_what_the_function_uses_and_not_where_it_is(
+def test_the_hash_follows_the_functions_files_and_pixels_and_not_where_it_is(
     old, new, matters, tmp_path, monkeypatch
 ):
     def source(folder, old, new):
@@ -169,7 +154,7 @@ def test_the_hash_follows_what_the_function_uses_and_not_where_it_is(
         with monkeypatch.context() as fresh:
             fresh.chdir(folder)
             fresh.setattr(sys, "path", list(sys.path))
-            found = OwnFunction.load("mine", "sensor:f", 0).source
+            found = OwnFunction.load("mine", "sensor:f", 0, SHAPE).source
         del sys.modules["own_neighbour"], sys.modules["own_late"]
         return found
 
@@ -185,7 +170,7 @@ def test_the_hash_of_a_callable_holds_its_values():
 
     class Scale:
         def __init__(self, gain):
-            self.gain = np.float32(gain)
+            self.gain = np.uint8(gain)
 
         def __call__(self, x, s, g):
             return x * self.gain
@@ -194,7 +179,9 @@ def test_the_hash_of_a_callable_holds_its_values():
         return eval(f"lambda x, s, g: x * {gain}", {})
 
     for make in (closure, lambda gain: partial(scaled, gain=gain), Scale, typed):
-        first, again, other = (OwnFunction.load("a", make(gain), 0).source for gain in (2, 2, 3))
+        first, again, other = (
+            OwnFunction.load("a", make(gain), 0, SHAPE).source for gain in (2, 2, 3)
+        )
         assert first == again != other
 
 
@@ -202,7 +189,7 @@ def test_a_file_that_was_edited_after_its_import_does_not_speak_for_the_old_code
     write("m.py", "def f(x, s, g): return x + 1")
     old = ready("m:f")
     write("m.py", "def f(x, s, g): return x + 22")
-    assert OwnFunction.load("mine", old._function, 0).source != ready("m:f").source
+    assert OwnFunction.load("mine", old._function, 0, SHAPE).source != ready("m:f").source
     with pytest.raises(UserError, match="A worker has another"):
         pickle.loads(pickle.dumps(old))(FRAMES, 1, range(7))
 

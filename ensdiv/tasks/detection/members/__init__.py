@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from ensdiv.corruptions import own_code
-from ensdiv.corruptions.own_digest import code_digest
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import Frame
@@ -27,11 +26,10 @@ class Members(parts.Members):
                 "torch.onnx.export, with raw heads, and give that file."
             )
         if form in FORMS:
-            return Detector(path, source, FORMS[form], form)
+            return Detector(path, source, FORMS[form])
         if ":" not in form:
             raise unknown("detector", form, [*FORMS, "MODULE:FUNCTION"])
-        function = own_code.load(form)
-        return Detector(path, source, Form(function), code_digest(function))
+        return Detector(path, source, Form(own_code.load(form)))
 
     def check_classes(self, classes: Mapping[str, parts.Classes]) -> None:
         """They may differ, as they are matched by name."""

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from ensdiv.errors import UserError
 from ensdiv.formats.card import Card
@@ -25,7 +26,7 @@ from ensdiv.members.trace import traced
 from ensdiv.options.frame import Size, spell
 from ensdiv.storage import digest, file_digest
 from ensdiv.tasks.detection.labels.objects import read_names
-from ensdiv.tasks.detection.members.box_heads import Decode, Form
+from ensdiv.tasks.detection.members.box_heads import FORMS, Decode, Form
 from ensdiv.tasks.detection.members.stretching import Stretch
 from ensdiv.tasks.detection.members.transformers_detr import as_preprocessed, detr_graph, find_detr
 
@@ -52,6 +53,18 @@ class Decoder(nn.Module):
                 found.append(i)
         return found
 
+    def digest(self) -> str:
+        """Of the operators and constants that `decode` runs. Its outputs would differ by CPU."""
+        try:
+            trace = make_fx(self)(torch.zeros(2, sum(map(prod, self.shapes))))
+        except RuntimeError as error:
+            raise UserError(
+                f"The --detector function cannot be traced: {str(error).splitlines()[0]}\nUse only "
+                "tensor operations in it, with no branch on their values."
+            ) from error
+        constants = (node.target for node in trace.graph.nodes if node.op == "get_attr")
+        return digest(trace.code, [getattr(trace, name).tolist() for name in constants])
+
     def forward(self, raw: Tensor) -> Tensor:
         boxes, scores = self.candidates(raw)
         shares = boxes / torch.tensor([self.size[1], self.size[0]] * 2, dtype=torch.float32)
@@ -59,10 +72,10 @@ class Decoder(nn.Module):
 
 
 class Detector(OwnOnnx):
-    """A detector from an ONNX file or a DETR checkpoint. `code` is a hash of `form.decode`."""
+    """A detector from an ONNX file or a DETR checkpoint."""
 
-    def __init__(self, path: str, source: Source, form: Form, code: str) -> None:
-        self._form, self._code = form, code
+    def __init__(self, path: str, source: Source, form: Form) -> None:
+        self._form = form
         self._decoder: Decoder | None = None
         if Path(source.model).is_dir():
             source = as_preprocessed(source)
@@ -215,7 +228,10 @@ class Detector(OwnOnnx):
         )
 
     def digest(self) -> str:
-        return digest(super().digest(), self.size, self._code, asdict(self.head))
+        assert self._decoder
+        form = self._source.form
+        code = form if form in FORMS else self._decoder.digest()
+        return digest(super().digest(), self.size, code, asdict(self.head))
 
     def __call__(self, images: Tensor) -> Tensor:
         if not self._decoder:
