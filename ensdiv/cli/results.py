@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,23 +21,29 @@ class Withdrawing(Command):
     """A mistyped flag stops `compare` before it starts, and must not leave an old pass either."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        words = [word for arg in args for word in (arg.split("=", 1) if arg[:2] == "--" else [arg])]
         try:
-            return super().parse_args(ctx, args)
+            return super().parse_args(ctx, list(args))
         except Exception:
-            if "--help" not in words:
-                from ensdiv.formats.report_files import folder_of, withdraw, withdraw_study
-
-                after = dict(pairwise(words))
-                runs = [Path(word) for word in words if Path(word, "run.json").is_file()]
-                if folder := folder_of(runs, after.get("--out"), after.get("--reference")):
-                    with suppress(UserError):  # The mistyped flag is what to report.
-                        withdraw(folder)
-                elif self.name == "run":
-                    for before, word in pairwise(["", *words]):
-                        if word.lower().endswith(".toml") or not before:
-                            withdraw_study(word)
+            if "--help" not in args:
+                ctx.resilient_parsing = ctx.ignore_unknown_options = True
+                stray = super().parse_args(ctx, args)
+                with suppress(UserError):  # The mistyped flag is what to report.
+                    _withdraw(ctx.params, stray)
             raise
+
+
+def _withdraw(typed: Given, stray: list[str]) -> None:
+    """`stray` has the words that no parameter took, of which any may be the run or the study."""
+    from ensdiv.formats.report_files import folder_of, withdraw, withdraw_study
+
+    if "study" in typed and not typed["out"]:
+        for word in filter(None, [typed["study"], *stray]):
+            withdraw_study(word)
+        return
+    words = [*(typed.get("runs") or ()), *stray]
+    runs = [Path(word) for word in words if Path(word, "run.json").is_file()]
+    if folder := folder_of(runs, typed["out"], typed.get("reference")):
+        withdraw(folder)
 
 
 @flags(given=CompareOptions, limits=Limits)
