@@ -225,3 +225,10 @@ def test_a_corrupted_folder_gains_only_what_its_version_would_have_made():
     write_folder("few-photos", "corrupted", "defocus_blur:2")
     run = sweep("export", "few-photos", "from-files", imagenet_c="corrupted", **ON_CPU)
     assert run.info.corruptions.generator == 2 and not redone(units)
+
+
+def test_a_fit_that_was_among_the_options_is_the_runs_frame():
+    stored = json.loads(Path("run/run.json").read_text())
+    stored["options"] |= {"crop_pct": 1.0, "interpolation": "bicubic"}
+    Path("run/run.json").write_text(json.dumps(stored))
+    assert str(Run.open("run").info.frame) == "resize 224 bicubic, centre crop 224"
