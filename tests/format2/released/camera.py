@@ -1,0 +1,2 @@
+def negative(frames, severity, generators):
+    return 255 - frames
