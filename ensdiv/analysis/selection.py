@@ -23,14 +23,14 @@ class Option:
     """Something to ship. Its rates are on held-out images, with 95% intervals."""
 
     precisions: dict[str, str]
-    """By member."""
+    """Each member's precision."""
     method: Method
     combiner: Combiner
     latency_ms: float
-    """Of a cascade: when it calls every member."""
+    """For a cascade, the latency when it calls every member."""
     mean_latency_ms: float
     estimated: bool
-    """The latencies are sums of the members' own, and were not timed."""
+    """Whether the latencies are sums of the members' own, and were not timed."""
     simulated: bool
     mean: Interval
     """Top-1, averaged over the conditions."""
@@ -51,13 +51,13 @@ class Option:
 class Selection:
     choice: Option
     front: tuple[Option, ...]
-    """Those that no other beat on the fitting images, fastest first."""
+    """The Pareto front on the fitting images, fastest first."""
     combined: tuple[Option, ...]
     """The best ensemble under each method."""
     budget_ms: float
     by: Objective
     statistic: str
-    """Which latency is held against the budget, such as `p99`."""
+    """Which latency is compared with the budget, such as `p99`."""
     timed_on: str
     searched: int
     members: tuple[str, ...]
@@ -91,7 +91,8 @@ def stored_selection(
 ) -> tuple[Selection | None, tuple[str, ...]]:
     """The first run's selection, or else why it was set aside."""
     folder = joined.runs[0].folder
-    if not is_ours(path := folder / FILE):
+    path = folder / FILE
+    if not is_ours(path):
         return None, ()
     selection = read_json(path, Selection)
     retimed = any(_changed(file, digest, folder) for file, digest in selection.timings.items())

@@ -22,7 +22,7 @@ STATISTICS = ("p99", "p90", "p50", "mean")
 @dataclass(frozen=True)
 class Speeds:
     found: dict[tuple[str, str], Speed]
-    """By variant and subject. Of an ensemble's schedules, the fastest."""
+    """The timings by variant and subject. An ensemble has that of its fastest schedule."""
     notes: tuple[str, ...]
     named: Path | None = None
     """The file that the user gave."""
@@ -39,7 +39,7 @@ class Speeds:
 
 
 def speeds(joined: Joined, bench: str | Path | None = None) -> Speeds:
-    """From the file `bench`, or else from each run's own."""
+    """Read the timings from the file `bench`, or else from each run's own."""
     if bench is not None and not Path(bench).is_file():
         raise UserError(f"{bench} is not a file. Give the {FILE} that `ensdiv bench` wrote.")
     read = cache(lambda path: read_json(path, Timings))
@@ -59,7 +59,8 @@ def speeds(joined: Joined, bench: str | Path | None = None) -> Speeds:
             if mismatch := _mismatch(source, timings, timing.subject):
                 notes.append(f"Set aside from {path}: {mismatch}. Repeat `ensdiv bench`.")
                 continue
-            if (key := (name, timing.subject)) not in found:
+            key = (name, timing.subject)
+            if key not in found:
                 found[key] = Speed(timing, timings.backend, timings.device_and_mode, path, foreign)
                 notes += _caveats(source, timings, timing)
             if timing.schedule == ONE_ENGINE:

@@ -19,7 +19,7 @@ from ensdiv.options.corruptions import Given
 from ensdiv.storage import digest
 
 REHEARSED = 4
-"""Made-up frames that a function is tried on and hashed by."""
+"""How many made-up frames a function is tried on and hashed by."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class OwnFunction:
     given: Given = field(repr=False)
     seed: int
     shape: tuple[int, ...]
-    """Of the frames that `source` is taken on, as a function may fit only one size."""
+    """The shape of the frames that `source` is taken on, as a function may fit only one."""
     source: str = ""
     """A hash of its files, and of what it does to made-up frames."""
 
@@ -129,10 +129,11 @@ def ready_functions(
     shape: tuple[int, ...] | None,
     threads: int,
 ) -> dict[str, OwnFunction]:
-    """Those that make some of these conditions, each tried on frames of this shape, if known."""
+    """Load the functions that these conditions need, and try them on `shape` if it is known."""
     functions: dict[str, OwnFunction] = {}
     for condition in conditions:
-        if given and (name := condition.corruption) in given:
+        name = condition.corruption
+        if given and name in given:
             if name not in functions:
                 functions[name] = OwnFunction.load(name, given[name], seed, shape or IMAGENET.shape)
             if shape:

@@ -14,7 +14,7 @@ IMAGENET_SIZE = (224, 224)
 
 @dataclass(frozen=True)
 class Frame:
-    """Its size, and how a photo is fitted to it. What is None was not asked for, and is assumed.
+    """A frame's size, and how a photo is fitted to it. A field that is None has its default.
 
     Two frames give the same pixels if their `str` is the same.
     """
@@ -66,7 +66,8 @@ class Frame:
             return f"resize {scaled[0]} {self.resampling}, centre crop {size[0]}"
         verb = "cover" if self.method == "crop" else f"{self.method} to"
         cut = f", centre crop {spell(size)}" if self.method == "crop" or scaled != size else ""
-        return f"{verb} {spell(scaled)} {self.resampling}{cut}{', at the top left' * self.has_bars}"
+        corner = ", at the top left" if self.has_bars else ""
+        return f"{verb} {spell(scaled)} {self.resampling}{cut}{corner}"
 
     @property
     def is_imagenets(self) -> bool:
@@ -74,7 +75,7 @@ class Frame:
         return str(self) == str(IMAGENET)
 
     def at_most(self, images: int) -> int:
-        """A count chosen for ImageNet's frames, halved until these take at most twice the bytes."""
+        """Scale a count of ImageNet's frames down, so that these take at most twice the bytes."""
         excess = math.prod(self.size) / (2 * math.prod(IMAGENET_SIZE))
         return max(1, images >> max(0, math.ceil(math.log2(excess))))
 

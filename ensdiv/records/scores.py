@@ -63,7 +63,7 @@ def score_table(
     combiners: Sequence[Combiner] = (),
     names: Sequence[str] = (),
 ) -> np.ndarray:
-    """`score` as one float64[subject, 4, image] array, in one call that holds no Python lock.
+    """`score` as one float64[subject, 4, image] array, in one call that releases the GIL.
 
     Unless all are plain means, `combiners` has one for each group, and `names` one for each member.
     `log_p` is NaN where any of an image's logits is not finite.

@@ -22,7 +22,7 @@ SURE, FIRST_LOGITS = "sure", "first_logits"
 class Tensor(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
-    """Of one image. The batch is a further axis in front."""
+    """The shape for one image. The batch is a further axis in front."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Stage:
     """What one graph computes: the weighted mean of its members' softened logits."""
 
     members: tuple[str, ...]
-    """In the order of the outputs' rows."""
+    """The members, in the order of the outputs' rows."""
     precisions: tuple[str, ...]
     temperatures: tuple[float, ...]
     weights: tuple[float, ...]
@@ -73,7 +73,7 @@ class Stage:
 def stages_of(
     models: Sequence[tuple[str, str]], combiner: Combiner, frame: Shape, classes: int
 ) -> dict[str, Stage]:
-    """By file name, in the order in which they run. `models` are members and their precisions."""
+    """Each stage by its file name, in running order. `models` are (member, precision) pairs."""
     members, precisions = zip(*models, strict=True)
     temperatures, weights = combiner.temperatures_of(members), combiner.shares_of(members)
     first = None if combiner.first is None else members.index(combiner.first)

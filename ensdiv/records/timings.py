@@ -71,11 +71,11 @@ class Timing:
     speed_over_fp16: float | None = None
     """FP16's mean latency over this one's."""
     escalated: float | None = None
-    """Of a cascade: the share of the timed images that went on to the other members."""
+    """For a cascade, the share of the timed images that went on to the other members."""
 
     @property
     def worst_p99_ms(self) -> float | None:
-        """Back to back or paced: a GPU that clocks down between frames is slower when paced."""
+        """The worse p99 of back-to-back and paced frames. A GPU may clock down between frames."""
         latencies = (self.end_to_end, *([self.paced.latency] if self.paced else []))
         known = [latency.p99_ms for latency in latencies if latency.p99_ms is not None]
         return max(known) if len(known) == len(latencies) else None
@@ -100,7 +100,7 @@ class Timings:
     hardware: Hardware | None = None
     """The GPU, where that was recorded."""
     cpu_model: str | None = None
-    """If the members ran on a CPU."""
+    """The CPU's model, if the members ran on a CPU."""
     plain_reference: bool = False
     """The `combiners` did not apply to FP32."""
 

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and that never take the place of a file of the user's."""
+"""Atomic writes and folder locks. A file of the user's is never replaced."""
 
 import json
 import os
