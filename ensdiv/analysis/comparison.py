@@ -114,7 +114,7 @@ def _judged_alone(joined: Joined, limits: Limits) -> tuple[Table, tuple[Judgemen
 def evaluate(
     joined: Joined, limits: Limits, limits_from: str, timed: Speeds, out: Path, independent: bool
 ) -> Comparison:
-    joined.task.metrics.check_limits(limits)
+    joined.task.check_limits(limits)
     _by_class(joined, Tables(), limits)  # A typo should not take minutes to show.
     selection, set_aside = stored_selection(joined, timed.named)
     tables = tabulate(joined, keep=mixed_pairs.METRICS, threshold=limits.score_threshold)

@@ -84,7 +84,7 @@ class RunLimits:
         """Refuses a limit of another task, or on a class that the `images` lack."""
         limits = self.limits
         try:
-            task.metrics.check_limits(limits)
+            task.check_limits(limits)
             if images is not None:
                 by_label(limits.classes, images)
                 labels_of(limits.exclude_classes, images)

@@ -203,7 +203,9 @@ def _stages(
         return {}
     stages = {}
     for work in ensembles:
-        stage = stages_of(work.keys, work.combiner, manifest.frame.shape, manifest.classes)[WHOLE]
+        stage = stages_of(
+            work.keys, work.combiner, manifest.frame.shape, manifest.classes, manifest.task
+        )[WHOLE]
         stages[replace(work, schedule=ONE_ENGINE, combiner=PLAIN_MEAN)] = stage
     return stages
 

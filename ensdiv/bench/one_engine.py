@@ -13,8 +13,9 @@ from ensdiv.build.shipped import build_joined
 from ensdiv.device import cuda
 from ensdiv.formats.manifest import INPUT, Manifest
 from ensdiv.graph.ensemble_probe import Probes, check_joined
-from ensdiv.records.shipment import PROBABILITIES, WHOLE, Stage
+from ensdiv.records.shipment import WHOLE, Stage
 from ensdiv.runners import Backend, Runner, joined, tensorrt
+from ensdiv.tasks import task_of
 
 
 def obstacle(backend: Backend) -> str | None:
@@ -33,9 +34,10 @@ def one_engine(
     """Yield a runner for one frame. Its files are as large as the members', and are not kept."""
     from ensdiv.graph.ensemble import write_joined
 
+    ship, answer = task_of(stage).ship, joined.main_output(stage)
     with TemporaryDirectory(prefix=".one-engine-", dir=folder) as scratch:
         path, probes = Path(scratch, WHOLE), Probes.of(folder, manifest, stage)
-        macs = write_joined(folder, manifest, stage, path).macs
+        macs = write_joined(folder, manifest, stage, path, ship).macs
         if backend.name == "tensorrt":
             member, trt = manifest.graph(*stage.computed[0]).engine, tensorrt.library()
             assert member is not None
@@ -47,8 +49,8 @@ def one_engine(
         elif backend.gpu:
             from ensdiv.runners.onnxruntime import cuda_runner
 
-            yield cuda_runner(path, stage.frame, 1, stage.classes, cuda.stream(), PROBABILITIES)
+            yield cuda_runner(path, stage.frame, 1, stage.classes, cuda.stream(), answer)
         else:
             call = joined.on_cpu(path, stage)
-            check_joined(call, stage, probes, (1,), "The joined graph")
-            yield lambda images, out: np.copyto(out, call({INPUT: images})[PROBABILITIES])
+            check_joined(call, stage, probes, (1,), "The joined graph", ship.miscombined)
+            yield lambda images, out: np.copyto(out, call({INPUT: images})[answer])

@@ -20,6 +20,7 @@ from ensdiv.records.shipment import FILE, Shipment, Stage
 from ensdiv.records.shipment_files import recover
 from ensdiv.runners import joined, tensorrt
 from ensdiv.storage import exclusive, read_json, write_json
+from ensdiv.tasks import task_of
 
 
 @with_options
@@ -70,7 +71,8 @@ def build_joined(
     def check(engine: tensorrt.LoadedEngine) -> float:
         batches = sorted({1, min(2, profile.max_batch), profile.max_batch})
         call = joined.on_tensorrt(engine, stage)
-        return check_joined(call, stage, probes, batches, f"The engine of {path.name}")
+        what = f"The engine of {path.name}"
+        return check_joined(call, stage, probes, batches, what, task_of(stage).ship.miscombined)
 
     precisions = [precision for _, precision in stage.computed.values()]
     shapes = {name: tensor.shape for name, tensor in stage.inputs.items()}

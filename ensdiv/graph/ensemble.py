@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -15,12 +15,8 @@ from ensdiv.formats.manifest import INPUT, Graph, Manifest, artefact_digest, ver
 from ensdiv.graph.files import drop_weights, is_large, save
 from ensdiv.graph.half import constant, operation
 from ensdiv.records.shipment import (
-    AGREE,
-    CLASSES,
     FIRST_LOGITS,
     LOGITS,
-    PROBABILITIES,
-    SURE,
     Stage,
     Tensor,
 )
@@ -29,10 +25,20 @@ from ensdiv.storage import digest
 BATCH = "batch"
 
 
-def write_joined(folder: Path, manifest: Manifest, stage: Stage, path: Path) -> Graph:
+class Combining(Protocol):
+    """What joining needs of a task's `Ship`."""
+
+    def outputs(self, stage: Stage) -> dict[str, Tensor]: ...
+
+    def combine(self, nodes: "Nodes", stacked: ir.Value, stage: Stage) -> None: ...
+
+
+def write_joined(
+    folder: Path, manifest: Manifest, stage: Stage, path: Path, task: Combining
+) -> Graph:
     """Write a stage of an export's members. It is yet to be checked, so its `error` is infinite."""
     graphs = {row: manifest.graph(*model) for row, model in stage.computed.items()}
-    model = join({row: verified(folder, graph) for row, graph in graphs.items()}, stage)
+    model = join({row: verified(folder, graph) for row, graph in graphs.items()}, stage, task)
     save(model, path)
     drop_weights(model)
 
@@ -52,7 +58,7 @@ def write_joined(folder: Path, manifest: Manifest, stage: Stage, path: Path) -> 
     )
 
 
-def join(files: Mapping[int, Path], stage: Stage) -> ir.Model:
+def join(files: Mapping[int, Path], stage: Stage, task: Combining) -> ir.Model:
     """Each member keeps its own nodes, weights and types. `files` is by the stage's rows."""
     members = {row: ir.load(path) for row, path in files.items()}
     opset = max(member.opset_imports[""] for member in members.values())
@@ -61,7 +67,7 @@ def join(files: Mapping[int, Path], stage: Stage) -> ir.Model:
     opsets = {name: v for member in members.values() for name, v in member.opset_imports.items()}
     graph = ir.Graph(list(inputs.values()), [], nodes=[], opset_imports=opsets, name="ensemble")
     logits = {row: _move(member.graph, graph, _prefix(row)) for row, member in members.items()}
-    _combine(graph, logits, inputs.get(FIRST_LOGITS), stage)
+    _combine(graph, logits, inputs.get(FIRST_LOGITS), stage, task)
     return ir.Model(
         graph,
         ir_version=max(member.ir_version for member in members.values()),
@@ -123,44 +129,46 @@ def _own_axis(axis: int | ir.SymbolicDim, prefix: str) -> int | str | None:
     return axis.value if axis.value in (None, BATCH) else f"{prefix}{axis.value}"
 
 
-def _combine(
-    graph: ir.Graph, logits: Mapping[int, ir.Value], given: ir.Value | None, stage: Stage
-) -> None:
-    """All in FP32, on the members' logits as one tensor, which leaves TensorRT few kernels."""
-    outputs = {name: _declared(name, tensor) for name, tensor in stage.outputs.items()}
+class Nodes:
+    """Appends the combiner's nodes. One that is named as an output gives that output."""
 
-    def step(name: str, op: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-        result = outputs[name] if name in outputs else ir.val(f"combiner/{name}")
-        graph.append(operation(op, inputs, result, **attributes))
+    def __init__(self, graph: ir.Graph, outputs: Mapping[str, Tensor]) -> None:
+        self._graph = graph
+        self.outputs = {name: _declared(name, tensor) for name, tensor in outputs.items()}
+        self.second_axis = self.constant("axes", [1], "i8")
+
+    def add(self, name: str, op: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        result = self.outputs[name] if name in self.outputs else ir.val(f"combiner/{name}")
+        self._graph.append(operation(op, inputs, result, **attributes))
         return result
 
-    def numbers(name: str, values: Any, dtype: str = "f4") -> ir.Value:
-        return constant(graph, f"combiner/{name}", np.array(values, dtype))
+    def constant(self, name: str, values: Any, dtype: str = "f4") -> ir.Value:
+        return constant(self._graph, f"combiner/{name}", np.array(values, dtype))
 
-    second_axis = numbers("axes", [1], "i8")
+    def cast(self, name: str, value: ir.Value, dtype: str) -> ir.Value:
+        return self.add(name, "Cast", value, to=int(ir.DataType.from_numpy(np.dtype(dtype))))
 
-    def reduced(name: str, op: str, value: ir.Value) -> ir.Value:
-        if op == "ReduceSum" or graph.opset_imports[""] >= 18:
-            return step(name, op, value, second_axis, keepdims=0)
-        return step(name, op, value, axes=[1], keepdims=0)
+    def reduce(self, name: str, op: str, value: ir.Value) -> ir.Value:
+        """Over the second axis."""
+        if op == "ReduceSum" or self._graph.opset_imports[""] >= 18:
+            return self.add(name, op, value, self.second_axis, keepdims=0)
+        return self.add(name, op, value, axes=[1], keepdims=0)
 
-    rows = {row: step(f"row{row}", "Unsqueeze", own, second_axis) for row, own in logits.items()}
+
+def _combine(
+    graph: ir.Graph,
+    logits: Mapping[int, ir.Value],
+    given: ir.Value | None,
+    stage: Stage,
+    task: Combining,
+) -> None:
+    """All in FP32, on the members' logits as one tensor, which leaves TensorRT few kernels."""
+    nodes = Nodes(graph, task.outputs(stage))
+    rows = {
+        i: nodes.add(f"row{i}", "Unsqueeze", own, nodes.second_axis) for i, own in logits.items()
+    }
     if stage.given is not None and given is not None:
         rows[stage.given] = given
-    stacked = softened = step(LOGITS, "Concat", *(rows[row] for row in sorted(rows)), axis=1)
-    if set(stage.temperatures) != {1}:
-        temperatures = numbers("temperatures", np.array(stage.temperatures)[:, None])
-        softened = step("softened", "Div", stacked, temperatures)
-    weights = numbers("weights", np.array(stage.weights)[:, None])
-    shares = step("shares", "Mul", step("softmax", "Softmax", softened, axis=2), weights)
-    probabilities = reduced(PROBABILITIES, "ReduceSum", shares)
-
-    top = step("top", "ArgMax", stacked, axis=2, keepdims=0)
-    classes = step(CLASSES, "Cast", top, to=int(ir.DataType.INT32))
-    if AGREE in outputs:
-        ends = reduced("lowest", "ReduceMin", classes), reduced("highest", "ReduceMax", classes)
-        step(AGREE, "Equal", *ends)
-    if SURE in outputs:
-        confidence = reduced("confidence", "ReduceMax", probabilities)
-        step(SURE, "GreaterOrEqual", confidence, numbers("threshold", stage.threshold))
-    graph.outputs.extend(outputs.values())
+    stacked = nodes.add(LOGITS, "Concat", *(rows[row] for row in sorted(rows)), axis=1)
+    task.combine(nodes, stacked, stage)
+    graph.outputs.extend(nodes.outputs.values())

@@ -10,16 +10,15 @@ import numpy as np
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import INPUT, Manifest
 from ensdiv.graph.probe import distance, probe_file, read_probe, rounding_limit
-from ensdiv.records.combiner import mean_softmax
-from ensdiv.records.shipment import AGREE, CLASSES, FIRST_LOGITS, LOGITS, PROBABILITIES, SURE, Stage
+from ensdiv.records.shipment import FIRST_LOGITS, LOGITS, Stage
 from ensdiv.storage import NPZ_ERRORS, atomic
 
 Tensors = Mapping[str, np.ndarray]
 Call = Callable[[Tensors], Tensors]
 """A graph's outputs from its inputs, by name and on the host."""
 
-FLOAT_ROUNDING = 1e-4
-"""The most that a probability in FP32 may be off."""
+Miscombined = Callable[[Stage, Tensors, Tensors], Iterator[str]]
+"""From its inputs and outputs, the names of the outputs that are wrong."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,12 @@ class Probes:
 
 
 def check_joined(
-    call: Call, stage: Stage, probes: Probes, batches: Iterable[int], what: str
+    call: Call,
+    stage: Stage,
+    probes: Probes,
+    batches: Iterable[int],
+    what: str,
+    miscombined: Miscombined,
 ) -> float:
     """The worst distance of a member's logits from its own graph's. `what` names the culprit."""
     worst, count = 0.0, probes.images.shape[1]
@@ -79,22 +83,3 @@ def check_joined(
                 )
             worst = max(worst, error)
     return worst
-
-
-def miscombined(stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str]:
-    """The outputs that are not what NumPy makes of the graph's own logits, in float64."""
-    logits, classes = outputs[LOGITS].astype(np.float64), outputs[CLASSES]
-    if stage.given is not None and (logits[:, stage.given] != inputs[FIRST_LOGITS][:, 0]).any():
-        yield LOGITS
-    p = mean_softmax(logits, stage.temperatures, stage.weights)
-    if not (np.abs(outputs[PROBABILITIES] - p) <= FLOAT_ROUNDING).all():
-        yield PROBABILITIES
-    named = classes[..., None] == np.arange(stage.classes)
-    if not (named & (logits == logits.max(2, keepdims=True))).any(2).all():  # Any of a tie will do.
-        yield CLASSES
-    if AGREE in outputs and (outputs[AGREE] != (classes == classes[:, :1]).all(1)).any():
-        yield AGREE
-    if stage.threshold is not None:
-        lead = p.max(1) - stage.threshold
-        if ((outputs[SURE] != (lead >= 0)) & (np.abs(lead) > FLOAT_ROUNDING)).any():
-            yield SURE

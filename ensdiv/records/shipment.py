@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ensdiv.formats.frame import Shape
-from ensdiv.formats.manifest import INPUT, Graph
+from ensdiv.formats.manifest import CLASSIFICATION, INPUT, Graph
 from ensdiv.formats.targets import Target
 from ensdiv.records.combiner import Combiner
 from ensdiv.storage import FORMAT
@@ -41,6 +41,7 @@ class Stage:
     """In a cascade's first graph: the top probability from which it is sure."""
     given: int | None = None
     """In a cascade's second graph: the row whose logits come from the first graph."""
+    task: str = CLASSIFICATION
 
     @property
     def computed(self) -> dict[int, tuple[str, str]]:
@@ -55,34 +56,26 @@ class Stage:
             tensors[FIRST_LOGITS] = Tensor("float32", (1, self.classes))
         return tensors
 
-    @property
-    def outputs(self) -> dict[str, Tensor]:
-        """One member has no `agree`, as a flag that is always true would pass for a safeguard."""
-        count = len(self.members)
-        tensors = {
-            PROBABILITIES: Tensor("float32", (self.classes,)),
-            CLASSES: Tensor("int32", (count,)),
-        }
-        if count > 1:
-            tensors[AGREE] = Tensor("bool", ())
-        if self.threshold is not None:
-            tensors[SURE] = Tensor("bool", ())
-        return tensors | {LOGITS: Tensor("float32", (count, self.classes))}
-
 
 def stages_of(
-    models: Sequence[tuple[str, str]], combiner: Combiner, frame: Shape, classes: int
+    models: Sequence[tuple[str, str]],
+    combiner: Combiner,
+    frame: Shape,
+    classes: int,
+    task: str = CLASSIFICATION,
 ) -> dict[str, Stage]:
     """Each stage by its file name, in running order. `models` are (member, precision) pairs."""
     members, precisions = zip(*models, strict=True)
     temperatures, weights = combiner.temperatures_of(members), combiner.shares_of(members)
     first = None if combiner.first is None else members.index(combiner.first)
-    whole = Stage(members, precisions, temperatures, weights, frame, classes, given=first)
+    whole = Stage(
+        members, precisions, temperatures, weights, frame, classes, given=first, task=task
+    )
     if first is None:
         return {WHOLE: whole}
     own = slice(first, first + 1)
     alone = members[own], precisions[own], temperatures[own], (1.0,)
-    return {FIRST: Stage(*alone, frame, classes, combiner.threshold), REST: whole}
+    return {FIRST: Stage(*alone, frame, classes, combiner.threshold, task=task), REST: whole}
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from ensdiv.device import cuda
 from ensdiv.device.cuda import DeviceArray
 from ensdiv.formats.manifest import INPUT, number_format
 from ensdiv.graph.ensemble_probe import Call, Tensors
-from ensdiv.records.shipment import PROBABILITIES, Stage
+from ensdiv.records.shipment import Stage, Tensor
 from ensdiv.runners.runner import CudaRunner
 from ensdiv.runners.tensorrt import LoadedEngine
+from ensdiv.tasks import task_of
 
 
 def on_cpu(path: Path, stage: Stage) -> Call:
@@ -20,7 +21,7 @@ def on_cpu(path: Path, stage: Stage) -> Call:
 
     formats = {number_format(precision) for _, precision in stage.computed.values()}
     session = cpu_session(path, next(f for f in ("fp8", "int8", "fp16", "fp32") if f in formats))
-    names = list(stage.outputs)
+    names = list(outputs_of(stage))
     return lambda inputs: dict(zip(names, session.run(names, dict(inputs)), strict=True))
 
 
@@ -48,14 +49,14 @@ def tensorrt_runner(
     """A runner that computes every output, and returns probabilities in place of logits."""
 
     def capture(images: DeviceArray, probabilities: DeviceArray) -> Callable[[], None]:
-        outputs = _outputs(stage, batch) | {PROBABILITIES: probabilities}
+        outputs = _outputs(stage, batch) | {main_output(stage): probabilities}
         return _captured(engine, stream, {INPUT: images}, outputs)
 
     return CudaRunner(capture, batch, stage.classes, stream, stage.frame)
 
 
 def _outputs(stage: Stage, batch: int) -> dict[str, DeviceArray]:
-    return {name: cuda.empty((batch, *t.shape), t.dtype) for name, t in stage.outputs.items()}
+    return {name: cuda.empty((batch, *t.shape), t.dtype) for name, t in outputs_of(stage).items()}
 
 
 def _captured(
@@ -68,3 +69,12 @@ def _captured(
     context = engine.context(len(inputs[INPUT]), shapes)
     scratch = cuda.empty((max(context.update_device_memory_size_for_shapes(), 1),), "u1")
     return engine.capture_tensors(context, scratch, stream, inputs | outputs)
+
+
+def outputs_of(stage: Stage) -> dict[str, Tensor]:
+    return task_of(stage).ship.outputs(stage)
+
+
+def main_output(stage: Stage) -> str:
+    """The ensemble's own answer."""
+    return next(iter(outputs_of(stage)))

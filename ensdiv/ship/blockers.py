@@ -14,6 +14,7 @@ from ensdiv.records.info import FP32
 from ensdiv.ship.evidence import Entry, Evidence
 from ensdiv.ship.request import Order
 from ensdiv.storage import file_digest
+from ensdiv.tasks import task_of
 from ensdiv.verdict import Verdict
 from ensdiv.verdict.latency import LatencyCheck
 
@@ -77,13 +78,18 @@ def elsewhere(order: Order, run: Run, held: RunLimits) -> Iterator[Objection]:
 
 def guessing(order: Order, evidence: Evidence, groups: int) -> Iterator[Objection]:
     """Limits are on changes, so a reference keeps them however bad it is."""
-    top1 = max((figures["top1"].value or 0 for figures in evidence.figures.values()), default=0)
-    count, chance = min(groups, evidence.images), max(1 / order.manifest.classes, LEAST_TOP1)
-    if binom.sf(round(top1 * count) - 1, count, chance) > 0.025:
+    task = task_of(order.manifest)
+    metric = task.metrics.table[task.metrics.hit_rate]
+    best = max(
+        (figures[metric.name].value or 0 for figures in evidence.figures.values()), default=0
+    )
+    count = min(groups, evidence.images)
+    chance = max(task.ship.chance(order.manifest.classes), LEAST_TOP1)
+    if binom.sf(round(best * count) - 1, count, chance) > 0.025:
         yield (
             "inconclusive",
-            f"A top-1 of {top1:.1%} on {count:,} images does not show that it is better than "
-            "guessing. Check the labels, or add images.",
+            f"A {metric.words} of {best:.1%} on {count:,} images does not show that it is better "
+            "than guessing. Check the labels, or add images.",
         )
 
 

@@ -15,6 +15,7 @@ from ensdiv.formats.hardware import with_power_mode
 from ensdiv.formats.manifest import Manifest, versions
 from ensdiv.records import Combiner, Run
 from ensdiv.records.shipment import CARD_JSON, CARD_MARKDOWN, Shipment, Tensor
+from ensdiv.runners.joined import outputs_of
 from ensdiv.ship.evidence import Evidence
 from ensdiv.ship.frames import frame_of
 from ensdiv.ship.request import Order
@@ -22,6 +23,7 @@ from ensdiv.ship.run_verdict import Outcome, Standing
 from ensdiv.ship.validation import Replay
 from ensdiv.storage import FORMAT, file_digest, write_json, write_text
 from ensdiv.storage.paths import shown
+from ensdiv.tasks import DEFAULT, TASKS
 
 _MEANINGS: dict[Outcome, str] = {
     "pass": "It passed.",
@@ -95,6 +97,7 @@ class EnsembleCard:
     warnings: tuple[str, ...]
     """What TensorRT would reject in the members' graphs, or run in float."""
     versions: dict[str, str]
+    task: str = DEFAULT.name
     format: int = FORMAT
 
     def summary(self) -> Iterator[str]:
@@ -122,12 +125,13 @@ class EnsembleCard:
             f"{distance:.2g} from those of their own graphs."
         )
         if checked.images:
+            ship = TASKS[self.task].ship
             ties = (
                 f" The other {checked.images - checked.equal:,} are ties within rounding, which "
-                f"lead by at most {checked.widest_tie:.2g} in probability."
+                f"lead by at most {checked.widest_tie:.2g} in {ship.scale}."
             )
             yield (
-                f"Its top class is the recorded one on {checked.equal:,} of the "
+                f"Its {ship.answer} is the recorded one on {checked.equal:,} of the "
                 f"{checked.images:,} images that it was run on, from {len(checked.conditions)} of "
                 f"the run's conditions.{ties if checked.equal < checked.images else ''}"
             )
@@ -152,7 +156,7 @@ def describe(
         files={path.name: file_digest(path) for path in files},
         input=_input(frame, run.info.preprocessing if run else str(frame)),
         graphs=tuple(
-            ShippedGraph(name, s.members, s.inputs, s.outputs, graph.mac_shares, graph.error)
+            ShippedGraph(name, s.members, s.inputs, outputs_of(s), graph.mac_shares, graph.error)
             for (name, s), graph in zip(
                 shipment.stages.items(), shipment.graphs.values(), strict=True
             )
@@ -179,6 +183,7 @@ def describe(
             for problem in graph.problems
         ),
         versions=versions(),
+        task=manifest.task,
     )
 
 
@@ -191,7 +196,9 @@ def write_card(card: EnsembleCard, folder: Path) -> None:
         finalize=_as_text,
     )
     template = templates.get_template("card.md.j2")
-    write_text(folder / CARD_MARKDOWN, template.render(card=card, with_power_mode=with_power_mode))
+    figures = TASKS[card.task].ship.figures
+    text = template.render(card=card, figures=figures, with_power_mode=with_power_mode)
+    write_text(folder / CARD_MARKDOWN, text)
     write_json(folder / CARD_JSON, card)
 
 

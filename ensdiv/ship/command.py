@@ -19,6 +19,7 @@ from ensdiv.ship.request import Order, read_order
 from ensdiv.ship.run_verdict import Standing, standing_of
 from ensdiv.ship.validation import Replay, replay
 from ensdiv.storage import write_json
+from ensdiv.tasks import task_of
 
 _REFUSALS = {
     "fail": ("it failed", "Ship another variant."),
@@ -55,7 +56,9 @@ def ship(source: str | Path, out: str | Path, *, options: ShipOptions) -> Ensemb
 
 def _write(order: Order, standing: Standing, options: ShipOptions, folder: Path) -> EnsembleCard:
     manifest = order.manifest
-    stages = stages_of(order.models, order.combiner, manifest.frame.shape, manifest.classes)
+    stages = stages_of(
+        order.models, order.combiner, manifest.frame.shape, manifest.classes, manifest.task
+    )
     graphs, calls, unprobed = {}, [], []
     for name, stage in stages.items():
         say(f"Writing and checking {name}.")
@@ -78,8 +81,9 @@ def _write(order: Order, standing: Standing, options: ShipOptions, folder: Path)
 
 
 def _checked_graph(order: Order, stage: Stage, probes: Probes, path: Path) -> tuple[Graph, Call]:
-    graph, call = write_joined(order.folder, order.manifest, stage, path), on_cpu(path, stage)
-    error = check_joined(call, stage, probes, (1, 3), path.name)
+    part = task_of(stage).ship
+    graph, call = write_joined(order.folder, order.manifest, stage, path, part), on_cpu(path, stage)
+    error = check_joined(call, stage, probes, (1, 3), path.name, part.miscombined)
     probes.save_beside(path)
     return replace(graph, error=error), call
 

@@ -7,15 +7,13 @@ from typing import Any
 
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.formats.hardware import Hardware
-from ensdiv.options.limits import OF_DETECTORS
 from ensdiv.records import Execution, Run
 from ensdiv.ship.request import Order
 from ensdiv.storage import file_digest
+from ensdiv.tasks import task_of
 
 Entry = dict[str, Any]
 """A part of `verdict.json`."""
-
-FIGURES = ("top1", "disagreement", "same_wrong")
 
 
 @dataclass(frozen=True)
@@ -58,6 +56,7 @@ class Evidence:
 def evidence_of(
     order: Order, run: Run, held: RunLimits, verdict: Entry, entry: Entry | None
 ) -> Evidence:
+    foreign = task_of(run.info).metrics.foreign_limits
     swept = order.records_in(run)
     ran = {member: swept.info.variants[order.variant][member] for member in order.members}
     return Evidence(
@@ -70,7 +69,7 @@ def evidence_of(
         images=min(verdict["images"], len(swept.images)),
         conditions=tuple(verdict["conditions"]),
         slices=tuple(verdict.get("slices", ())),
-        limits={k: v for k, v in verdict["limits"].items() if k not in OF_DETECTORS},
+        limits={k: v for k, v in verdict["limits"].items() if k not in foreign},
         executions=ran,
         hardware=run.info.hardware,
         latency=None,
@@ -86,7 +85,8 @@ def _figures(order: Order, run: Run, conditions: list[str]) -> dict[str, dict[st
         return float(cell) if cell and isfinite(float(cell)) else None
 
     # The others are of all the members' answers, which a cascade does not always have.
-    metrics = FIGURES if order.combiner.first is None else FIGURES[:1]
+    listed = list(task_of(run.info).ship.figures)
+    metrics = listed if order.combiner.first is None else listed[:1]
     figures: dict[str, dict[str, Figure]] = {}
     with (run.folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):

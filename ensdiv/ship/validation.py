@@ -4,26 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from ensdiv.conditions import Condition, spell
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import INPUT, is_quantized
-from ensdiv.graph.ensemble_probe import FLOAT_ROUNDING, Call, Tensors, miscombined
+from ensdiv.formats.manifest import INPUT
+from ensdiv.graph.ensemble_probe import Call, Tensors
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Records, Run
-from ensdiv.records.info import FP32
-from ensdiv.records.shipment import FIRST_LOGITS, LOGITS, PROBABILITIES, SURE, Stage
+from ensdiv.records.shipment import FIRST_LOGITS, LOGITS, Stage
 from ensdiv.ship.frames import NotAtHand, RunFrames
 from ensdiv.ship.request import Order
+from ensdiv.tasks import task_of
 
 BATCH = 8
 
-TIE = 1e-3
-"""Two probabilities that are this close may change places in FP32."""
-
-HALF_TIE = 0.05
-"""The same where another back end rounded a member to FP16."""
 
 Graphs = Sequence[tuple[Stage, Call]]
 """One, or a cascade's two in the order in which they run."""
@@ -35,9 +29,9 @@ class Replay:
     """Counted once in each condition."""
     conditions: tuple[str, ...] = ()
     equal: int = 0
-    """Those whose top class is the recorded one. Each of the others was a tie within rounding."""
+    """Those whose answer is the recorded one. Each of the others was a tie within rounding."""
     widest_tie: float = 0.0
-    """Among the others, the largest lead in probability over the recorded class."""
+    """Among the others, the largest lead over the recorded answer."""
     left_out: tuple[str, ...] = ()
     """What could not be checked, and why."""
 
@@ -81,36 +75,26 @@ def _leads(
     count: int,
 ) -> Iterator[np.ndarray]:
     """For each image, how far its answer leads the recorded one, or NaN if they are the same."""
-    subjects, scores = order.records_in(run).info_of(order.variant).subjects, records.scores
-    own, members = subjects.index(order.subject), list(map(subjects.index, order.members))
-    rounding, count = _rounding(order, run, condition, records), min(count, len(records.image))
+    ship, stages = task_of(run.info).ship, [stage for stage, _ in graphs]
+    subjects = order.records_in(run).info_of(order.variant).subjects
+    own = [subjects.index(subject) for subject in (*order.members, order.subject)]
+    rounding = ship.rounding(stages[-1], run, condition, records)
+    count, kind = min(count, len(records.image)), type(records.scores)
     for start in range(0, count, BATCH):
         part = slice(start, min(start + BATCH, count))
-        rows, recorded = records.image[part], scores.top[own, part]
+        rows = records.image[part]
         outputs = _outputs(graphs, frames.of(condition, rows, records.checksum[part]))
-        # Where the members give what they gave in the sweep, only the combiner may round.
-        p_top = softmax(outputs[-1][LOGITS].astype(np.float64), axis=2).max(2).T
-        as_swept = (np.abs(p_top - scores.p_top[members, part]) <= FLOAT_ROUNDING).all(0)
-        allowed = np.where(as_swept, TIE, rounding)
-
-        ways = [output[PROBABILITIES] for output in outputs]
-        leads = [p.max(1) - p[np.arange(len(rows)), recorded] for p in ways]
-        top, lead = ways[0].argmax(1), leads[0]
-        if (threshold := graphs[0][0].threshold) is not None:
-            sure = outputs[0][SURE]
-            top = np.where(sure, top, ways[1].argmax(1))
-            taken, other = np.where(sure, leads, leads[::-1])
-            # At its threshold, a cascade may rightly have gone the other way.
-            lead = np.minimum(taken, np.maximum(other, np.abs(ways[0].max(1) - threshold)))
-        for i in np.flatnonzero((top != recorded) & ~(lead <= allowed)):
+        scores = kind(*(column[own, part] for column in vars(records.scores).values()))
+        given, recorded, lead, allowed = ship.answers(stages, outputs, scores, rounding)
+        for i in np.flatnonzero((given != recorded) & ~(lead <= allowed)):
             raise UserError(
                 f"Nothing was shipped, as the graph does not give what {run.folder} recorded. On "
-                f"{run.images.ids[rows[i]]} in {condition} it answers {top[i]} and not "
-                f"{recorded[i]}, by {lead[i]:.2g} in probability, where rounding explains "
+                f"{run.images.ids[rows[i]]} in {condition} it answers {given[i]} and not "
+                f"{recorded[i]}, by {lead[i]:.2g} in {ship.scale}, where rounding explains "
                 f"{allowed[i]:.2g}. Repeat the sweep in a new folder. To ship without this check, "
                 "which the card will say, pass --check-images 0 and --force."
             )
-        yield np.where(top == recorded, np.nan, lead)
+        yield np.where(given == recorded, np.nan, lead)
 
 
 def _outputs(graphs: Graphs, frames: np.ndarray) -> list[Tensors]:
@@ -119,26 +103,9 @@ def _outputs(graphs: Graphs, frames: np.ndarray) -> list[Tensors]:
     for stage, call in graphs:
         inputs = {INPUT: frames} | ({FIRST_LOGITS: outputs[0][LOGITS]} if outputs else {})
         outputs.append(call(inputs))
-        if wrong := next(miscombined(stage, inputs, outputs[-1]), None):
+        if wrong := next(task_of(stage).ship.miscombined(stage, inputs, outputs[-1]), None):
             raise UserError(
                 f"Nothing was shipped, as the graph gives a `{wrong}` that does not follow from "
                 "its members' logits. Try another release of onnxruntime."
             )
     return outputs
-
-
-def _rounding(order: Order, run: Run, condition: Condition, records: Records) -> float:
-    """How large a lead another back end's rounding can overturn."""
-    precisions = {precision for _, precision in order.models}
-    if precisions == {FP32}:
-        return TIE
-    quantized = any(map(is_quantized, precisions))
-    reference = run.records(run.info.reference, condition) if quantized else None
-    if reference is None:
-        return HALF_TIE
-    # One flipped rounding flips others, until two right runs differ as much as each does from
-    # FP32. A lead is the difference of two probabilities, so it moves twice as far as one.
-    _, ours, theirs = np.intersect1d(records.image, reference.image, return_indices=True)
-    rows = [run.info.subjects.index(member) for member in order.members]
-    p, fp32 = np.exp(records.scores.log_p[rows][:, ours]), np.exp(reference.scores.log_p[rows])
-    return HALF_TIE + 2 * float(np.abs(p - fp32[:, theirs]).mean(0).max(initial=0))

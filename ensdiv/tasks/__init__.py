@@ -10,8 +10,10 @@ from ensdiv.errors import UserError
 from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, Manifest, Source
 from ensdiv.metrics.metric import Metric
 from ensdiv.metrics.rule import OF_MEMBER
+from ensdiv.options.limits import Limits
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import RunInfo
+from ensdiv.records.shipment import Stage
 from ensdiv.tasks import parts
 
 
@@ -50,8 +52,15 @@ class Task:
     def report(self) -> parts.Report:
         return self._part("report").Report()
 
+    @cached_property
+    def ship(self) -> parts.Ship:
+        return self._part("ship").Ship()
+
     def _part(self, name: str) -> Any:
         return import_module(f"{self.package}.{name}")
+
+    def check_limits(self, limits: Limits) -> None:
+        limits.refuse(f"{self.member}s", *self.metrics.foreign_limits)
 
     def require(self, command: str) -> None:
         if command in self.lacks:
@@ -75,7 +84,7 @@ TASKS = {
 }
 
 
-def task_of(stored: Manifest | RunInfo | None) -> Task:
+def task_of(stored: Manifest | RunInfo | Stage | None) -> Task:
     name = stored.task if stored else DEFAULT.name
     if name not in TASKS:
         raise UserError(f"These members are for {name}, which is new to this ensdiv. Upgrade it.")

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,13 +19,16 @@ from ensdiv.formats.frame import Frame
 from ensdiv.metrics.rule import accuracy_rules
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+    import torch
     from PIL.Image import Image
-    from torch import Tensor
 
     from ensdiv.conditions import Condition
     from ensdiv.data.labelled import LabelledPhotos
     from ensdiv.formats.card import Card
     from ensdiv.formats.manifest import Manifest, Source
+    from ensdiv.graph.ensemble import Nodes
+    from ensdiv.graph.ensemble_probe import Tensors
     from ensdiv.members.own_onnx import OwnOnnx
     from ensdiv.metrics.figures import Figures, Roster
     from ensdiv.metrics.metric import Metric
@@ -36,7 +39,8 @@ if TYPE_CHECKING:
     from ensdiv.options.limits import Limits
     from ensdiv.options.sweep import ImportOptions
     from ensdiv.quantize.distance import Distance
-    from ensdiv.records import Images, Run, RunInfo
+    from ensdiv.records import Images, Records, Run, RunInfo
+    from ensdiv.records.shipment import Stage, Tensor
 
 
 class Member(Protocol):
@@ -55,7 +59,7 @@ class Member(Protocol):
 
     def fit_to(self, frame: Frame) -> None: ...
 
-    def __call__(self, images: Tensor) -> Tensor: ...
+    def __call__(self, images: torch.Tensor) -> torch.Tensor: ...
 
 
 Classes = tuple[int, tuple[str, ...] | None]
@@ -188,6 +192,8 @@ class Metrics(ABC):
     """The one that is the share of `hits`."""
     kappa: str | None = None
     """The error consistency that the verdict limits."""
+    foreign_limits: tuple[str, ...]
+    """Those of other tasks. They are refused, as they would check nothing."""
 
     def thresholds(self, scores: Any, images: Images, among: np.ndarray) -> Sequence[float]:
         """The score from which each subject's answers count. `among` are rows, or a mask."""
@@ -229,10 +235,6 @@ class Metrics(ABC):
     def instead(self, answers: Any, subject: int, units: np.ndarray) -> Any:
         """What `Report` is given of a subject's wrong answers to these units of one image."""
         return None
-
-    @abstractmethod
-    def check_limits(self, limits: Limits) -> None:
-        """Refuse a limit that is another task's, and so would check nothing."""
 
     def rules(
         self, limits: Limits, conditions: Sequence[Condition], is_ensemble: bool
@@ -325,3 +327,50 @@ class Report(ABC):
     def without_main_mean(self, applies: bool, model_labelled: bool, lacking: str) -> str | None:
         """What to list as not measured. `lacking` names the variants that have no such mean."""
         return None
+
+
+class Answers(NamedTuple):
+    """A shipped graph's, beside a run's. Arrays of [image]."""
+
+    given: np.ndarray
+    recorded: np.ndarray
+    lead: np.ndarray
+    """How far the one is from the other."""
+    allowed: np.ndarray
+    """The lead that rounding explains."""
+
+
+class Ship(ABC):
+    """For `ship`, and for `build` of a shipment, which has no ONNX. A task may lack it."""
+
+    figures: Mapping[str, str]
+    """The card's heading for each share that it lists. `Metrics.hit_rate` comes first."""
+    answer: str
+    scale: str
+    """What the card calls an answer, and what a lead is measured in."""
+
+    @abstractmethod
+    def outputs(self, stage: Stage) -> dict[str, Tensor]:
+        """The ensemble's own comes first. The members' rows are among them, as `LOGITS`."""
+
+    @abstractmethod
+    def combine(self, nodes: Nodes, stacked: ir.Value, stage: Stage) -> None:
+        """Add the nodes from the members' rows, [batch, member, width], to the other outputs."""
+
+    @abstractmethod
+    def miscombined(self, stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str]:
+        """The outputs that are not what NumPy makes of the members' rows."""
+
+    def rounding(self, stage: Stage, run: Run, condition: Condition, records: Records) -> float:
+        """How large a lead another back end's rounding can overturn."""
+        return 0.0
+
+    @abstractmethod
+    def answers(
+        self, stages: Sequence[Stage], outputs: Sequence[Tensors], scores: Any, rounding: float
+    ) -> Answers:
+        """From each stage's outputs on a batch. `scores` has the members, and then the ensemble."""
+
+    def chance(self, classes: int) -> float:
+        """The hit rate of a guess."""
+        return 0.0

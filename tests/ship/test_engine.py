@@ -25,6 +25,7 @@ from ensdiv.runners import choose_backend, tensorrt
 from ensdiv.runners.backend import why_unusable
 from ensdiv.ship import ship
 from ensdiv.storage import read_json
+from ensdiv.tasks.classification.ship import Ship
 from tests.ship.oracle import CASCADE, ODD, frames, mean_of, outputs_of
 
 QUICK = Settings("1ms", samples=2, batches=())
@@ -52,7 +53,8 @@ def kernels_of_the_combiner(trt, stage):
     )
     onnx.save(helper.make_model(stub, opset_imports=[helper.make_opsetid("", 20)]), "stub.onnx")
     alone = stages_of([("a", "fp32"), ("b", "fp32")], Combiner(), (3,), stage.classes)[WHOLE]
-    files.save(ensemble.join(dict.fromkeys((0, 1), Path("stub.onnx")), alone), Path("alone.onnx"))
+    joined = ensemble.join(dict.fromkeys((0, 1), Path("stub.onnx")), alone, Ship())
+    files.save(joined, Path("alone.onnx"))
     log = compile_graph(trt, Path("alone.onnx"), Profile(2), cuda.find_gpu(), {"images": (3,)})[1]
     return sum(layer.is_kernel for layer in from_log(log))
 

@@ -19,6 +19,7 @@ from ensdiv.records import Combiner, Run
 from ensdiv.records.shipment import WHOLE, stages_of
 from ensdiv.ship import command, ship
 from ensdiv.sweep import sweep
+from ensdiv.tasks.classification.ship import Ship
 from tests.compare.synthetic import timing, write_timings
 from tests.ship.oracle import CASCADE, MIX, ODD, WEIGHTED, frames, mean_of, outputs_of
 
@@ -159,8 +160,8 @@ def test_a_wrong_graph_is_caught_and_the_earlier_one_stays(here, monkeypatch, fa
     ship("export", "ship", **PAIR, check_images=2)
     before, join = {f: f.read_bytes() for f in Path("ship").iterdir()}, ensemble.join
     faults = {
-        "weights": lambda paths, stage: join(paths, replace(stage, weights=(0.6, 0.4))),
-        "order": lambda paths, stage: join({0: paths[1], 1: paths[0]}, stage),
+        "weights": lambda paths, stage, task: join(paths, replace(stage, weights=(0.6, 0.4)), task),
+        "order": lambda paths, stage, task: join({0: paths[1], 1: paths[0]}, stage, task),
     }
     monkeypatch.setattr(ensemble, "join", faults[fault])
     with pytest.raises(UserError, match=message):
@@ -217,7 +218,7 @@ def test_members_of_older_opsets_are_joined(here, opsets):
         model.opset_import[0].version = opset
         onnx.save(model, paths.setdefault(row, Path(f"{member}.onnx")))
     stage = stages_of([("a", "fp32"), ("b", "fp32")], Combiner(), (224, 224, 3), 3)[WHOLE]
-    files.save(ensemble.join(paths, stage), Path("both.onnx"))
+    files.save(ensemble.join(paths, stage, Ship()), Path("both.onnx"))
     expected = mean_of(own_logits({"a": "fp32", "b": "fp32"}, frames(3)), Combiner())
     found = outputs_of("both.onnx", images=frames(3))["probabilities"]
     np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -13,6 +13,7 @@ from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import Estimate
 from ensdiv.metrics.metric import POSITIVE, SHARE, Metric, by_name
 from ensdiv.metrics.rule import Rule
+from ensdiv.records.shipment import LOGITS, Tensor
 from ensdiv.tasks import Task, parts
 
 
@@ -71,6 +72,7 @@ class Metrics(parts.Metrics):
         Metric("levels_off", "the misreading", "number", POSITIVE, "lower"),
     )
     accuracy = hit_rate = "close"
+    foreign_limits = ("flip_percent", "recall_points")
 
     def answers(self, roster, scores, images, among, threshold):
         return np.abs(scores.value - images.labels[among])
@@ -82,9 +84,6 @@ class Metrics(parts.Metrics):
 
     def hits(self, answers):
         return answers < 10
-
-    def check_limits(self, limits):
-        limits.refuse("meters", "flip_percent", "recall_points")
 
     def rules(self, limits, conditions, is_ensemble):
         yield from super().rules(limits, conditions, is_ensemble)
@@ -100,6 +99,24 @@ class Report(parts.Report):
         self.levels = {"levels off": (MEAN_ALL, "levels_off", ".2f")}
         self.changes = {"close pt": (MEAN_ALL, "close", False)}
         self.quantities = {"close": parts.Quantity("Close, %", "close, pt", 100, 1, 6)}
+
+
+class Ship(parts.Ship):
+    figures, answer, scale = {"close": "Close"}, "reading", "levels"
+
+    def outputs(self, stage):
+        return {"mean": Tensor("float32", (1,)), LOGITS: Tensor("float32", (len(stage.members), 1))}
+
+    def combine(self, nodes, stacked, stage):
+        nodes.reduce("mean", "ReduceMean", stacked)
+
+    def miscombined(self, stage, inputs, outputs):
+        if not np.allclose(outputs["mean"], outputs[LOGITS].mean(1)):
+            yield "mean"
+
+    def answers(self, stages, outputs, scores, rounding):
+        given, recorded = outputs[0]["mean"][:, 0], scores.value[-1]
+        return parts.Answers(given, recorded, np.abs(given - recorded), np.full(len(given), 0.5))
 
 
 class LightMeters(Task):

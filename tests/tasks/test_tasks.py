@@ -55,6 +55,7 @@ def test_only_the_members_of_a_task_need_torch_or_onnx():
     script = (
         "import sys, ensdiv.compare; from ensdiv.tasks import TASKS\n"
         "[(t.labels, t.scores, t.metrics, t.report) for t in TASKS.values()]\n"
+        "TASKS['classification'].ship\n"
         "print(*{'torch', 'timm', 'onnx', 'onnx_ir', 'onnxruntime'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -14,6 +15,7 @@ from ensdiv.export import export
 from ensdiv.formats.manifest import Source
 from ensdiv.options.limits import Limits
 from ensdiv.records.store import KINDS
+from ensdiv.ship import ship
 from ensdiv.sweep import sweep
 from ensdiv.tasks import TASKS
 from tests.tasks import light_meter
@@ -69,6 +71,13 @@ def test_a_third_task_goes_from_export_to_shipment(tmp_path, monkeypatch):
     page = (run.folder / "report.html").read_text().partition("<script")[0]
     assert "several light meters" in page and "the misreading on average" in page
     assert [word for word in ("top-1", "ImageNet", "kappa", "COCO") if word in page] == []
+
+    card = ship(engines, tmp_path / "ship", variant="fp16", run=run.folder)
+    assert (card.verdict, card.forced, card.checked.images) == ("pass", False, 2 * len(pixels))
+    assert "| Condition | Close |\n|---|---|\n" in (tmp_path / "ship" / "card.md").read_text()
+    session = onnxruntime.InferenceSession(tmp_path / "ship" / "ensemble.onnx")
+    (mean,) = session.run(["mean"], {"images": pixels})
+    np.testing.assert_allclose(mean[:, 0], readings, atol=0.5)
 
     monkeypatch.delitem(TASKS, "metering")
     with pytest.raises(UserError, match="for metering, which is new"):

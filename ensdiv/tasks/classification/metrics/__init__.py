@@ -20,6 +20,7 @@ from ensdiv.tasks.classification.metrics.table import TABLE
 
 class Metrics(parts.Metrics):
     table = TABLE
+    foreign_limits = OF_DETECTORS
     accuracy = hit_rate = "top1"
     kappa = "kappa_top1"
     main_figures = staticmethod(mce.corruption_errors)
@@ -46,9 +47,6 @@ class Metrics(parts.Metrics):
 
     def instead(self, answers: Scores, subject: int, units: np.ndarray) -> int:
         return int(answers.top[subject, units[0]])
-
-    def check_limits(self, limits: Limits) -> None:
-        limits.refuse("classifiers", *OF_DETECTORS)
 
     def rules(
         self, limits: Limits, conditions: Sequence[Condition], is_ensemble: bool

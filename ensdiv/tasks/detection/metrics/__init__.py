@@ -23,6 +23,12 @@ COCO_C = {"ap": "mpc", "retention_ap": "rpc"}
 
 class Metrics(parts.Metrics):
     table = TABLE
+    foreign_limits = (
+        "flip_percent",
+        "calibration_points",
+        "same_wrong_points",
+        "diversity_percent",
+    )
     accuracy, hit_rate, kappa = "ap", RECALL, "kappa"
 
     def thresholds(self, scores: Detections, images: Images, among: np.ndarray) -> list[float]:
@@ -72,15 +78,6 @@ class Metrics(parts.Metrics):
     def instead(self, answers: Findings, subject: int, units: np.ndarray) -> tuple[Any, ...]:
         missed = answers.truth.counted[0][units]
         return tuple(zip(missed["label"].tolist(), map(tuple, missed["box"].tolist()), strict=True))
-
-    def check_limits(self, limits: Limits) -> None:
-        limits.refuse(
-            "detectors",
-            "flip_percent",
-            "calibration_points",
-            "same_wrong_points",
-            "diversity_percent",
-        )
 
     def rules(
         self, limits: Limits, conditions: Sequence[Condition], is_ensemble: bool
