@@ -37,7 +37,7 @@ from ensdiv.sweep.inputs import describe_slices
 from ensdiv.tasks import task_of
 
 TRIED = 64
-"""Photos that the FP32 members are run on."""
+"""How many photos the FP32 members are run on."""
 
 _PACKAGES = {
     "torch": "export and the torch back end",
@@ -178,7 +178,7 @@ def _own_conditions(
 def _label_order(
     export: str | Path, data: str | Path, images: int, options: DataOptions
 ) -> Finding:
-    """Only the members can tell whether the labels are in the order of their outputs."""
+    """Check the labels' order against the members' outputs, by sweeping a few photos."""
     few = options.part(DataOptions) | {"imagenet_c": None, "conditions": "clean", "limit": images}
     few |= {
         "group": None,
@@ -194,7 +194,7 @@ def _label_order(
 def _decoding(
     photos: list[Photo], folders: list[Path], frame: Frame, skip: bool, decoding: Decoding
 ) -> Generator[Finding, None, set[str]]:
-    """Returns the ids of the photos that are unreadable in any condition."""
+    """Decode every image, and return the ids of those that are unreadable in any condition."""
     damaged: set[str] = set()
     for count, (photo, fault) in enumerate(faults(photos, folders, frame, decoding)):
         damaged.add(photo.id)

@@ -56,14 +56,17 @@ def read_study(study: str | Path) -> Study:
     table = toml_files.read_table(path)
     tables = {"recipe": Recipe, "limits": Limits, "bench": Settings}
     parts: list[tuple[object, type]] = [(table.get(key), kind) for key, kind in tables.items()]
-    if isinstance(members := table.get("members"), list):
+    members = table.get("members")
+    if isinstance(members, list):
         table["members"] = [vars(Source.parse(m)) if isinstance(m, str) else m for m in members]
         parts += [(member, Source) for member in table["members"]]
-    if isinstance(combiners := table.get("combiners"), dict):
+    combiners = table.get("combiners")
+    if isinstance(combiners, dict):
         parts += [(combiner, Combiner) for combiner in combiners.values()]
     for entries, kind in parts:
         toml_files.refuse_unknown_keys(entries, kind, path)
-    if isinstance(limits := table.get("limits"), dict):  # They may be typed as "1%".
+    limits = table.get("limits")
+    if isinstance(limits, dict):  # They may be typed as "1%".
         table["limits"] = vars(Limits(**limits))
     parsed = toml_files.parsed(table, Study, path, "docs/studies.md")
 
@@ -85,7 +88,8 @@ def read_study(study: str | Path) -> Study:
     paths: dict[str, Any] = {key: beside(file) for key, file in parsed.paths().items()}
     if parsed.target and beside(parsed.target).is_file():
         paths["target"] = str(beside(parsed.target))
-    if given := parsed.corruptions:
+    given = parsed.corruptions
+    if given:
         paths["corruptions"] = {n: own_code.located(str(given[n]), path.parent) for n in given}
     return replace(parsed, members=tuple(map(located, parsed.members)), **paths)
 

@@ -38,7 +38,7 @@ from ensdiv.tasks import DEFAULT, task_of
 IMAGES = 64
 
 Combiners = Mapping[str, Mapping[str, Combiner]]
-"""Variant, then ensemble."""
+"""Combiners by variant, and then by ensemble."""
 
 
 @with_options
@@ -158,7 +158,8 @@ def _not_as_shipped(manifest: Manifest, keys: Iterable[ModelId]) -> Iterator[str
     for member, precision in keys:
         graph = manifest.graph(member, precision)
         yield from (f"In {graph.file}, {problem}" for problem in graph.problems)
-        if is_quantized(precision) and (share := graph.mac_shares.get("fp32", 0)) >= 0.01:
+        share = graph.mac_shares.get("fp32", 0)
+        if is_quantized(precision) and share >= 0.01:
             yield (
                 f"{graph.file} computes {share:.0%} of its MACs in FP32, so it is slower than an "
                 "engine that has those layers in FP16."
@@ -192,11 +193,12 @@ def _stages(
     if settings.one_engine is False or not ensembles:
         return {}
     task = task_of(manifest)
-    if cause := (
+    cause = (
         f"`ship` does not join {task.member}s yet. Time {DEFAULT.member}s"
         if "ship" in task.lacks
         else obstacle(backend)
-    ):
+    )
+    if cause:
         if settings.one_engine:
             raise UserError(f"The one engine cannot be timed, as {cause}, or pass --no-one-engine.")
         say(f"The one engine is not timed, as {cause}.")
@@ -218,7 +220,7 @@ def _one_engines(
     stages: Mapping[Workload, Stage],
     samples: int,
 ) -> tuple[dict[Workload, SingleStream], list[str]]:
-    """One at a time, as each holds its members again. Also says why any was not timed."""
+    """Time each ensemble as one engine, one at a time to save memory. Also return any failures."""
     timed: dict[Workload, SingleStream] = {}
     failures = []
     for work, stage in stages.items():
@@ -273,7 +275,7 @@ def _batches(
 def _load(
     backend: Backend, folder: Path, manifest: Manifest, keys: Sequence[ModelId]
 ) -> tuple[dict[ModelId, Any], dict[ModelId, Runner], dict[ModelId, float]]:
-    """The weights, a runner for one image on each member's own stream, and the memory of both."""
+    """Return each member's weights, a runner for one image on its own stream, and its megabytes."""
     if backend.gpu:
         backend.open(folder, manifest, *keys[0], 1)  # The libraries' own memory is no member's.
     loaded: dict[ModelId, Any] = {}
@@ -283,7 +285,8 @@ def _load(
     own_memory = backend.gpu and not backend.gpu.shares_memory
     for key in keys:
         free = cuda.free_bytes() if own_memory else 0
-        loaded |= (weights := backend.load(folder, manifest, [key]))
+        weights = backend.load(folder, manifest, [key])
+        loaded |= weights
         runners |= backend.runners(weights, 1, manifest.widths, role=f"member {key[0]}")
         if own_memory:
             megabytes[key] = (free - cuda.free_bytes()) / 1e6
@@ -297,7 +300,10 @@ def _load(
 def _against_fp16(timings: Mapping[Workload, Timing]) -> dict[Workload, Timing]:
     fp16 = {(t.subject, t.schedule): t for t in timings.values() if t.variant == "fp16"}
 
-    def against(own: Timing, base: Timing) -> Timing:
+    def against(own: Timing) -> Timing:
+        base = fp16.get((own.subject, own.schedule))
+        if not base:
+            return own
         throughput = tuple(
             replace(ours, speed_over_fp16=ours.images_per_second / theirs.images_per_second)
             for ours, theirs in zip(own.throughput, base.throughput, strict=True)
@@ -305,24 +311,23 @@ def _against_fp16(timings: Mapping[Workload, Timing]) -> dict[Workload, Timing]:
         ratio = base.end_to_end.mean_ms / own.end_to_end.mean_ms
         return replace(own, speed_over_fp16=ratio, throughput=throughput)
 
-    return {
-        work: against(t, base) if (base := fp16.get((t.subject, t.schedule))) else t
-        for work, t in timings.items()
-    }
+    return {work: against(timing) for work, timing in timings.items()}
 
 
 def _tuned_elsewhere(
     manifest: Manifest, keys: Sequence[ModelId], backend: Backend
 ) -> Iterator[str]:
-    engines = [engine for key in keys if (engine := manifest.graph(*key).engine)]
+    engines = list(filter(None, (manifest.graph(*key).engine for key in keys)))
     here = backend.hardware and backend.hardware.power_mode
     modes = {e.hardware.power_mode for e in engines if e.hardware and e.hardware.power_mode}
-    if here and (others := sorted(modes - {here})):
+    others = sorted(modes - {here})
+    if here and others:
         yield (
             f"The engines' kernels were chosen in power mode {' and '.join(others)}, and timed in "
             f"{here}. To choose them anew, delete the .engine files and repeat `ensdiv build`."
         )
-    if (batch := max(engine.tuned_batch or engine.max_batch for engine in engines)) > 1:
+    batch = max(engine.tuned_batch or engine.max_batch for engine in engines)
+    if batch > 1:
         yield (
             f"The engines' kernels were chosen for batch {batch}, so latency at batch 1 may not be "
             "their best. Build with a board's --target, or with --max-batch 1."

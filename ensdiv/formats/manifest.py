@@ -57,7 +57,7 @@ class Source:
     """Further arguments of `timm.create_model`."""
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
-    """Of pixels from 0 to 1, in the member's order of channels. One number stands for all."""
+    """With `mean`, for pixels from 0 to 1 in the member's channel order. One number serves all."""
     quantized: str | None = None
     """An ONNX file that takes the place of our own INT8 or FP8 graph."""
     name: str | None = None
@@ -79,7 +79,8 @@ class Source:
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
-            if (values := getattr(self, name)) and len(values) == 1:
+            values = getattr(self, name)
+            if values and len(values) == 1:
                 object.__setattr__(self, name, (*values,) * 3)
 
     @classmethod
@@ -237,14 +238,14 @@ class Manifest:
         return replace(exact, engine=engine)
 
     def precisions(self, variant: str) -> dict[str, str]:
-        """Each member's."""
+        """Each member's precision in this variant."""
         if variant != TF32:
             return self.variants[variant]
         return {name: TF32 if p == "fp32" else p for name, p in self.variants["fp32"].items()}
 
     @property
     def heads(self) -> dict[str, Head]:
-        """By member. Classifiers have none."""
+        """Each detector's head, by member. Classifiers have none."""
         return {n: m.card.head for n, m in self.members.items() if m.card and m.card.head}
 
     @property

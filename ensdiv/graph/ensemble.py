@@ -36,7 +36,7 @@ class Combining(Protocol):
 def write_joined(
     folder: Path, manifest: Manifest, stage: Stage, path: Path, task: Combining
 ) -> Graph:
-    """Write a stage of an export's members. It is yet to be checked, so its `error` is infinite."""
+    """Write one stage's joined graph. Its `error` is infinite until it has been checked."""
     graphs = {row: manifest.graph(*model) for row, model in stage.computed.items()}
     model = join({row: verified(folder, graph) for row, graph in graphs.items()}, stage, task)
     save(model, path)
@@ -84,10 +84,11 @@ def _declared(name: str, tensor: Tensor) -> ir.Value:
 
 
 def _in_opset(model: ir.Model, opset: int, path: Path) -> ir.Model:
-    """A graph has one opset, and a user's own file may be of an older one than the others."""
+    """Convert a member to the joined graph's opset. A user's own file may be in an older one."""
     if model.functions:
         InlinePass()(model)
-    if (own := model.opset_imports[""]) == opset:
+    own = model.opset_imports[""]
+    if own == opset:
         return model
     cause = "it is larger than 2 GB"
     if not is_large(model):
@@ -102,7 +103,7 @@ def _in_opset(model: ir.Model, opset: int, path: Path) -> ir.Model:
 
 
 def _move(member: ir.Graph, graph: ir.Graph, prefix: str) -> ir.Value:
-    """Empty `member` into `graph`, under names of its own. Returns its logits."""
+    """Move the nodes and weights of `member` into `graph`, under `prefix`. Return its logits."""
     [images], [logits], nodes = member.inputs, member.outputs, list(member)
     weights = list(member.initializers.values())
     inner = [v for sub in member.subgraphs() for v in (*sub.inputs, *sub.initializers.values())]
@@ -162,7 +163,7 @@ def _combine(
     stage: Stage,
     task: Combining,
 ) -> None:
-    """All in FP32, on the members' logits as one tensor, which leaves TensorRT few kernels."""
+    """Append the combiner, in FP32. It stacks the logits first, so TensorRT needs few kernels."""
     nodes = Nodes(graph, task.outputs(stage))
     rows = {
         i: nodes.add(f"row{i}", "Unsqueeze", own, nodes.second_axis) for i, own in logits.items()

@@ -1,4 +1,4 @@
-"""A joined graph, and its engine, must reproduce each member and combine them rightly."""
+"""Check that a joined graph or its engine reproduces each member and combines them correctly."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ def check_joined(
     what: str,
     miscombined: Miscombined,
 ) -> float:
-    """The worst distance of a member's logits from its own graph's. `what` names the culprit."""
+    """Return the largest distance from a member's own logits. Errors call the graph `what`."""
     worst, count = 0.0, probes.images.shape[1]
     for batch in batches:
         for (row, (member, precision)), start in product(
@@ -70,7 +70,8 @@ def check_joined(
                 inputs[FIRST_LOGITS] = probes.logits[stage.given, chosen, None]
             outputs, expected, reference = call(inputs), probes.logits[row], probes.reference[row]
             error = distance(outputs[LOGITS][:, row], expected[chosen], reference)
-            if error > (limit := rounding_limit(precision, expected, reference)):
+            limit = rounding_limit(precision, expected, reference)
+            if error > limit:
                 raise UserError(
                     f"{what} does not reproduce {member} in {precision} at batch {batch}: its "
                     f"distance is {error:.2g}, and the limit {limit:.2g}. Try another release of "

@@ -198,7 +198,8 @@ class Run:
     @property
     def audit(self) -> "Run | None":
         """The FP32 units beside a TF32 reference. This run's `run.json` describes them too."""
-        if not (audited := self.info.audited):
+        audited = self.info.audited
+        if not audited:
             return None
         info = replace(self.info, variants={FP32: audited.executions}, audited=None)
         return Run(self.folder / "audit", info, self.images.arranged(range(audited.images)))
@@ -341,9 +342,11 @@ class Run:
                 continue
             expected = self._metadata(kind, variant, condition, shard)[b"fingerprint"]
             try:
-                if not read and (footer := _footer(path)).get(b"fingerprint") == expected:
-                    yield shard, footer
-                    continue
+                if not read:
+                    footer = _footer(path)
+                    if footer.get(b"fingerprint") == expected:
+                        yield shard, footer
+                        continue
                 with checksum.verified(path) as file:  # A damaged fingerprint would pass for stale.
                     if read and (file.metadata.metadata or {})[b"fingerprint"] == expected:
                         self._check_layout(file, kind, variant, shard)
@@ -361,7 +364,7 @@ class Run:
         return table
 
     def _check_layout(self, file: pq.ParquetFile, kind: str, variant: str, shard: int) -> None:
-        """In a file without a seal, only this shows a footer that misstates the rows."""
+        """Check the number of rows. In a file without our checksum, nothing else does."""
         info, span = self.info_of(variant), self.shards[shard]
         rows = len(info.subjects) * (span.stop - span.start)
         if kind == "logits":
@@ -382,7 +385,8 @@ class Run:
         )
 
     def _claim_unit(self, kind: str, variant: str, condition: Condition, shard: int) -> Path:
-        if checksum.is_foreign(path := self._path(kind, variant, condition, shard)):
+        path = self._path(kind, variant, condition, shard)
+        if checksum.is_foreign(path):
             raise not_ours(path)
         return path
 

@@ -24,14 +24,14 @@ from ensdiv.tasks.parts import OUTLINED_SIZE
 
 THUMBNAIL_SIZE = 128
 MOST_THUMBNAILS = 500
-"""On one page, beside those of the worst conditions. They take about 3 MB."""
+"""The most on one page, beside those of the worst conditions. They take about 3 MB."""
 
 
 @dataclass(frozen=True)
 class Gallery:
     lost: Lost
     mistakes: Sequence[Mistake]
-    """Those that the page has room for."""
+    """The mistakes that the page has room for."""
     sources: dict[int, bytes]
     """A JPEG of each image that is at hand."""
     uncorrupted: bool
@@ -73,7 +73,7 @@ def _galleries(joined: Joined, damage: Damage, each: int) -> dict[Condition, Gal
 def _thumbnails(
     joined: Joined, info: RunInfo, condition: Condition, mistakes: Collection[Mistake]
 ) -> dict[Mistake, bytes]:
-    """A file that is gone, or is no longer the one that was swept, gets none."""
+    """A JPEG for each mistake, unless its file is gone or is no longer the one that was swept."""
     root = info.data if condition == CLEAN else info.imagenet_c
     sources = {}
     # The run may be from another machine. The page then says that its photos are not at hand.
@@ -85,7 +85,8 @@ def _thumbnails(
                 data = read(files[id]) if id in files else b""
                 if not (data and mistake.checksum in (0, checksum(files[id], data))):
                     continue
-                if outline := joined.task.report.outline:
+                outline = joined.task.report.outline
+                if outline:
                     photo = open_photo(data, files[id], decoding_of(info))
                     sources[mistake] = _jpeg(outline(photo, mistake.answer), OUTLINED_SIZE)
                 else:
@@ -105,7 +106,7 @@ def embedded(jpeg: bytes) -> str:
 
 
 def saved_beside(page: Path, jpeg: bytes) -> str:
-    """Its address. It is named after its bytes, so that the name tells nothing of the photo."""
+    """Save a thumbnail and return its address. Its name is a hash, and so reveals nothing."""
     address = f"{PHOTOS}/{hashlib.sha256(jpeg).hexdigest()[:16]}.jpg"
     with atomic(page.parent / address) as scratch:
         scratch.write_bytes(jpeg)

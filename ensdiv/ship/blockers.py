@@ -35,7 +35,7 @@ def of_entry(entry: Entry, latency: Entry | None) -> Iterator[Objection]:
 
 
 def shipped_latency(order: Order, entry: Entry) -> Entry | None:
-    """The limit may have been kept by separate engines, which are not what is shipped."""
+    """The latency check of what is shipped: the one engine, and not the separate ones."""
     latency = entry.get("latency")
     if latency and order.is_one_engine:
         untimed = {"verdict": "inconclusive", "p99_ms": None, "obstacle": "not timed"}
@@ -44,8 +44,9 @@ def shipped_latency(order: Order, entry: Entry) -> Entry | None:
 
 
 def reference_latency(order: Order, run: Run, held: RunLimits) -> Entry | None:
-    """The one limit that a reference can break, and `compare` does not hold it to that."""
-    if (limit := held.limits.max_latency_ms) is None:
+    """Check the reference against the latency limit, which `compare` does not do."""
+    limit = held.limits.max_latency_ms
+    if limit is None:
         return None
     timed = speeds(join([order.records_in(run)]), order.bench)
     check = LatencyCheck(limit, timed.found.get((FP32, order.subject)))
@@ -53,7 +54,7 @@ def reference_latency(order: Order, run: Run, held: RunLimits) -> Entry | None:
 
 
 def beside(order: Order, entries: list[Entry]) -> Iterator[Objection]:
-    """The same variant as it ran elsewhere, such as `int8@orin`."""
+    """Objections from the same variant as it ran on another device, such as `int8@orin`."""
     for entry in entries:
         name = entry["variant"]
         if entry["ensemble"] == order.subject and name.startswith(f"{order.variant}@"):
@@ -62,10 +63,11 @@ def beside(order: Order, entries: list[Entry]) -> Iterator[Objection]:
 
 
 def elsewhere(order: Order, run: Run, held: RunLimits) -> Iterator[Objection]:
-    """Its failures in comparisons with other runs, whose verdicts are in other folders."""
+    """Objections from failures in comparisons with other runs, which are in other folders."""
     own = file_digest(run.folder / "run.json")
     for folder in held.verdicts:
-        if folder == "." or not (path := run.folder / folder / "verdict.json").is_file():
+        path = run.folder / folder / "verdict.json"
+        if folder == "." or not path.is_file():
             continue
         verdict = json.loads(path.read_bytes())
         for entry in verdict["ensembles"] if own in verdict["run_hashes"] else ():
@@ -77,7 +79,7 @@ def elsewhere(order: Order, run: Run, held: RunLimits) -> Iterator[Objection]:
 
 
 def guessing(order: Order, evidence: Evidence, groups: int) -> Iterator[Objection]:
-    """Limits are on changes, so a reference keeps them however bad it is."""
+    """Object if top-1 is no better than chance. Limits are on changes, so they miss that."""
     task = task_of(order.manifest)
     metric = task.metrics.table[task.metrics.hit_rate]
     best = max(

@@ -63,18 +63,18 @@ class ShippedMember:
 class ShippedGraph:
     file: str
     members: tuple[str, ...]
-    """In the order of the outputs' rows."""
+    """The members, in the order of the outputs' rows."""
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     mac_shares: dict[str, float]
     distance: float
-    """Of its members' logits from those of their own graphs (see `ensdiv.graph.probe`)."""
+    """The distance of its members' logits from their own graphs' (see `ensdiv.graph.probe`)."""
 
 
 @dataclass(frozen=True)
 class EnsembleCard:
     forced: bool
-    """It is here only because of `--force`: it did not pass, or was checked on no run's images."""
+    """Whether it needed `--force`: it did not pass, or was checked on no run's images."""
     ensemble: str
     variant: str
     verdict: Outcome
@@ -86,7 +86,7 @@ class EnsembleCard:
     """The SHA-256 of each graph, and of any side file of weights."""
     input: Input
     graphs: tuple[ShippedGraph, ...]
-    """In the order in which they run."""
+    """The graphs, in the order in which they run."""
     members: tuple[ShippedMember, ...]
     combiner: Combiner
     """A cascade's `first` and `threshold` are here."""
@@ -141,7 +141,7 @@ class EnsembleCard:
 def describe(
     order: Order, standing: Standing, shipment: Shipment, checked: Replay, folder: Path
 ) -> EnsembleCard:
-    """`folder` holds the graphs."""
+    """Make the card of the graphs in `folder`."""
     manifest, whole = order.manifest, list(shipment.stages.values())[-1]
     run = order.run if standing.evidence else None
     frame = frame_of(manifest, run)
@@ -222,6 +222,6 @@ def _class_names(manifest: Manifest, run: Run | None) -> tuple[str | None, ...]:
 
 
 def _as_text(value: object) -> str:
-    """No name becomes Markdown or HTML. An underscore within a word is text as it is."""
+    """Escape a value, so that no name becomes Markdown or HTML."""
     markup = r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )|(?<=:)(?=//)|(?<=www)(?=\.)"
     return re.sub(markup, r"\\\g<0>", printable(" ".join(str(value).split())))

@@ -29,7 +29,7 @@ _REFUSALS = {
         "Judge it with `ensdiv sweep` or `ensdiv run`, and give that run as --run.",
     ),
 }
-"""The cause and the fix."""
+"""For each outcome that is refused, its cause and its fix."""
 
 
 @with_options
@@ -75,8 +75,10 @@ def _write(order: Order, standing: Standing, options: ShipOptions, folder: Path)
         raise _refused(order, "it was checked on none of the run's images", *checked.left_out)
     checked = replace(checked, left_out=(*checked.left_out, *unprobed))
 
-    write_json(folder / FILE, shipment := Shipment(stages, graphs, manifest.target))
-    write_card(card := describe(order, standing, shipment, checked, folder), folder)
+    shipment = Shipment(stages, graphs, manifest.target)
+    write_json(folder / FILE, shipment)
+    card = describe(order, standing, shipment, checked, folder)
+    write_card(card, folder)
     return card
 
 

@@ -40,12 +40,12 @@ class Evidence:
     slices: tuple[str, ...]
     limits: dict[str, Any]
     executions: dict[str, Execution]
-    """By member."""
+    """How each member ran."""
     hardware: Hardware | None
     latency: dict[str, Any] | None
     """As in `verdict.json`, where there was a limit on it."""
     figures: dict[str, dict[str, Figure]]
-    """Condition, then metric."""
+    """The figures by condition, and then by metric."""
     notes: tuple[str, ...]
     loosened: tuple[str, ...] = ()
     """A sentence on each limit that is wider than its default, or than the run once had it."""

@@ -20,22 +20,23 @@ from ensdiv.records import Run
 
 
 class NotAtHand(Exception):
-    """Says why some of a run's images cannot be had here."""
+    """Raised, with the reason, when some of a run's images are not available here."""
 
 
 def frame_of(manifest: Manifest, run: Run | None) -> Frame:
-    """With the fit that was judged, which a sweep may have changed from the export's."""
+    """The frame with the fit that was judged, which a sweep may have changed from the export's."""
     if run and run.info.preprocessing.endswith(str(run.info.frame)):
         return run.info.frame
     return manifest.frame
 
 
 class RunFrames:
-    """A place that the user gave must hold the images. One that the run recorded may be gone."""
+    """A run's frames. A folder that the user gave must hold them. A recorded one may be gone."""
 
     def __init__(self, run: Run, options: ShipOptions) -> None:
         self._run, self._options = run, options
-        if not (data := options.data or run.info.data):
+        data = options.data or run.info.data
+        if not data:
             raise NotAtHand("the run does not say where its photos are (--data)")
         try:
             self._photos = locate(data, CLEAN, run.images.ids)
@@ -78,7 +79,8 @@ class RunFrames:
         info, name, severity = self._run.info, condition.corruption, condition.severity
         if condition.is_own:
             # Code that only a run names is never imported.
-            if not (given := (self._options.corruptions or {}).get(name)):
+            given = (self._options.corruptions or {}).get(name)
+            if not given:
                 raise NotAtHand("your own function made them (--corruption)")
             function = OwnFunction.load(name, given, info.own(name).seed or 0, info.frame.shape)
             if function.source != info.own(name).source:

@@ -1,4 +1,4 @@
-"""Made-up images to check a shipment on, so that it holds nothing of the user's photos."""
+"""Synthetic images to validate a shipment on, so that it holds nothing of the user's photos."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +22,7 @@ STEPS = 400
 """The most images that the search for one side of a cascade's threshold tries."""
 
 MARGIN = 0.02
-"""In probability, how far past the threshold it goes, as another runtime rounds otherwise."""
+"""How far past the threshold, in probability, it goes, as another runtime rounds differently."""
 
 Model = Callable[[np.ndarray], np.ndarray]
 
@@ -68,7 +68,7 @@ def _farthest_apart(logits: np.ndarray) -> list[int]:
 
 
 def _patterns(clouds: np.ndarray) -> np.ndarray:
-    """Each as a mosaic and as rings, in pure colours. Networks are surest of textures."""
+    """Each image as a mosaic and as rings, in pure colours. Networks are surest of textures."""
     height, width = clouds.shape[1:3]
     y, x = np.mgrid[:height, :width]
     radius = np.hypot(y - y.mean(), x - x.mean()).astype(int)
@@ -82,7 +82,7 @@ def _patterns(clouds: np.ndarray) -> np.ndarray:
 
 
 def _lead(model: Model, stage: Stage, images: np.ndarray) -> np.ndarray:
-    """Of the top probability over the threshold."""
+    """How far each image's top probability is above the cascade's threshold."""
     return confidence(model(images), stage.temperatures[0]) - stage.threshold
 
 
@@ -96,6 +96,7 @@ def _towards(side: int, lead: Model, pool: np.ndarray) -> np.ndarray:
         patch = tuple(slice(*np.sort(random.integers(0, n + 1, 2))) for n in best.shape[:2])
         tried = best.copy()
         tried[patch] = random.choice(pool)[patch]
-        if (now := side * lead(tried[None])[0]) > reached:
+        now = side * lead(tried[None])[0]
+        if now > reached:
             best, reached = tried, now
     return best

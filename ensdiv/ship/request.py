@@ -26,12 +26,12 @@ class Order:
     folder: Path
     manifest: Manifest
     members: tuple[str, ...]
-    """Sorted."""
+    """The members' names, sorted."""
     variant: str
     combiner: Combiner
     run: Run | None
     outdated: tuple[str, ...] = ()
-    """How the run differs from the study that it should be of."""
+    """A sentence on each way in which the run differs from its study."""
     bench: FilePath = None
 
     @property
@@ -45,7 +45,7 @@ class Order:
 
     @property
     def is_one_engine(self) -> bool:
-        """Whether `bench` times it as that, besides as its members' separate engines."""
+        """Whether `bench` times it as one engine, besides as its members' separate engines."""
         return len(self.members) > 1 and self.combiner.first is None
 
     def records_in(self, run: Run) -> Run:
@@ -85,7 +85,7 @@ def _of_export(folder: Path, options: ShipOptions) -> Order:
 
 
 def _of_study(path: Path, options: ShipOptions) -> Order:
-    """A run that is there is left as it is, since flags may have given it other data."""
+    """What a study ships. An existing run is not repeated, as flags may have changed its data."""
     study = studies.read_study(path)
     task_for(*study.members).require("ship")
     folder = Path(options.run or Path("runs", study.name))
@@ -122,7 +122,7 @@ def _of_study(path: Path, options: ShipOptions) -> Order:
 
 
 def _origins(sources: dict[str, Source]) -> dict[str, tuple[str, str]]:
-    """By file name alone, as a study and its export may have been moved."""
+    """Each member's file names, without folders, as a study and its export may have moved."""
     return {n: (Path(s.model).name, Path(s.checkpoint or "").name) for n, s in sources.items()}
 
 
@@ -152,7 +152,7 @@ def _outdated(study: studies.Study, run: Run, manifest: Manifest) -> Iterator[st
 
 
 def _retrained(sources: list[Source], manifest: Manifest) -> Iterator[str]:
-    """Of the members whose files are at hand."""
+    """A sentence on each member whose local weights have changed since the export."""
     for source in sources:
         if Path(source.checkpoint).is_file() if source.checkpoint else source.is_local:
             now = framed(task_for(source).members.load(source).digest(), manifest.frame.size)
@@ -163,7 +163,8 @@ def _retrained(sources: list[Source], manifest: Manifest) -> Iterator[str]:
 def _members(
     options: ShipOptions, manifest: Manifest, ensembles: Collection[Collection[str]] | None
 ) -> tuple[str, ...]:
-    if not (asked := options.ensemble):
+    asked = options.ensemble
+    if not asked:
         groups = ensembles_of(manifest.members) if ensembles is None else ensembles
         names = list(map(ensemble_name, groups)) or list(manifest.members)
         if len(names) > 1:

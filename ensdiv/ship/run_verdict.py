@@ -1,4 +1,4 @@
-"""What the run's verdict says of the very graphs that are to be shipped."""
+"""Look up the run's verdict on the exact graphs that are to be shipped."""
 
 import json
 from collections.abc import Iterator
@@ -39,9 +39,11 @@ class Standing:
 
 
 def standing_of(order: Order) -> Standing:
-    if (run := order.run) is None:
+    run = order.run
+    if run is None:
         return Standing("not covered", ("No --run was given.",))
-    if gaps := (*_gaps(order, order.records_in(run)), *order.outdated):
+    gaps = (*_gaps(order, order.records_in(run)), *order.outdated)
+    if gaps:
         return Standing("not covered", gaps)
     held = RunLimits.of(run.folder)
     try:
@@ -56,7 +58,7 @@ def standing_of(order: Order) -> Standing:
 
 
 def _current_verdict(order: Order, run: Run, held: RunLimits) -> dict[str, Any]:
-    """A verdict that other runs are part of is never replaced here, as theirs would be lost."""
+    """The run's verdict, made again if it is stale, unless other runs are part of it."""
     path = run.folder / "verdict.json"
     if path.is_file():
         verdict, own = json.loads(path.read_bytes()), file_digest(run.folder / "run.json")

@@ -1,4 +1,4 @@
-"""Run the shipped graphs on a run's images, and hold their answers against its records."""
+"""Run the shipped graphs on a run's images, and compare their answers with its records."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ Graphs = Sequence[tuple[Stage, Call]]
 @dataclass(frozen=True)
 class Replay:
     images: int = 0
-    """Counted once in each condition."""
+    """How many images were run, counting each once in each condition."""
     conditions: tuple[str, ...] = ()
     equal: int = 0
     """Those whose answer is the recorded one. Each of the others was a tie within rounding."""
@@ -49,7 +49,8 @@ def replay(order: Order, run: Run, graphs: Graphs, options: ShipOptions) -> Repl
     left_out: dict[str, list[Condition]] = {}
     for condition in run.info.conditions:
         try:
-            if (records := order.records_in(run).records(order.variant, condition)) is None:
+            records = order.records_in(run).records(order.variant, condition)
+            if records is None:
                 raise NotAtHand("the run has no records of it")
             found = _leads(order, run, graphs, frames, condition, records, each)
             leads[condition] = np.concatenate(list(found))

@@ -114,7 +114,7 @@ def claim_run(out: Path) -> None:
 
 
 def host_for(options: SweepOptions) -> AbstractContextManager[Host]:
-    """It is not started until it is entered."""
+    """The context of this process or of a Dask cluster. Nothing starts until it is entered."""
     if not options.devices and options.scheduler is None:
         return nullcontext(ThisProcess())
     if not find_spec("distributed"):
@@ -125,7 +125,7 @@ def host_for(options: SweepOptions) -> AbstractContextManager[Host]:
 
 
 def _shard_size(out: Path, inputs: Inputs, asked: int) -> int:
-    """A stored run keeps its own unless another is asked for, so that its units stay valid."""
+    """The shard size. By default a stored run keeps its own, so that its units stay valid."""
     if asked == SHARD_SIZE:
         with suppress(UserError, OSError):
             asked = read_json(out / "run.json", RunInfo).shard_size
@@ -146,7 +146,8 @@ def _finish(
 
     def begin() -> Sweep:
         run.save()
-        if (timed := sweep.setup.folder / timings.FILE).is_file():  # It travels home with the run.
+        timed = sweep.setup.folder / timings.FILE
+        if timed.is_file():  # It travels home with the run.
             with atomic(run.folder / timings.FILE) as scratch:
                 shutil.copyfile(timed, scratch)
         tuned = tuning.tuned(host.call, sweep)
@@ -162,7 +163,8 @@ def _finish(
         # Missing files should show before `run.json` changes, unless a job array waits for that.
         begun = begin() if array_job else None
         items = work.lacking(sweep, array_job)
-        if options.until_decided and (decided := rounds.already_decided(run, limits, items)):
+        decided = options.until_decided and rounds.already_decided(run, limits, items)
+        if decided:
             return decided
         work.discard_outdated(run, items)
         sweep = begun or begin()
@@ -186,7 +188,8 @@ def _audit(host: Host, exact: Setup, inputs: Inputs, run: Run, options: JobOptio
     say(f"The audit in {FP32}:")
     sweep = Sweep(exact, inputs.arranged(range(len(audit.images))), audit)
     items = work.lacking(sweep, options.array_job)
-    if (stopping := run.info.stopping) and stopping.stops:
+    stopping = run.info.stopping
+    if stopping and stopping.stops:
         stops = {condition: stopping.stops[str(condition)] for condition in run.info.conditions}
         items, _ = work.split(audit, items, stops)
     if options.dry_run:
@@ -209,8 +212,10 @@ def _model_labelled(
     clean, breaks = carried_over(replace(inputs, conditions=(CLEAN,), folders={}), out, options)
     members = tuple(sorted(setup.manifest.members))
     info = describe(setup, clean, options, (members,) if len(members) > 1 else (), breaks)
-    labelling = Sweep(setup, clean, run := Run(out, info, clean.images))
-    work.discard_outdated(run, items := work.lacking(labelling))
+    run = Run(out, info, clean.images)
+    labelling = Sweep(setup, clean, run)
+    items = work.lacking(labelling)
+    work.discard_outdated(run, items)
     run.save()
     compute(host, labelling, items)
     records = run.records(FP32, CLEAN)

@@ -1,4 +1,4 @@
-"""One device at work. It keeps the members loaded, and makes do when memory runs out."""
+"""Runs a sweep's items on one device, with smaller batches or fewer models if memory runs out."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ SMALL_BATCH = 8
 """Below this a GPU is so poorly used that giving the models turns costs less."""
 
 HELD_BYTES = 1 << 30
-"""The logits that wait on the host for the other models' turns."""
+"""The most bytes of logits that wait on the host while the other models take their turns."""
 
 
 class Worker:
@@ -62,7 +62,7 @@ class Worker:
     def _in_turns(
         self, models: list[ModelId], items: Sequence[Item], write: Write, clock: Clock
     ) -> None:
-        """A few models at a time have the device, for as many steps as the host holds logits of."""
+        """Load a few models at a time, and run each few on as many steps as `HELD_BYTES` allows."""
         sweep, size, count = self.sweep, len(models), min(self._turns, len(models))
         turns = [models[i * size // count : (i + 1) * size // count] for i in range(count)]
         step_bytes = 4 * size * sweep.run.info.shard_size * max(self._widths.values())
