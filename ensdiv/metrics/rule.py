@@ -76,6 +76,6 @@ def accuracy_rules(
 
 
 def clean_and_corrupted(conditions: Sequence[Condition], mean: str = MEAN_CORRUPTED) -> list[str]:
-    """Those of the two that these conditions give."""
+    """`clean` if it is among the conditions, and then `mean` if any of them is corrupted."""
     places = [str(CLEAN)] if CLEAN in conditions else []
     return [*places, mean] if {*conditions} - {CLEAN} else places

@@ -35,7 +35,7 @@ class Member:
     weights: str | None
     """SHA-256 of the FP32 weights, architecture and normalisation. Imported logits have none."""
     card: Card | None = field(default=None, compare=False)
-    """Neither have they a card, nor has an export of the first release."""
+    """None for imported logits, and for an export of the first release."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class RunInfo:
     plain_reference: bool = False
     """The `combiners` skip `REFERENCES`, so that they are judged against the plain mean."""
     missed_slices: tuple[str, ...] = ()
-    """Those of the data that have no image in this run, such as `weather=snow`."""
+    """The data's slices that have no image in this run, such as `weather=snow`."""
     cpu_model: str | None = field(default=None, compare=False)
     """The latest sweep's, if the members ran on a CPU."""
     audited: Audited | None = None

@@ -59,7 +59,7 @@ class Images:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the classes, by label, where the run stores them."""
+        """The class names, indexed by label, if the run stores them."""
         return self.truth.names if self.truth else ()
 
     def units(self, among: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +76,7 @@ class Images:
         return not all(f"/{id}".rpartition("@")[0].endswith(f"/{group}") for id, group in pairs)
 
     def digest(self, span: slice = slice(None)) -> str:
-        """Without groups and slices, which change no logit."""
+        """A hash of the ids and labels. It leaves out groups and slices, which change no logit."""
         return digest(self.ids[span], self.labels[span].tolist())
 
     def arranged(self, rows: Sequence[int]) -> "Images":
@@ -158,7 +158,7 @@ class Run:
         claim([folder / "run.json"])
         if checksum.is_foreign(folder / "images.parquet"):
             try:
-                cls.open(folder)  # The first release had no seals, but `run.json` vouches for it.
+                cls.open(folder)  # The first release wrote no checksum: a valid run will do.
             except UserError:
                 raise not_ours(folder / "images.parquet") from None
 

@@ -63,11 +63,11 @@ class Member(Protocol):
 
 
 Classes = tuple[int, tuple[str, ...] | None]
-"""How many a member has, and their names."""
+"""A member's number of classes, and their names."""
 
 
 class Members(ABC):
-    """For `export`. Only this part may import torch."""
+    """Loads a task's models for `export`. Only this part may import torch."""
 
     @abstractmethod
     def load_graph(self, path: str, source: Source) -> OwnOnnx:
@@ -89,16 +89,16 @@ class Members(ABC):
                 )
 
     def frame(self, largest: Size, sizes: Iterable[Size], options: FitOptions) -> Frame:
-        """The one that members of these `sizes` share."""
+        """The input frame that members of these `sizes` share."""
         return Frame(largest, "squash").overridden(options)
 
     @abstractmethod
     def distance(self, card: Card) -> Distance:
-        """From FP32's outputs: what the search for an INT8 plan keeps within its budget."""
+        """The distance from FP32's outputs that the search for an INT8 plan has to limit."""
 
 
 class Labels(ABC):
-    """For `sweep` and `doctor`, and for the messages of `compare`."""
+    """Reads a task's labels for `sweep` and `doctor`, and names them for `compare`."""
 
     unit = "image"
     order_flag = "--class-map"
@@ -138,16 +138,16 @@ class Importer(Protocol):
 
 
 class Scores(ABC):
-    """For `sweep`, `bench` and `import`, and to validate what they stored."""
+    """Reduces outputs to scores for `sweep`, `bench` and `import`, and validates stored scores."""
 
     outputs = "outputs"
-    """What messages call them."""
+    """What messages call the members' outputs."""
     keeps_outputs = False
-    """Whether `--keep-logits` stores them."""
+    """Whether `--keep-logits` stores the outputs."""
     row_bytes = 16
     """About what one subject's compressed scores take for one image."""
     suffix = ".npz"
-    """Of the files that `import` reads."""
+    """The suffix of the files that `import` reads."""
 
     @abstractmethod
     def score(self, info: RunInfo, outputs: Sequence[np.ndarray], targets: Any) -> np.ndarray:
@@ -166,7 +166,7 @@ class Scores(ABC):
 
     @abstractmethod
     def hashes(self, scores: Any) -> Iterator[int | None]:
-        """Of each subject's scores, or None if it answers alike to every image."""
+        """A hash of each subject's scores, or None if it gives every image the same answer."""
 
     def guesses(self, scores: Any, targets: np.ndarray, classes: int | None) -> Iterable[bool]:
         """For each subject, whether it surely does no better than chance."""
@@ -182,18 +182,18 @@ class Scores(ABC):
 
 
 class Metrics(ABC):
-    """For `compare`."""
+    """Computes a task's metrics and lists its checks, for `compare`."""
 
     table: Mapping[str, Metric]
     """Every metric that the task has, by name."""
     accuracy: str
-    """The one that says how good a subject is."""
+    """The name of the task's main accuracy metric."""
     hit_rate: str
-    """The one that is the share of `hits`."""
+    """The name of the metric that is the share of `hits`."""
     kappa: str | None = None
     """The error consistency that the verdict limits."""
     foreign_limits: tuple[str, ...]
-    """Those of other tasks. They are refused, as they would check nothing."""
+    """The limits that belong to other tasks. They are refused, as they would check nothing."""
 
     def thresholds(self, scores: Any, images: Images, among: np.ndarray) -> Sequence[float]:
         """The score from which each subject's answers count. `among` are rows, or a mask."""
@@ -218,7 +218,7 @@ class Metrics(ABC):
         return {}
 
     def main_figures(self, condition: Condition, figures: Figures) -> Figures:
-        """Those that are averaged over the 15 main corruptions, as a benchmark defines them."""
+        """The figures to average over the 15 main corruptions, as a benchmark defines them."""
         return {}
 
     def has_main_mean(self, images: Images, model_labelled: bool) -> bool:
@@ -266,7 +266,7 @@ class Section:
     id: str
     title: str
     hint: str
-    """HTML."""
+    """The section's explanation, in HTML."""
     columns: Columns
     leads: bool = False
     """Whether it follows the checks at once."""
@@ -300,7 +300,7 @@ class Report(ABC):
     introduction: str
     """HTML that defines an ensemble and its accuracy, without its last full stop."""
     legend: str
-    """For the terminal's tables."""
+    """The legend of the terminal's tables."""
     drift_legend = ""
     benchmark: str | None = None
     """The published set of corrupted images, if it has this task's labels."""
@@ -321,7 +321,7 @@ class Report(ABC):
         return f"{wrong} became wrong and {right} became right"
 
     def caption(self, label: int, instead: Any, name: Callable[[int], str]) -> tuple[str, str]:
-        """Of a newly wrong image: plain text, and then bold."""
+        """The caption of a newly wrong image: its plain text, and then its bold text."""
         return name(label), ""
 
     def without_main_mean(self, applies: bool, model_labelled: bool, lacking: str) -> str | None:
@@ -330,12 +330,12 @@ class Report(ABC):
 
 
 class Answers(NamedTuple):
-    """A shipped graph's, beside a run's. Arrays of [image]."""
+    """A shipped graph's answers, beside those that a run recorded. Arrays of [image]."""
 
     given: np.ndarray
     recorded: np.ndarray
     lead: np.ndarray
-    """How far the one is from the other."""
+    """How far the given answer is from the recorded one."""
     allowed: np.ndarray
     """The lead that rounding explains."""
 
@@ -351,7 +351,7 @@ class Ship(ABC):
 
     @abstractmethod
     def outputs(self, stage: Stage) -> dict[str, Tensor]:
-        """The ensemble's own comes first. The members' rows are among them, as `LOGITS`."""
+        """The graph's outputs, the ensemble's first. `LOGITS` holds the members' rows."""
 
     @abstractmethod
     def combine(self, nodes: Nodes, stacked: ir.Value, stage: Stage) -> None:
