@@ -72,7 +72,7 @@ def test_a_sweep_that_is_killed_again_and_again(job, undisturbed, tmp_path, asse
 
 def test_an_export_that_is_killed_again_and_again(pair, export_tiny, calibration_folder, tmp_path):
     source = Manifest.open(pair).members["resnet"].source
-    imports = "from ensdiv.export import export\nfrom ensdiv.manifest import Recipe, Source"
+    imports = "from ensdiv.export import export\nfrom ensdiv.formats.manifest import Recipe, Source"
     options = f"calib={str(calibration_folder)!r}, recipe=Recipe('plain'), engines=False"
     command = f"export([{source!r}], {str(tmp_path)!r}, {options})"
     kill_repeatedly(imports=imports, command=command, times=3, renames=6)

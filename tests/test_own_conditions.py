@@ -207,7 +207,7 @@ def test_a_study_calibrates_and_sweeps_with_its_function_and_select_names_it(cam
         export(study.members, "export", engines=False, **options)
         return json.loads(Path("export/a.int8.plan.json").read_text())
 
-    first, edited = plan(CAMERA.replace("255 -", "254 -")), plan(CAMERA.replace("= 20", "= 2"))
+    first, edited = plan(CAMERA), plan(CAMERA.replace("= 20", "= 2"))
     assert first["made_from"] != edited["made_from"]
     assert first["layers"] != edited["layers"] and list(first["kl"]) == ["flicker:5"]
     assert [file.name for file in Path("export").glob("*.old*")] == ["a.int8.plan.old.json"]

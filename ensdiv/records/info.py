@@ -130,7 +130,7 @@ class RunInfo:
     options: dict[str, Any] = field(default_factory=dict)
     """Further keys of a study file that would repeat this run, such as `calib` and `crop_pct`."""
     limits: dict[str, Any] = field(default_factory=dict)
-    """The fields of the study's `Limits`. `compare` starts from them in place of the defaults."""
+    """The study's `Limits`, in a run that is older than `limits.json`."""
     stopping: Stopping | None = None
     format: int = FORMAT
     hardware: Hardware | None = field(default=None, compare=False)
