@@ -6,6 +6,7 @@ python bench/sweep/workloads.py NAME ARGUMENT...
 import json
 import sys
 from contextlib import closing
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from statistics import median
@@ -17,6 +18,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from ensdiv import records
+from ensdiv.conditions import Condition
 from ensdiv.device.cpu import cores
 from ensdiv.sweep.loop import score
 
@@ -87,7 +89,8 @@ def detectors(export: str, folder: str) -> dict[str, float]:
         [result], images = read_back, len(inputs.images)
         scored = score(sweep, result)
         scoring = repeat(lambda: score(sweep, result), number=1, repeat=9)
-        sweep.task.doubt = lambda *_: None  # A sweep asks that of its first unit only.
+        # Only the first clean unit is searched for mistakes, so this is stored as another.
+        scored = replace(scored, step=replace(scored.step, condition=Condition("fog", 1)))
         storing = repeat(lambda: loop.store(sweep, scored), number=1, repeat=9)
     return {
         "kilobytes": sum(array.nbytes for array in result.logits.values()) / images / 1e3,

@@ -52,7 +52,8 @@ def _find(classes: Collection[str], images: Images) -> Iterator[tuple[str, int]]
         spellings = [_as_given(images), class_names(images)]
         hint = f"Give a class by its name, such as {images.names[min(present)]}."
     else:
-        spellings = [_folders(images), class_names(images), {i: str(i) for i in present}]
+        indices = {*present, *(int(given) for given in classes if given.isdecimal())}
+        spellings = [_folders(images), class_names(images), {i: str(i) for i in indices}]
         hint = f"Give a class that has images: its folder, or its index, such as {min(present)}."
     for given in classes:
         wanted = plain_name(given)

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from ensdiv.analysis.class_names import by_label, labels_of
+from ensdiv.analysis.failures import Failure
+from ensdiv.conditions import Condition
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.report_files import PREVIOUS
 from ensdiv.options.durations import milliseconds
 from ensdiv.options.limits import Limits
-from ensdiv.records import Images
+from ensdiv.records import Images, Run
 from ensdiv.storage import FORMAT, read_json, write_json
 from ensdiv.storage.migrations import limits_in
-from ensdiv.storage.paths import relative
 from ensdiv.tasks import Task
 
 FILE = "limits.json"
@@ -36,8 +37,9 @@ class RunLimits:
     """The tightest that each has been, where that is tighter than its default."""
     study: Entries = field(default_factory=dict)
     """What a study last gave, which tells an edit of it from a repeat."""
-    verdicts: tuple[str, ...] = ()
-    """Folders, relative to the run, in which it was judged together with other runs."""
+    failures: tuple[Failure, ...] = ()
+    dropped: tuple[str, ...] = ()
+    """The conditions and slices that an earlier sweep finished, and the latest left out."""
     format: int = FORMAT
 
     @classmethod
@@ -118,9 +120,22 @@ class RunLimits:
         tighter = _tighter(dict.fromkeys(self.study) | study, self.given)
         return replace(self.updated(new | tighter), study=study)
 
-    def with_verdict(self, run: Path, folder: Path) -> "RunLimits":
-        verdicts = {*self.verdicts, relative(str(folder.resolve()), run)}
-        return replace(self, verdicts=tuple(sorted(verdicts)))
+    def with_sweep(self, run: Run) -> "RunLimits":
+        """Note what the run that is stored in its folder has, and this one has not."""
+
+        def parts(of: Run) -> set[str]:
+            return {
+                *map(str, of.info.conditions),
+                *(f"--slice {name}" for name in of.images.slices),
+            }
+
+        dropped = set(self.dropped)
+        with suppress(UserError):
+            before = Run.open(run.folder)
+            left_out = (c for c in before.info.conditions if c not in run.info.conditions)
+            unfinished = {str(c) for c in left_out if not _is_finished(before, c)}
+            dropped |= parts(before) - unfinished
+        return replace(self, dropped=tuple(sorted(dropped - parts(run))))
 
     def not_kept_by(self, limits: Limits) -> list[str]:
         """The names of those that are tighter here than in `limits`."""
@@ -175,6 +190,12 @@ def entries_of(limits: Mapping[str, Any]) -> Entries:
 
 def stated(limits: Limits) -> Entries:
     return entries_of({name: v for name, v in asdict(limits).items() if v != DEFAULTS[name]})
+
+
+def _is_finished(run: Run, condition: Condition) -> bool:
+    stopping = run.info.stopping
+    stop = stopping.stops[str(condition)] if stopping and stopping.stops else len(run.images)
+    return any(len(run.finished(variant, condition)) >= stop for variant in run.info.variants)
 
 
 def _spelt(value: Any) -> str:

@@ -25,6 +25,8 @@ MOST_NAMED = 10
 
 NEAR_CHANCE = "Figures are near chance: check the order of the labels."
 
+MANY_CLASSES = 1000
+
 CLEAR_GAIN = 0.1
 """A gain in top-1 that no rounding could bring."""
 
@@ -86,6 +88,7 @@ def doubts(joined: Joined, evidence: Evidence, table: Table, by_class: ByClass) 
     yield from _copied_conditions(joined, evidence)
     yield from _guessing(joined, evidence, table)
     yield from _classes(joined, by_class)
+    yield from _without_images(joined, by_class)
 
 
 def dependence(joined: Joined, stated: bool = False) -> Iterator[Doubt]:
@@ -211,6 +214,21 @@ def _classes(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
                 f"recognise a class, say so: --exclude-class {quote(_typed(by_class, labels[0]))}.",
                 f"A class is never right in {name}.",
             )
+
+
+def _without_images(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
+    """Outputs that no image has as its label. A head as large as ImageNet's is often sampled."""
+    classes, images = joined.runs[0].info.classes or 0, joined.images
+    if images.names or joined.model_labelled or classes >= MANY_CLASSES:
+        return
+    if absent := sorted({*range(classes)} - {*images.units()[0].tolist()} - by_class.excluded):
+        rest = f" and {len(absent) - MOST_NAMED:,} more" if absent[MOST_NAMED:] else ""
+        yield Doubt(
+            f"No image is of class {', '.join(map(str, absent[:MOST_NAMED]))}{rest}, counting the "
+            f"members' {classes} outputs from 0, so no loss can show there. Add images. If a "
+            f"class need not be judged, say so: --exclude-class {absent[0]}.",
+            "A class has no images.",
+        )
 
 
 def _never_right(joined: Joined, name: str, by_class: ByClass) -> dict[int, str]:

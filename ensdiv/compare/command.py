@@ -1,10 +1,12 @@
 """`ensdiv compare` as a function."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ensdiv.analysis.comparison import Comparison, evaluate
+from ensdiv.analysis.failures import still_failed
 from ensdiv.analysis.join import Joined, join
 from ensdiv.analysis.run_limits import (
     INDEPENDENT,
@@ -15,6 +17,7 @@ from ensdiv.analysis.run_limits import (
     together,
 )
 from ensdiv.analysis.speeds import speeds
+from ensdiv.errors import UserError
 from ensdiv.formats.report_files import claim_figures, folder_of, forget_withdrawn, withdraw
 from ensdiv.options.analysis import CompareOptions
 from ensdiv.options.declare import with_options
@@ -49,10 +52,11 @@ def compare(
     joined = join(folders, options.reference, options.conditions, options.shared_images)
     out = joined.runs[0].folder if out is None else Path(out)
     timed = speeds(joined, options.bench)
-    held, origin = _keep_limits(joined, limits, list(reset_limits), options.independent, out)
+    held, origin = _keep_limits(joined, limits, list(reset_limits), options.independent)
     withdraw(out)
     with exclusive(out):
         comparison = evaluate(joined, held.limits, origin, timed, out, held.independent)
+        _keep_failures(comparison)
         write_classes(comparison, out / "classes.csv")
         write_metrics(comparison, out / "metrics.csv")
         write_page(comparison, out / "report.html", options.embed_photos)
@@ -70,10 +74,11 @@ def _keep_limits(
     given: Limits | Mapping[str, Any] | None,
     reset: list[str],
     independent: bool,
-    out: Path,
 ) -> tuple[RunLimits, str]:
     """Store the limits in each judged run. Return those that hold for all, and their origin."""
     before = {folder: RunLimits.of(folder) for folder in _judged_runs(joined)}
+    if INDEPENDENT in reset and any(run.info.options.get(INDEPENDENT) for run in joined.runs):
+        raise UserError("--independent was given to the sweep or import. Repeat that without it.")
     entries = stated(given) if isinstance(given, Limits) else entries_of(given or {})
     reset = [*reset, *vars(given)] if isinstance(given, Limits) else reset
     dropped = dict.fromkeys(names_held(reset, before.values()))
@@ -85,12 +90,20 @@ def _keep_limits(
     held = together(list(after.values()))
     held.checked(joined.task, joined.images)
     for folder, limits in after.items():
-        (limits.with_verdict(folder, out) if joined.runs[1:] else limits).save(folder)
+        limits.save(folder)
 
     holders = [folder.resolve().name for folder, limits in before.items() if limits.given]
     origin = f"those of {', '.join(holders)}" if holders else "the defaults"
     changed = f", apart from {', '.join(changes)}" if changes else ""
     return held, " ".join((f"Limits: {origin}{changed}.", *held.loosened()))
+
+
+def _keep_failures(comparison: Comparison) -> None:
+    joined = comparison.joined
+    for folder in _judged_runs(joined) if joined.runs[1:] else ():
+        held = RunLimits.of(folder)
+        failures = still_failed(held.failures, joined, comparison.judgements)
+        replace(held, failures=failures).save(folder)
 
 
 def _judged_runs(joined: Joined) -> list[Path]:

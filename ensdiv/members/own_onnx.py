@@ -102,6 +102,12 @@ class OwnOnnx:
         output = self._free_the_batch()
         if not self._one_score and _add_up_to_one(output):
             raise UserError(f"{path} gives probabilities. Export it without its softmax.")
+        is_unsaid = not (squashing or self._one_score or self._source.options.get("output"))
+        if is_unsaid and output.min() >= 0 and output.max() <= 1:
+            raise UserError(
+                f"{path} gives scores from 0 to 1, as a multi-label model does. {MULTI_LABEL} If "
+                f"they are the logits of one class an image, say so with --output {outputs[0]}."
+            )
         self.classes: int = output.shape[1]
         self.width = self.classes
         self.class_names = default_names(self.classes)

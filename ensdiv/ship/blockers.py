@@ -1,6 +1,5 @@
 """Everything that keeps an ensemble from being shipped as a pass."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,6 @@ from ensdiv.records import Run
 from ensdiv.records.info import FP32
 from ensdiv.ship.evidence import Entry, Evidence
 from ensdiv.ship.request import Order
-from ensdiv.storage import file_digest
 from ensdiv.tasks import task_of
 from ensdiv.verdict import Verdict
 from ensdiv.verdict.latency import LatencyCheck
@@ -62,20 +60,12 @@ def beside(order: Order, entries: list[Entry]) -> Iterator[Objection]:
                 yield verdict, f"{name} did not pass. {reason}"
 
 
-def elsewhere(order: Order, run: Run, held: RunLimits) -> Iterator[Objection]:
-    """Objections from failures in comparisons with other runs, which are in other folders."""
-    own = file_digest(run.folder / "run.json")
-    for folder in held.verdicts:
-        path = run.folder / folder / "verdict.json"
-        if folder == "." or not path.is_file():
-            continue
-        verdict = json.loads(path.read_bytes())
-        for entry in verdict["ensembles"] if own in verdict["run_hashes"] else ():
-            name = entry["variant"]
-            if is_of(order, entry["ensemble"], name.partition("@")[0]):
-                objections = of_entry(entry, shipped_latency(order, entry))
-                for reason in (reason for kind, reason in objections if kind == "fail"):
-                    yield "fail", f"{name} failed in {path.resolve().parent}. {reason}"
+def elsewhere(order: Order, held: RunLimits) -> Iterator[Objection]:
+    """Objections from failures of these very graphs in comparisons with other runs."""
+    graphs = {model[0]: order.manifest.graph(*model).sha256 for model in order.models}
+    for failure in held.failures:
+        if failure.graphs == graphs:
+            yield "fail", f"{failure.text} Mend that, and repeat the comparison."
 
 
 def guessing(order: Order, evidence: Evidence, groups: int) -> Iterator[Objection]:

@@ -14,7 +14,7 @@ from ensdiv.formats.report_files import PREVIOUS
 from ensdiv.options.limits import Limits
 from ensdiv.records import Run
 from ensdiv.records.combiner import PLAIN_MEAN
-from ensdiv.records.info import FP32
+from ensdiv.records.info import FP32, REFERENCES
 from ensdiv.ship import blockers
 from ensdiv.ship.evidence import Evidence, evidence_of
 from ensdiv.ship.request import Order
@@ -73,8 +73,8 @@ def _current_verdict(order: Order, run: Run, held: RunLimits) -> dict[str, Any]:
             return verdict
     elif (run.folder / PREVIOUS / path.name).is_file():
         raise UserError(
-            f"The last comparison of {run.folder} did not finish, and it may have been given "
-            "other limits than the run's. Repeat `ensdiv compare`."
+            f"The last comparison of {run.folder} did not finish, so it has no verdict. Repeat "
+            "`ensdiv compare`."
         )
     say(f"{run.folder} has no verdict under the limits that it holds, so it is compared now.")
     compare(run.folder, bench=order.bench)
@@ -87,6 +87,11 @@ def _unjudged(run: Run, held: RunLimits, verdict: dict[str, Any]) -> Iterator[st
             f"The verdict in {run.folder} has wider limits than the run: {', '.join(names)}. "
             "Repeat its `ensdiv compare`."
         )
+    if held.dropped:
+        yield (
+            f"The last sweep of {run.folder} left out what an earlier one had: "
+            f"{', '.join(held.dropped)}. Sweep with that again, or into a new folder."
+        )
     if left_out := [c for c in run.info.conditions if str(c) not in verdict["conditions"]]:
         yield (
             f"The verdict in {run.folder} leaves out {spell(left_out)}. Repeat `ensdiv compare` "
@@ -96,7 +101,7 @@ def _unjudged(run: Run, held: RunLimits, verdict: dict[str, Any]) -> Iterator[st
 
 def _gaps(order: Order, run: Run) -> Iterator[str]:
     if order.variant not in run.info.variants:
-        yield f"{run.folder} has no variant {order.variant}."
+        yield f"{run.folder} has no variant {order.variant}. Give the run that swept it."
         return
     info = run.info_of(order.variant)
     if order.subject not in info.subjects:
@@ -118,6 +123,12 @@ def _read(order: Order, run: Run, held: RunLimits, verdict: dict[str, Any]) -> S
     entry = next((e for e in entries if blockers.is_of(order, e["ensemble"], e["variant"])), None)
     if entry and not entry["checks"]:
         return Standing("not covered", tuple(entry["missing"]))
+    if entry and order.variant != FP32 and entry["reference"] not in REFERENCES:
+        gap = (
+            f"The verdict in {run.folder} judges {order.variant} against {entry['reference']}, and "
+            f"not against its own {FP32}. Repeat `ensdiv compare` without --reference."
+        )
+        return Standing("not covered", (gap,))
     if entry:
         latency = blockers.shipped_latency(order, entry)
         found = list(blockers.of_entry(entry, latency))
@@ -127,10 +138,14 @@ def _read(order: Order, run: Run, held: RunLimits, verdict: dict[str, Any]) -> S
         if latency and latency["verdict"] != "pass":
             found.append((latency["verdict"], blockers.slow(latency, "What is shipped")))
     else:
-        return Standing("not covered", (f"The verdict in {run.folder} does not judge {order}.",))
+        gap = (
+            f"The verdict in {run.folder} does not judge {order}. If its reference is in another "
+            f"run, give both to `ensdiv compare`, with {run.folder} first."
+        )
+        return Standing("not covered", (gap,))
     evidence = evidence_of(order, run, held, verdict, entry)
     found += blockers.beside(order, entries)
-    found += blockers.elsewhere(order, run, held)
+    found += blockers.elsewhere(order, held)
     found += blockers.guessing(order, evidence, verdict.get("groups") or evidence.images)
 
     outcome: Outcome = overall([entry["verdict"] if entry else "pass", *(v for v, _ in found)])

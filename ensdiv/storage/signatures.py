@@ -22,10 +22,11 @@ _DOCUMENTS = (
     {"format", "choice", "front", "budget_ms"},  # selection.json
     {"format", "generator_version", "keep_size"},  # generated.json
     {"format", "stages", "graphs"},  # shipment.json
-    {"format", "ensemble", "forced", "checked"},  # card.json
-    {"format", "given", "tightest"},  # limits.json
     {"ensdiv", "verdict", "ensembles", "limits_from"},  # verdict.json
 )
+
+_CARD = {"format", "ensemble", "forced", "checked"}
+"""ensdiv never reads `card.json` back, so one that was edited, as by signing it, is the user's."""
 
 _STARTS = {
     r"card\.md": rb"# [^\n]+ in [^\n]+\n\n\*\*Verdict: ",
@@ -76,6 +77,8 @@ def is_listed(path: Path) -> bool:
 
 def is_output(path: Path) -> bool:
     """Whether it has the name and the start of something that ensdiv writes for others to read."""
+    if path.name == "card.json":
+        return _keys(path) >= _CARD
     if path.name.endswith(".probe.npz"):
         with suppress(BadZipFile), ZipFile(path) as arrays:
             return {"images.npy", "logits.npy", "reference.npy"} <= set(arrays.namelist())

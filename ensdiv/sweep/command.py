@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from ensdiv.analysis import run_limits
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
@@ -99,6 +100,8 @@ def sweep(
                 f"Another job is sweeping into {out} with other settings, data or hardware. Give "
                 "all jobs the same, or use another folder."
             )
+        if not options.dry_run:
+            RunLimits.of(out).with_sweep(described.run).save(out)
         run = _finish(host, described, options, held.limits, started=starting.close)
         if exact:
             _audit(host, exact, inputs, run, options)
@@ -110,7 +113,7 @@ def sweep(
 def claim_run(out: Path) -> None:
     """Stop if a file of the user's is where a sweep writes. Units are checked in `_finish`."""
     Run.claim(out)
-    claim([out / timings.FILE, out / tuning.FILE])
+    claim([out / timings.FILE, out / tuning.FILE, out / run_limits.FILE])
 
 
 def host_for(options: SweepOptions) -> AbstractContextManager[Host]:

@@ -102,12 +102,54 @@ def test_a_failure_on_the_board_counts_wherever_its_verdict_is(here):
         )
         orin.write("int8", condition, 0, scores, checksum, broken)
     compare(["run", "orin"], "both", limits={"clean_loss_percent": 30})
-    refused("it failed.*int8@orin failed in")
+    refused("it failed.*int8@orin failed against fp32 in the comparison of run and orin")
     shutil.rmtree("both")
+    compare("run")
+    refused("it failed.*int8@orin failed against")
+    assert shipped(variant="fp32").verdict == "reference"
     compare(["run", "orin"])
     refused("it failed.*int8@orin did not pass")
     compare("run", "elsewhere", limits={"guard_points": 5})
     refused("wider limits than the run: guard_points")
+
+
+def test_a_failure_is_forgotten_only_once_that_comparison_is_repeated(here):
+    gate = {"reference": shutil.copytree(Path("run"), Path("last")), "out": "gate"}
+    write_timings(Path("run"), [timing("int8", "a+b", 13)])
+    compare("run", limits={"max_latency": "12ms"}, **gate)
+    compare("run", reset_limits=["max_latency"], conditions="clean", **gate)
+    compare("run")
+    refused("it failed.*int8 failed against int8@last")
+    compare("run", **gate)
+    assert shipped().verdict == "pass"
+
+
+def test_a_pass_against_another_reference_is_not_shipped(here):
+    compare("run", reference=shutil.copytree(Path("run"), Path("last")))
+    refused("against int8@last, and not against its own fp32")
+    compare("run", reference="mix")
+    refused("against mix")
+
+
+def test_a_sweep_cannot_drop_a_condition_to_get_a_shipment(here, judged):
+    how = FEW | {"independent": True, "limits": Limits(**WIDE)}
+    both = how | {"conditions": "clean,gaussian_noise:5"}
+    sweep("export", judged / "photos", "few", **both)
+    sweep("export", judged / "photos", "few", **how)
+    refused("left out what an earlier one had: gaussian_noise:5", run="few")
+    sweep("export", judged / "photos", "few", **both)
+    assert shipped(run="few").verdict == "pass"
+    with pytest.raises(UserError, match="given to the sweep"):
+        compare("few", reset_limits=["independent"])
+
+
+def test_a_class_without_images_is_not_shipped_until_it_is_excluded(here):
+    shutil.rmtree("photos/2-blue")
+    Path("map.txt").write_text("0-red\n1-green\n2-blue\n")
+    how = {"independent": True, "limits": Limits(**WIDE), "class_map": "map.txt"}
+    sweep("export", "photos", "two", **FEW | how)
+    refused("No image is of class 2.*--exclude-class 2", run="two")
+    assert not compare("two", limits={"exclude_classes": "2"}).missing
 
 
 def test_the_reference_is_held_to_a_latency_limit(here):
@@ -148,6 +190,11 @@ def test_a_shipment_holds_no_photo_and_no_path(here, tmp_path):
 
 def test_a_file_of_the_users_stays(here):
     shipped()
+    signed = json.loads(Path("ship/card.json").read_text()) | {"signed_by": "QA"}
+    Path("ship/card.json").write_text(json.dumps(signed))
+    with pytest.raises(UserError, match=r"card\.json is in the way"):
+        shipped()
+    Path("ship/card.json").unlink()
     for name in ("card.md", "ensemble.engine", "first.onnx"):
         Path("ship", name).write_text("mine")
         with pytest.raises(UserError, match=name):
