@@ -66,5 +66,6 @@ def test_a_name_with_a_slash_or_a_control_character_is_a_class_like_any(tmp_path
     write(tmp_path, files | {"labels.csv": f"0.jpg,{names[0]}\n1.jpg,{names[1]}"})
     images = choose(tmp_path / "data", (2, names), labels=tmp_path / "labels.csv").images
     assert by_label({names[0]: 1, names[1]: 2}, images) == {0: 1, 1: 2}
+    capsys.readouterr()
     say(names[1])
     assert capsys.readouterr().out == "stop\\x1b[2J\n"

@@ -26,6 +26,7 @@ from ensdiv.export import export
 from ensdiv.formats.head import Head
 from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.graph.layers import is_decoding
+from ensdiv.members.shrinking import SHRINKING
 from ensdiv.native import cpu
 from ensdiv.options.timing import Settings
 from ensdiv.quantize.distance import box_distance
@@ -87,7 +88,12 @@ def test_decoding_stays_fp32_and_tensorrt_compiles_it(detectors, tmp_path):
         graph = built.graph(name, "int8")
         assert graph.engine.mac_shares["int8"] == pytest.approx(16 / 22)
         nodes = [node for node in ir.load(folder / graph.file).graph if is_decoding(node)]
-        assert nodes and all(v.dtype != ir.DataType.FLOAT16 for n in nodes for v in n.outputs)
+        halves = [n for n in nodes if n.outputs[0].dtype == ir.DataType.FLOAT16]
+        # One cast hands the shrunk pixels to the network.
+        assert nodes and [(n.op_type, n.name.startswith(SHRINKING)) for n in halves] in (
+            [],
+            [("Cast", True)],
+        )
 
 
 def test_a_gpu_gives_the_cpus_records_and_can_be_timed(

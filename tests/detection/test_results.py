@@ -229,8 +229,6 @@ def test_intervals_are_by_group_and_hold_the_truth():
 
 
 def test_the_page_outlines_the_newly_missed_objects(tmp_path, scenes):
-    import base64
-    import io
     import re
 
     from PIL import Image
@@ -241,8 +239,8 @@ def test_the_page_outlines_the_newly_missed_objects(tmp_path, scenes):
     comparison = compare(imported(tmp_path, document, files, data=scenes / "photos"))
     page = (comparison.out / "report.html").read_text()
     assert "newly misses 1 object and newly finds 0" in page and "Missed: <b>red</b>" in page
-    (address,) = re.findall(r'base64,([^"]+)"', page)
-    pixels = np.array(Image.open(io.BytesIO(base64.b64decode(address)))).astype(int)
+    (address,) = re.findall(r'src="(report-photos/[^"]+)"', page)
+    pixels = np.array(Image.open(comparison.out / address)).astype(int)
     rows, columns = np.nonzero(pixels[..., :2].min(2) - pixels[..., 2] > 110)
     _, top, width, height = np.array(right[0]["bbox"]) * 280 / 180
     assert columns.max() == pytest.approx(width, abs=6)

@@ -96,6 +96,7 @@ def test_many_classes_are_exported_as_logits(ending, undo):
     [
         ("s = Flatten(z)  y = Sigmoid(s)", "as a multi-label model does.* --output s"),
         ("s = Flatten(z)  p = Sigmoid(s)  y = Concat<axis = 1>(p, p)", "with --output: s"),
+        ("s = Flatten(z)  p = Sigmoid(s)  y = Abs(p)", "from 0 to 1, as a multi-label model does"),
     ],
 )
 def test_a_multi_label_model_is_refused_unless_its_scores_are_chosen(ending, said, typed):

@@ -115,8 +115,8 @@ def test_a_failure_on_the_board_counts_wherever_its_verdict_is(here):
 
 def test_a_failure_is_forgotten_only_once_that_comparison_is_repeated(here):
     gate = {"reference": shutil.copytree(Path("run"), Path("last")), "out": "gate"}
-    write_timings(Path("run"), [timing("int8", "a+b", 13)])
-    compare("run", limits={"max_latency": "12ms"}, **gate)
+    slow = write_timings(Path("run"), [timing("int8", "a+b", 13)])
+    assert compare("run", limits={"max_latency": "12ms"}, bench=slow, **gate).verdict == "fail"
     compare("run", reset_limits=["max_latency"], conditions="clean", **gate)
     compare("run")
     refused("it failed.*int8 failed against int8@last")
