@@ -128,14 +128,15 @@ def test_an_edited_summary_is_the_users_and_no_old_verdict_stays_beside_it(tmp_p
 
 @pytest.mark.parametrize("name", ["summary.md", "classes.csv"])
 def test_a_released_run_resumes_around_a_file_of_the_users(released, name):
-    put(run := released / "run", name, "limits.json")
+    put(run := released / "run", name)
     sweep(released / "export", released / "photos", run, **SMALL | {"limit": 12})
     assert not (run / "verdict.json").exists() and not (run / "metrics.csv").exists()
-    assert (run / "limits.json").exists()
-    (run / "limits.json").unlink()
     with refused(name):
         compare(run)
     assert (run / name).read_text() == MINE
+    put(run, "limits.json")
+    with refused("limits.json"):
+        sweep(released / "export", released / "photos", run, **SMALL | {"limit": 12})
 
 
 def test_a_folder_that_was_copied_without_its_hidden_files(tmp_path):

@@ -26,6 +26,7 @@ from ensdiv.metrics.figures import Roster
 from ensdiv.metrics.rule import Rule
 from ensdiv.metrics.table import Key, Table, rows
 from ensdiv.records import Scores, score
+from ensdiv.tasks import DEFAULT
 from ensdiv.tasks.classification.metrics.measure import measure
 from ensdiv.verdict import Case, Judgement, Limits, judge
 
@@ -114,12 +115,14 @@ class Population:
             figures[0]["a+b", "flip_rate"] = flip_rate(scores[0].top[2], scores[1].top[2])
             figures[0]["a+b", "kl"] = mean_kl(self.kl[2].take(columns))
             figures = [{key: e for key, e in side.items() if key[0] == "a+b"} for side in figures]
-            table |= rows("variant", str(condition), *figures)
+            table |= rows("variant", str(condition), *figures, declared=DEFAULT.metrics.table)
             for total, side in zip(averages, figures, strict=True):
                 total.add(condition, side)
         ours, theirs = (total.means() for total in averages)
         for scope in (MEAN_ALL, MEAN_CORRUPTED):
-            table |= rows("variant", scope, ours[scope], theirs[scope])
+            table |= rows(
+                "variant", scope, ours[scope], theirs[scope], declared=DEFAULT.metrics.table
+            )
         return table
 
     def judge(self, table: Table, limits: Limits) -> Judgement:

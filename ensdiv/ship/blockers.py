@@ -11,7 +11,7 @@ from ensdiv.analysis.speeds import speeds
 from ensdiv.records import Run
 from ensdiv.records.info import FP32
 from ensdiv.ship.evidence import Entry, Evidence
-from ensdiv.ship.request import Order
+from ensdiv.ship.request import Request
 from ensdiv.tasks import task_of
 from ensdiv.verdict import Verdict
 from ensdiv.verdict.latency import LatencyCheck
@@ -32,51 +32,51 @@ def of_entry(entry: Entry, latency: Entry | None) -> Iterator[Objection]:
     yield from (("inconclusive", gap) for gap in entry["missing"])
 
 
-def shipped_latency(order: Order, entry: Entry) -> Entry | None:
+def shipped_latency(request: Request, entry: Entry) -> Entry | None:
     """The latency check of what is shipped: the one engine, and not the separate ones."""
     latency = entry.get("latency")
-    if latency and order.is_one_engine:
+    if latency and request.is_one_engine:
         untimed = {"verdict": "inconclusive", "p99_ms": None, "obstacle": "not timed"}
         return entry.get("one_engine_latency") or latency | untimed
     return latency
 
 
-def reference_latency(order: Order, run: Run, held: RunLimits) -> Entry | None:
+def reference_latency(request: Request, run: Run, held: RunLimits) -> Entry | None:
     """Check the reference against the latency limit, which `compare` does not do."""
     limit = held.limits.max_latency_ms
     if limit is None:
         return None
-    timed = speeds(join([order.records_in(run)]), order.bench)
-    check = LatencyCheck(limit, timed.found.get((FP32, order.subject)))
-    return (check.of_one_engine if order.is_one_engine else check).entry
+    timed = speeds(join([request.records_in(run)]), request.bench)
+    check = LatencyCheck(limit, timed.found.get((FP32, request.subject)))
+    return (check.of_one_engine if request.is_one_engine else check).entry
 
 
-def beside(order: Order, entries: list[Entry]) -> Iterator[Objection]:
+def beside(request: Request, entries: list[Entry]) -> Iterator[Objection]:
     """Objections from the same variant as it ran on another device, such as `int8@orin`."""
     for entry in entries:
         name = entry["variant"]
-        if entry["ensemble"] == order.subject and name.startswith(f"{order.variant}@"):
-            for verdict, reason in of_entry(entry, shipped_latency(order, entry)):
+        if entry["ensemble"] == request.subject and name.startswith(f"{request.variant}@"):
+            for verdict, reason in of_entry(entry, shipped_latency(request, entry)):
                 yield verdict, f"{name} did not pass. {reason}"
 
 
-def elsewhere(order: Order, held: RunLimits) -> Iterator[Objection]:
+def elsewhere(request: Request, held: RunLimits) -> Iterator[Objection]:
     """Objections from failures of these very graphs in comparisons with other runs."""
-    graphs = {model[0]: order.manifest.graph(*model).sha256 for model in order.models}
+    graphs = {model[0]: request.manifest.graph(*model).sha256 for model in request.models}
     for failure in held.failures:
         if failure.graphs == graphs:
             yield "fail", f"{failure.text} Mend that, and repeat the comparison."
 
 
-def guessing(order: Order, evidence: Evidence, groups: int) -> Iterator[Objection]:
+def guessing(request: Request, evidence: Evidence, groups: int) -> Iterator[Objection]:
     """Object if top-1 is no better than chance. Limits are on changes, so they miss that."""
-    task = task_of(order.manifest)
+    task = task_of(request.manifest)
     metric = task.metrics.table[task.metrics.hit_rate]
     best = max(
         (figures[metric.name].value or 0 for figures in evidence.figures.values()), default=0
     )
     count = min(groups, evidence.images)
-    chance = max(task.ship.chance(order.manifest.classes), LEAST_TOP1)
+    chance = max(task.ship.chance(request.manifest.classes), LEAST_TOP1)
     if binom.sf(round(best * count) - 1, count, chance) > 0.025:
         yield (
             "inconclusive",
@@ -85,8 +85,8 @@ def guessing(order: Order, evidence: Evidence, groups: int) -> Iterator[Objectio
         )
 
 
-def is_of(order: Order, subject: str, variant: str) -> bool:
-    return (subject, variant) == (order.subject, order.variant)
+def is_of(request: Request, subject: str, variant: str) -> bool:
+    return (subject, variant) == (request.subject, request.variant)
 
 
 def _unmet(checks: list[Entry]) -> Iterator[Objection]:

@@ -18,8 +18,8 @@ from ensdiv.records.shipment import CARD_JSON, CARD_MARKDOWN, Shipment, Tensor
 from ensdiv.runners.joined import outputs_of
 from ensdiv.ship.evidence import Evidence
 from ensdiv.ship.frames import frame_of
-from ensdiv.ship.request import Order
-from ensdiv.ship.run_verdict import Outcome, Standing
+from ensdiv.ship.request import Request
+from ensdiv.ship.run_verdict import Outcome, RunVerdict
 from ensdiv.ship.validation import Replay
 from ensdiv.storage import FORMAT, file_digest, write_json, write_text
 from ensdiv.storage.paths import shown
@@ -139,20 +139,20 @@ class EnsembleCard:
 
 
 def describe(
-    order: Order, standing: Standing, shipment: Shipment, checked: Replay, folder: Path
+    request: Request, verdict: RunVerdict, shipment: Shipment, checked: Replay, folder: Path
 ) -> EnsembleCard:
     """Make the card of the graphs in `folder`."""
-    manifest, whole = order.manifest, list(shipment.stages.values())[-1]
-    run = order.run if standing.evidence else None
+    manifest, whole = request.manifest, list(shipment.stages.values())[-1]
+    run = request.run if verdict.evidence else None
     frame = frame_of(manifest, run)
     files = (path for name in shipment.graphs for path in sorted(folder.glob(f"{name}*")))
     return EnsembleCard(
-        ensemble=order.subject,
-        variant=order.variant,
-        verdict=standing.outcome,
-        forced=not (standing.is_cleared and checked.images),
-        simulated=standing.evidence.simulated if standing.evidence else None,
-        reasons=tuple(shown(standing.reasons)),
+        ensemble=request.subject,
+        variant=request.variant,
+        verdict=verdict.outcome,
+        forced=not (verdict.is_cleared and checked.images),
+        simulated=verdict.evidence.simulated if verdict.evidence else None,
+        reasons=tuple(shown(verdict.reasons)),
         files={path.name: file_digest(path) for path in files},
         input=_input(frame, run.info.preprocessing if run else str(frame)),
         graphs=tuple(
@@ -171,15 +171,15 @@ def describe(
                 whole.temperatures[row],
                 whole.weights[row],
             )
-            for row, (name, precision) in enumerate(order.models)
+            for row, (name, precision) in enumerate(request.models)
         ),
-        combiner=order.combiner,
+        combiner=request.combiner,
         class_names=_class_names(manifest, run),
-        judged=standing.evidence and _anywhere(standing.evidence),
+        judged=verdict.evidence and _anywhere(verdict.evidence),
         checked=replace(checked, left_out=tuple(shown(checked.left_out))),
         warnings=tuple(
             f"In {graph.file}, {problem}"
-            for graph in (manifest.graph(*model) for model in order.models)
+            for graph in (manifest.graph(*model) for model in request.models)
             for problem in graph.problems
         ),
         versions=versions(),
@@ -211,7 +211,7 @@ def _input(frame: Frame, preprocessing: str) -> Input:
 
 
 def _class_names(manifest: Manifest, run: Run | None) -> tuple[str | None, ...]:
-    """The export's, unless a `--class-map` put the run's classes in another order."""
+    """The export's, unless a `--class-map` put the run's classes in another request."""
     names = dict(enumerate(manifest.class_names or ()))
     if run and not run.info.model_labelled:
         indices = {as_folder(name).lower(): index for index, name in names.items()}

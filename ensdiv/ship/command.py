@@ -15,8 +15,8 @@ from ensdiv.records.shipment_files import recover, require_replaceable, swapping
 from ensdiv.runners.joined import on_cpu
 from ensdiv.ship.card import EnsembleCard, describe, write_card
 from ensdiv.ship.probes import has_both_branches, made_up
-from ensdiv.ship.request import Order, read_order
-from ensdiv.ship.run_verdict import Standing, standing_of
+from ensdiv.ship.request import Request, read_order
+from ensdiv.ship.run_verdict import RunVerdict, run_verdict
 from ensdiv.ship.validation import Replay, replay
 from ensdiv.storage import write_json
 from ensdiv.tasks import task_of
@@ -41,57 +41,64 @@ def ship(source: str | Path, out: str | Path, *, options: ShipOptions) -> Ensemb
     out = Path(out)
     recover(out)
     require_replaceable(out)
-    order = read_order(Path(source), options)
-    standing = standing_of(order)
-    if not (standing.is_cleared or options.force):
-        cause, fix = _REFUSALS[standing.outcome]
-        raise _refused(order, cause, *standing.reasons, fix)
+    request = read_order(Path(source), options)
+    verdict = run_verdict(request)
+    if not (verdict.is_cleared or options.force):
+        cause, fix = _REFUSALS[verdict.outcome]
+        raise _refused(request, cause, *verdict.reasons, fix)
 
     with swapping(out) as scratch:
-        card = _write(order, standing, options, scratch)
-    say(f"Wrote {', '.join(card.files)} and the card to {out}: {order}.")
+        card = _write(request, verdict, options, scratch)
+    say(f"Wrote {', '.join(card.files)} and the card to {out}: {request}.")
     say("\n".join((*card.summary(), *card.checks())))
     return card
 
 
-def _write(order: Order, standing: Standing, options: ShipOptions, folder: Path) -> EnsembleCard:
-    manifest = order.manifest
+def _write(
+    request: Request, verdict: RunVerdict, options: ShipOptions, folder: Path
+) -> EnsembleCard:
+    manifest = request.manifest
     stages = stages_of(
-        order.models, order.combiner, manifest.frame.shape, manifest.classes, manifest.task
+        request.models, request.combiner, manifest.frame.shape, manifest.classes, manifest.task
     )
     graphs, calls, unprobed = {}, [], []
     for name, stage in stages.items():
         say(f"Writing and checking {name}.")
-        probes = made_up(order, stage)
-        graphs[name], call = _checked_graph(order, stage, probes, folder / name)
+        probes = made_up(request, stage)
+        graphs[name], call = _checked_graph(request, stage, probes, folder / name)
         calls.append((stage, call))
         if stage.threshold is not None and not has_both_branches(stage, probes):
             unprobed.append(f"The probe images of {name} all lie on one side of its threshold.")
-    if order.run and standing.evidence:
-        checked = replay(order, order.run, calls, options)
+    if request.run and verdict.evidence:
+        checked = replay(request, request.run, calls, options)
     else:
         checked = Replay(left_out=("There is no record to hold its answers against.",))
     if not (checked.images or options.force):
-        raise _refused(order, "it was checked on none of the run's images", *checked.left_out)
+        raise _refused(request, "it was checked on none of the run's images", *checked.left_out)
     checked = replace(checked, left_out=(*checked.left_out, *unprobed))
 
     shipment = Shipment(stages, graphs, manifest.target)
     write_json(folder / FILE, shipment)
-    card = describe(order, standing, shipment, checked, folder)
+    card = describe(request, verdict, shipment, checked, folder)
     write_card(card, folder)
     return card
 
 
-def _checked_graph(order: Order, stage: Stage, probes: Probes, path: Path) -> tuple[Graph, Call]:
+def _checked_graph(
+    request: Request, stage: Stage, probes: Probes, path: Path
+) -> tuple[Graph, Call]:
     part = task_of(stage).ship
-    graph, call = write_joined(order.folder, order.manifest, stage, path, part), on_cpu(path, stage)
+    graph, call = (
+        write_joined(request.folder, request.manifest, stage, path, part),
+        on_cpu(path, stage),
+    )
     error = check_joined(call, stage, probes, (1, 3), path.name, part.miscombined)
     probes.save_beside(path)
     return replace(graph, error=error), call
 
 
-def _refused(order: Order, cause: str, *sentences: str) -> UserError:
+def _refused(request: Request, cause: str, *sentences: str) -> UserError:
     return UserError(
-        f"{order} is not shipped, as {cause}. {' '.join(sentences)} To ship it all the same, pass "
+        f"{request} is not shipped, as {cause}. {' '.join(sentences)} To ship it all the same, pass "
         "--force, which the card will say."
     )

@@ -8,7 +8,7 @@ from typing import Any
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.formats.hardware import Hardware
 from ensdiv.records import Execution, Run
-from ensdiv.ship.request import Order
+from ensdiv.ship.request import Request
 from ensdiv.storage import file_digest
 from ensdiv.tasks import task_of
 
@@ -54,11 +54,11 @@ class Evidence:
 
 
 def evidence_of(
-    order: Order, run: Run, held: RunLimits, verdict: Entry, entry: Entry | None
+    request: Request, run: Run, held: RunLimits, verdict: Entry, entry: Entry | None
 ) -> Evidence:
     foreign = task_of(run.info).metrics.foreign_limits
-    swept = order.records_in(run)
-    ran = {member: swept.info.variants[order.variant][member] for member in order.members}
+    swept = request.records_in(run)
+    ran = {member: swept.info.variants[request.variant][member] for member in request.members}
     return Evidence(
         run=run.folder.resolve().name,
         run_sha256=file_digest(run.folder / "run.json"),
@@ -73,27 +73,27 @@ def evidence_of(
         executions=ran,
         hardware=run.info.hardware,
         latency=None,
-        figures=_figures(order, run, verdict["conditions"]),
+        figures=_figures(request, run, verdict["conditions"]),
         notes=tuple(verdict["notes"]),
         loosened=tuple(held.loosened()),
         independent=held.independent or bool(run.info.options.get("independent")),
     )
 
 
-def _figures(order: Order, run: Run, conditions: list[str]) -> dict[str, dict[str, Figure]]:
+def _figures(request: Request, run: Run, conditions: list[str]) -> dict[str, dict[str, Figure]]:
     def number(cell: str) -> float | None:
         return float(cell) if cell and isfinite(float(cell)) else None
 
     # The others are of all the members' answers, which a cascade does not always have.
     listed = list(task_of(run.info).ship.figures)
-    metrics = listed if order.combiner.first is None else listed[:1]
+    metrics = listed if request.combiner.first is None else listed[:1]
     figures: dict[str, dict[str, Figure]] = {}
     with (run.folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             # An apostrophe keeps a spreadsheet from running a name as a formula.
-            ours = row["subject"] in (order.subject, f"'{order.subject}")
+            ours = row["subject"] in (request.subject, f"'{request.subject}")
             wanted = row["metric"] in metrics and row["condition"] in conditions
-            if ours and wanted and row["variant"] == order.variant:
+            if ours and wanted and row["variant"] == request.variant:
                 figure = Figure(number(row["value"]), number(row["delta"]))
                 figures.setdefault(row["condition"], {})[row["metric"]] = figure
     return figures

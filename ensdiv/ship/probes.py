@@ -14,7 +14,7 @@ from ensdiv.records.info import FP32
 from ensdiv.records.shipment import Stage
 from ensdiv.runners import infer
 from ensdiv.runners.onnxruntime import cpu_runner
-from ensdiv.ship.request import Order
+from ensdiv.ship.request import Request
 
 CANDIDATES = 16
 
@@ -27,13 +27,13 @@ MARGIN = 0.02
 Model = Callable[[np.ndarray], np.ndarray]
 
 
-def made_up(order: Order, stage: Stage) -> Probes:
+def made_up(request: Request, stage: Stage) -> Probes:
     """For each member, the images that it tells apart best, and its own graph's logits on them."""
     pool = synthetic_images(CANDIDATES, size=stage.frame[:2])
     rows = []
     for member, precision in zip(stage.members, stage.precisions, strict=True):
-        exact = _model(order, member, FP32)
-        own = exact if precision == FP32 else _model(order, member, precision)
+        exact = _model(request, member, FP32)
+        own = exact if precision == FP32 else _model(request, member, precision)
         images = pool[_farthest_apart(exact(pool))]
         if stage.threshold is not None:
             lead, wider = partial(_lead, own, stage), np.concatenate([pool, _patterns(pool)])
@@ -53,9 +53,11 @@ def has_both_branches(stage: Stage, probes: Probes) -> bool:
     return len(set(_lead(np.asarray, stage, probes.logits[0]) >= 0)) == 2
 
 
-def _model(order: Order, member: str, precision: str) -> Model:
-    runner = cpu_runner(verified(order.folder, order.manifest.graph(member, precision)), precision)
-    classes = order.manifest.classes
+def _model(request: Request, member: str, precision: str) -> Model:
+    runner = cpu_runner(
+        verified(request.folder, request.manifest.graph(member, precision)), precision
+    )
+    classes = request.manifest.classes
     return lambda images: np.concatenate([infer(runner, image[None], classes) for image in images])
 
 

@@ -22,7 +22,7 @@ from ensdiv.tasks import task_for, task_of
 
 
 @dataclass(frozen=True)
-class Order:
+class Request:
     folder: Path
     manifest: Manifest
     members: tuple[str, ...]
@@ -56,21 +56,21 @@ class Order:
         return f"{self.subject} in {self.variant}"
 
 
-def read_order(source: Path, options: ShipOptions) -> Order:
+def read_order(source: Path, options: ShipOptions) -> Request:
     if not source.exists():
         raise UserError(
             f"{source} does not exist. Give the --out folder of `ensdiv export`, or a study file."
         )
-    order = _of_export(source, options) if source.is_dir() else _of_study(source, options)
-    if TF32 in dict(order.models).values():
+    request = _of_export(source, options) if source.is_dir() else _of_study(source, options)
+    if TF32 in dict(request.models).values():
         raise UserError(
-            f"{order} cannot be shipped, as no graph can ask for {TF32}: it is a way to run the "
+            f"{request} cannot be shipped, as no graph can ask for {TF32}: it is a way to run the "
             f"{FP32} graph. Ship {FP32}, or a narrower precision."
         )
-    return replace(order, bench=options.bench)
+    return replace(request, bench=options.bench)
 
 
-def _of_export(folder: Path, options: ShipOptions) -> Order:
+def _of_export(folder: Path, options: ShipOptions) -> Request:
     if options.engines:
         raise UserError(f"--engines is for a study, and {folder} is an export. Leave it out.")
     manifest, run = Manifest.open(folder), Run.open(options.run) if options.run else None
@@ -81,10 +81,10 @@ def _of_export(folder: Path, options: ShipOptions) -> Order:
     members = _members(options, manifest, run.info.ensembles if run else None)
     combiners = run.info.combiners_of(variant) if run else {}
     combiner = combiners.get(ensemble_name(members), PLAIN_MEAN)
-    return Order(folder, manifest, members, variant, combiner, run)
+    return Request(folder, manifest, members, variant, combiner, run)
 
 
-def _of_study(path: Path, options: ShipOptions) -> Order:
+def _of_study(path: Path, options: ShipOptions) -> Request:
     """What a study ships. An existing run is not repeated, as flags may have changed its data."""
     study = studies.read_study(path)
     task_for(*study.members).require("ship")
@@ -118,7 +118,7 @@ def _of_study(path: Path, options: ShipOptions) -> Order:
     is_plain = study.plain_reference and variant == FP32
     combiner = PLAIN_MEAN if is_plain else combiners.get(ensemble_name(members), PLAIN_MEAN)
     gaps = *_outdated(study, run, manifest), *_retrained([sources[m] for m in members], manifest)
-    return Order(export, manifest, members, variant, combiner, run, gaps)
+    return Request(export, manifest, members, variant, combiner, run, gaps)
 
 
 def _origins(sources: dict[str, Source]) -> dict[str, tuple[str, str]]:

@@ -17,7 +17,7 @@ from ensdiv.records.combiner import PLAIN_MEAN
 from ensdiv.records.info import FP32, REFERENCES
 from ensdiv.ship import blockers
 from ensdiv.ship.evidence import Evidence, evidence_of
-from ensdiv.ship.request import Order
+from ensdiv.ship.request import Request
 from ensdiv.storage import file_digest
 from ensdiv.storage.migrations import run_hashes
 from ensdiv.verdict import overall
@@ -27,7 +27,7 @@ Outcome = Literal["pass", "fail", "inconclusive", "reference", "not covered"]
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunVerdict:
     outcome: Outcome
     reasons: tuple[str, ...]
     """Why it is not a pass."""
@@ -38,26 +38,26 @@ class Standing:
         return self.outcome in ("pass", "reference")
 
 
-def standing_of(order: Order) -> Standing:
-    run = order.run
+def run_verdict(request: Request) -> RunVerdict:
+    run = request.run
     if run is None:
-        return Standing("not covered", ("No --run was given.",))
-    gaps = (*_gaps(order, order.records_in(run)), *order.outdated)
+        return RunVerdict("not covered", ("No --run was given.",))
+    gaps = (*_gaps(request, request.records_in(run)), *request.outdated)
     if gaps:
-        return Standing("not covered", gaps)
+        return RunVerdict("not covered", gaps)
     held = RunLimits.of(run.folder)
     try:
-        verdict = _current_verdict(order, run, held)
+        verdict = _current_verdict(request, run, held)
         if gaps := tuple(_unjudged(run, held, verdict)):
-            return Standing("not covered", gaps)
-        return _read(order, run, held, verdict)
+            return RunVerdict("not covered", gaps)
+        return _read(request, run, held, verdict)
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise UserError(
             f"A verdict on {run.folder} is damaged ({error!r}). Repeat `ensdiv compare`."
         ) from error
 
 
-def _current_verdict(order: Order, run: Run, held: RunLimits) -> dict[str, Any]:
+def _current_verdict(request: Request, run: Run, held: RunLimits) -> dict[str, Any]:
     """The run's verdict, made again if it is stale, unless other runs are part of it."""
     path = run.folder / "verdict.json"
     if path.is_file():
@@ -77,7 +77,7 @@ def _current_verdict(order: Order, run: Run, held: RunLimits) -> dict[str, Any]:
             "`ensdiv compare`."
         )
     say(f"{run.folder} has no verdict under the limits that it holds, so it is compared now.")
-    compare(run.folder, bench=order.bench)
+    compare(run.folder, bench=request.bench)
     return json.loads(path.read_bytes())
 
 
@@ -99,57 +99,60 @@ def _unjudged(run: Run, held: RunLimits, verdict: dict[str, Any]) -> Iterator[st
         )
 
 
-def _gaps(order: Order, run: Run) -> Iterator[str]:
-    if order.variant not in run.info.variants:
-        yield f"{run.folder} has no variant {order.variant}. Give the run that swept it."
+def _gaps(request: Request, run: Run) -> Iterator[str]:
+    if request.variant not in run.info.variants:
+        yield f"{run.folder} has no variant {request.variant}. Give the run that swept it."
         return
-    info = run.info_of(order.variant)
-    if order.subject not in info.subjects:
-        yield f"{run.folder} has no results for {order.subject}."
+    info = run.info_of(request.variant)
+    if request.subject not in info.subjects:
+        yield f"{run.folder} has no results for {request.subject}."
         return
-    for member, precision in order.models:
-        swept, graph = info.variants[order.variant][member], order.manifest.graph(member, precision)
+    for member, precision in request.models:
+        swept, graph = (
+            info.variants[request.variant][member],
+            request.manifest.graph(member, precision),
+        )
         if not swept.graph:
             yield f"The logits of {member} were imported, so nothing ties them to {graph.file}."
         elif swept.graph != graph.sha256:
             yield f"{run.folder} swept another graph of {member} than {graph.file} is now."
-    swept_as = info.combiners.get(order.subject, PLAIN_MEAN)
-    if swept_as.terms(order.members) != order.combiner.terms(order.members):
-        yield f"{run.folder} has another combiner of {order.subject}: {swept_as}."
+    swept_as = info.combiners.get(request.subject, PLAIN_MEAN)
+    if swept_as.terms(request.members) != request.combiner.terms(request.members):
+        yield f"{run.folder} has another combiner of {request.subject}: {swept_as}."
 
 
-def _read(order: Order, run: Run, held: RunLimits, verdict: dict[str, Any]) -> Standing:
+def _read(request: Request, run: Run, held: RunLimits, verdict: dict[str, Any]) -> RunVerdict:
     entries = verdict["ensembles"]
-    entry = next((e for e in entries if blockers.is_of(order, e["ensemble"], e["variant"])), None)
+    entry = next((e for e in entries if blockers.is_of(request, e["ensemble"], e["variant"])), None)
     if entry and not entry["checks"]:
-        return Standing("not covered", tuple(entry["missing"]))
-    if entry and order.variant != FP32 and entry["reference"] not in REFERENCES:
+        return RunVerdict("not covered", tuple(entry["missing"]))
+    if entry and request.variant != FP32 and entry["reference"] not in REFERENCES:
         gap = (
-            f"The verdict in {run.folder} judges {order.variant} against {entry['reference']}, and "
+            f"The verdict in {run.folder} judges {request.variant} against {entry['reference']}, and "
             f"not against its own {FP32}. Repeat `ensdiv compare` without --reference."
         )
-        return Standing("not covered", (gap,))
+        return RunVerdict("not covered", (gap,))
     if entry:
-        latency = blockers.shipped_latency(order, entry)
+        latency = blockers.shipped_latency(request, entry)
         found = list(blockers.of_entry(entry, latency))
-    elif order.variant == FP32 and all(e["variant"] != FP32 for e in entries):
-        latency = blockers.reference_latency(order, run, held)
+    elif request.variant == FP32 and all(e["variant"] != FP32 for e in entries):
+        latency = blockers.reference_latency(request, run, held)
         found = [("inconclusive", gap) for gap in verdict["missing"]]
         if latency and latency["verdict"] != "pass":
             found.append((latency["verdict"], blockers.slow(latency, "What is shipped")))
     else:
         gap = (
-            f"The verdict in {run.folder} does not judge {order}. If its reference is in another "
+            f"The verdict in {run.folder} does not judge {request}. If its reference is in another "
             f"run, give both to `ensdiv compare`, with {run.folder} first."
         )
-        return Standing("not covered", (gap,))
-    evidence = evidence_of(order, run, held, verdict, entry)
-    found += blockers.beside(order, entries)
-    found += blockers.elsewhere(order, held)
-    found += blockers.guessing(order, evidence, verdict.get("groups") or evidence.images)
+        return RunVerdict("not covered", (gap,))
+    evidence = evidence_of(request, run, held, verdict, entry)
+    found += blockers.beside(request, entries)
+    found += blockers.elsewhere(request, held)
+    found += blockers.guessing(request, evidence, verdict.get("groups") or evidence.images)
 
     outcome: Outcome = overall([entry["verdict"] if entry else "pass", *(v for v, _ in found)])
     reasons = tuple(dict.fromkeys(reason for _, reason in found))
     if outcome == "pass" and not entry:
         outcome, reasons = "reference", (f"{FP32} is what other variants are judged against.",)
-    return Standing(outcome, reasons, replace(evidence, latency=latency))
+    return RunVerdict(outcome, reasons, replace(evidence, latency=latency))

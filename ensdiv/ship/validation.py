@@ -13,7 +13,7 @@ from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Records, Run
 from ensdiv.records.shipment import FIRST_LOGITS, LOGITS, Stage
 from ensdiv.ship.frames import NotAtHand, RunFrames
-from ensdiv.ship.request import Order
+from ensdiv.ship.request import Request
 from ensdiv.tasks import task_of
 
 BATCH = 8
@@ -36,7 +36,7 @@ class Replay:
     """What could not be checked, and why."""
 
 
-def replay(order: Order, run: Run, graphs: Graphs, options: ShipOptions) -> Replay:
+def replay(request: Request, run: Run, graphs: Graphs, options: ShipOptions) -> Replay:
     """Raises if an answer differs from the recorded one by more than rounding explains."""
     if not options.check_images:
         return Replay(left_out=("It was not run on the run's images, as --check-images is 0.",))
@@ -49,10 +49,10 @@ def replay(order: Order, run: Run, graphs: Graphs, options: ShipOptions) -> Repl
     left_out: dict[str, list[Condition]] = {}
     for condition in run.info.conditions:
         try:
-            records = order.records_in(run).records(order.variant, condition)
+            records = request.records_in(run).records(request.variant, condition)
             if records is None:
                 raise NotAtHand("the run has no records of it")
-            found = _leads(order, run, graphs, frames, condition, records, each)
+            found = _leads(request, run, graphs, frames, condition, records, each)
             leads[condition] = np.concatenate(list(found))
         except NotAtHand as cause:
             left_out.setdefault(str(cause), []).append(condition)
@@ -67,7 +67,7 @@ def replay(order: Order, run: Run, graphs: Graphs, options: ShipOptions) -> Repl
 
 
 def _leads(
-    order: Order,
+    request: Request,
     run: Run,
     graphs: Graphs,
     frames: RunFrames,
@@ -77,8 +77,8 @@ def _leads(
 ) -> Iterator[np.ndarray]:
     """For each image, how far its answer leads the recorded one, or NaN if they are the same."""
     ship, stages = task_of(run.info).ship, [stage for stage, _ in graphs]
-    subjects = order.records_in(run).info_of(order.variant).subjects
-    own = [subjects.index(subject) for subject in (*order.members, order.subject)]
+    subjects = request.records_in(run).info_of(request.variant).subjects
+    own = [subjects.index(subject) for subject in (*request.members, request.subject)]
     rounding = ship.rounding(stages[-1], run, condition, records)
     count, kind = min(count, len(records.image)), type(records.scores)
     for start in range(0, count, BATCH):

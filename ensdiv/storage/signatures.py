@@ -3,6 +3,7 @@
 Earlier releases kept no journal, and a file that was copied from a board comes without its line.
 """
 
+import codecs
 import json
 import re
 from contextlib import suppress
@@ -27,6 +28,9 @@ _DOCUMENTS = (
 
 _CARD = {"format", "ensemble", "forced", "checked"}
 """ensdiv never reads `card.json` back, so one that was edited, as by signing it, is the user's."""
+
+_BEFORE_JSON = codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n"
+"""What an editor may put first."""
 
 _STARTS = {
     r"card\.md": rb"# [^\n]+ in [^\n]+\n\n\*\*Verdict: ",
@@ -60,7 +64,7 @@ def holds_timings(path: Path) -> bool:
 
 def _keys(path: Path) -> set[str]:
     with suppress(ValueError), path.open("rb") as file:
-        if file.read(64).lstrip().startswith(b"{"):
+        if file.read(64).lstrip(_BEFORE_JSON).startswith(b"{"):
             return set(json.loads(path.read_bytes()))
     return set()
 

@@ -6,6 +6,7 @@ import pytest
 
 from ensdiv.conditions import CORRUPTIONS, SEVERITIES
 from ensdiv.corruptions import corrupt
+from ensdiv.corruptions.blur import WIDEST_DISK
 from ensdiv.corruptions.severities import BY_SEVERITY, program_for
 from tests.corruptions import golden
 
@@ -39,6 +40,8 @@ def test_a_wrong_constant_is_caught_unless_it_stays_within_one_level(name, monke
     for severity, recipe in zip(SEVERITIES, BY_SEVERITY[name], strict=True):
         for constant, value in recipe.keywords.items():
             for wrong in near_misses(value):
+                if (name, constant) == ("defocus_blur", "radius") and wrong > WIDEST_DISK:
+                    continue  # The kernel has no room for it.
                 monkeypatch.setitem(BY_SEVERITY, name, [partial(recipe, **{constant: wrong})] * 5)
                 pixels = generate(name, severity)
                 if golden.matches(pixels, name, severity):

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from ensdiv.compare import compare
 from ensdiv.data.photos import Photo, stratified_sample
 from ensdiv.errors import UserError
 from ensdiv.records import Run
@@ -115,7 +116,8 @@ def test_groups_added_to_a_run_redo_nothing_and_travel_on(pair, photo_folder, tm
     usual = {"variants": "fp32", "conditions": "clean", "device": "cpu", "shard_size": 10}
     before = sweep(pair, photo_folder, tmp_path, **usual)
     counted.clear()
-    (tmp_path / "verdict.json").touch()
+    compare(tmp_path)
+    assert (tmp_path / "verdict.json").exists()
     sweep(pair, photo_folder, tmp_path, group=r"photo_(\d{4})", **usual)
     after = Run.open(tmp_path)
     assert not counted and after.images.ids == before.images.ids

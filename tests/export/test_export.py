@@ -21,6 +21,7 @@ from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.probe import distance, synthetic_images
 from ensdiv.options.recipe import Recipe
+from ensdiv.storage import write_text
 from ensdiv.tasks.classification.members.classifier import load
 
 IMAGES = synthetic_images(5, seed=7)
@@ -153,6 +154,10 @@ def test_only_what_is_stale_is_redone(own_pair, export_tiny, tiny_members, tmp_p
     assert redone() == set()
     with (own_pair / "vit.fp16.onnx").open("ab") as file:
         file.write(b"\0")
+    with pytest.raises(UserError, match="is in the way"):  # It may be the user's by now.
+        redone()
+    (own_pair / "vit.fp16.onnx").unlink()
+    write_text(own_pair / "vit.fp16.onnx", "ours, and not what the manifest lists")
     assert redone() == {"vit.fp16.onnx"}
 
     old = Manifest.open(own_pair).members["vit"]

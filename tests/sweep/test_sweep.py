@@ -211,7 +211,7 @@ def test_calibration_photos_among_the_images_are_found_by_content(
 ):
     data = shutil.copytree(photo_folder, tmp_path / "data")
     shutil.copy(find_photos(calibration_folder)[3].path, data / "n01440764" / "renamed.jpg")
-    run = sweep(pair, data, tmp_path / "run", conditions="clean", variants="int8", **SMALL)
+    run = sweep(pair, data, tmp_path / "run", conditions="clean", variants="fp32,int8", **SMALL)
     assert "1 of the 24 images, such as n01440764/renamed" in run.info.notes[0]
     assert run.info.notes[0] in capsys.readouterr().out
     assert any(run.info.notes[0] in gap for gap in compare(run.folder).missing)
