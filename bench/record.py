@@ -8,7 +8,7 @@ from typing import Any
 from ensdiv.device import cuda
 from ensdiv.device.cpu import cores
 from ensdiv.formats.manifest import versions
-from ensdiv.storage import atomic
+from ensdiv.storage import replacing
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -29,7 +29,7 @@ def record(path: Path, figures: dict[str, Any], digits: int = 4) -> None:
 def write(path: Path, figures: dict[str, Any], digits: int = 4) -> None:
     """As JSON, with each float rounded to so many significant digits."""
     rounded = json.loads(json.dumps(figures), parse_float=lambda x: float(f"{float(x):.{digits}g}"))
-    with atomic(path) as scratch:
+    with replacing(path) as scratch:
         scratch.write_text(json.dumps(rounded, indent=1) + "\n")
 
 

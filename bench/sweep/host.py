@@ -11,7 +11,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,6 +30,14 @@ from ensdiv.data.photos import first_pixels
 
 HERE = Path(__file__).parents[2]
 STAND_IN_IMAGES = 8192
+
+_EXPORT = """
+import sys
+from pathlib import Path
+from bench.detection.pairs import cnns
+from ensdiv.export import export
+export(cnns(Path(sys.argv[1])), Path(sys.argv[1], "export"), precision="fp32", engines=False)
+"""
 
 
 def python(checkout: Path, *arguments: object, cores: int = 2) -> str:
@@ -80,13 +87,14 @@ def whole_sweep(checkout: Path, scratch: Path, data: Path) -> Callable[[], float
     return rate
 
 
-def export_at_640(detection: Path, folder: Path) -> Path:
-    """NanoDet and YOLOX-nano, whose graphs are for 416x416, with their grids made larger."""
-    from ensdiv.export import export
+def export_at_640(release: Path, detection: Path, folder: Path) -> Path:
+    """NanoDet and YOLOX-nano, whose graphs are for 416x416, with their grids made larger.
 
+    The release exports them, as it could not open a later export.
+    """
     grids = {side: side * 640 // 416 for side in (52, 26, 13)}
-    sizes, members = grids | {side**2: larger**2 for side, larger in grids.items()}, []
-    folder.mkdir()
+    sizes = grids | {side**2: larger**2 for side, larger in grids.items()}
+    (folder / "models").mkdir(parents=True)
     for source in cnns(detection):
         model = onnx.load(source.model)
         graph = model.graph
@@ -100,9 +108,8 @@ def export_at_640(detection: Path, folder: Path) -> Path:
             if tensor.data_type == tensor.INT64 and len(tensor.dims) == 1:
                 shape = [sizes.get(n, n) for n in onnx.numpy_helper.to_array(tensor).tolist()]
                 tensor.CopyFrom(onnx.numpy_helper.from_array(np.array(shape), tensor.name))
-        onnx.save(model, path := folder / Path(source.model).name)
-        members.append(replace(source, model=str(path)))
-    export(members, folder / "export", precision="fp32", engines=False)
+        onnx.save(model, folder / "models" / Path(source.model).name)
+    python(release, "-c", _EXPORT, folder)
     return folder / "export"
 
 
@@ -127,7 +134,7 @@ def measure(release: Path, photos: Path, detection: Path, scratch: Path, repeats
     for members in (1, 6):
         shares = both("stand_in", scratch / "data", STAND_IN_IMAGES, members)
         yield f"stand-in GPU with {members} members, share of resident", shares
-    export = export_at_640(detection, scratch / "detectors")
+    export = export_at_640(release, detection, scratch / "detectors")
     costs = (workload(c, "detectors", export, detection, cores=1) for c in (HERE, release))
     yield "two detectors at 640x640", dict(zip(("ours", "release"), costs, strict=True))
 
@@ -139,7 +146,7 @@ def main(release: Path, photos: Path, detection: Path, repeats: int = 3) -> None
         for name, figure in measure(*folders, repeats):
             print(name, figure, flush=True)
             figures[name] = figure
-    record(RESULTS / "host.json", {"repeats": repeats, **figures})
+            record(RESULTS / "host.json", {"repeats": repeats, **figures})
 
 
 if __name__ == "__main__":

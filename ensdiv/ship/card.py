@@ -211,7 +211,7 @@ def _input(frame: Frame, preprocessing: str) -> Input:
 
 
 def _class_names(manifest: Manifest, run: Run | None) -> tuple[str | None, ...]:
-    """The export's, unless a `--class-map` put the run's classes in another request."""
+    """The export's, unless a `--class-map` put the run's classes in another order."""
     names = dict(enumerate(manifest.class_names or ()))
     if run and not run.info.model_labelled:
         indices = {as_folder(name).lower(): index for index, name in names.items()}

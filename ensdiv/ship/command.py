@@ -15,7 +15,7 @@ from ensdiv.records.shipment_files import recover, require_replaceable, swapping
 from ensdiv.runners.joined import on_cpu
 from ensdiv.ship.card import EnsembleCard, describe, write_card
 from ensdiv.ship.probes import has_both_branches, made_up
-from ensdiv.ship.request import Request, read_order
+from ensdiv.ship.request import Request, read_request
 from ensdiv.ship.run_verdict import RunVerdict, run_verdict
 from ensdiv.ship.validation import Replay, replay
 from ensdiv.storage import write_json
@@ -41,7 +41,7 @@ def ship(source: str | Path, out: str | Path, *, options: ShipOptions) -> Ensemb
     out = Path(out)
     recover(out)
     require_replaceable(out)
-    request = read_order(Path(source), options)
+    request = read_request(Path(source), options)
     verdict = run_verdict(request)
     if not (verdict.is_cleared or options.force):
         cause, fix = _REFUSALS[verdict.outcome]
@@ -99,6 +99,6 @@ def _checked_graph(
 
 def _refused(request: Request, cause: str, *sentences: str) -> UserError:
     return UserError(
-        f"{request} is not shipped, as {cause}. {' '.join(sentences)} To ship it all the same, pass "
-        "--force, which the card will say."
+        f"{request} is not shipped, as {cause}. {' '.join(sentences)} To ship it all the same, "
+        "pass --force, which the card will say."
     )

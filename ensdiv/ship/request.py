@@ -56,7 +56,7 @@ class Request:
         return f"{self.subject} in {self.variant}"
 
 
-def read_order(source: Path, options: ShipOptions) -> Request:
+def read_request(source: Path, options: ShipOptions) -> Request:
     if not source.exists():
         raise UserError(
             f"{source} does not exist. Give the --out folder of `ensdiv export`, or a study file."

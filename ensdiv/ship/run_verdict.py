@@ -128,8 +128,8 @@ def _read(request: Request, run: Run, held: RunLimits, verdict: dict[str, Any]) 
         return RunVerdict("not covered", tuple(entry["missing"]))
     if entry and request.variant != FP32 and entry["reference"] not in REFERENCES:
         gap = (
-            f"The verdict in {run.folder} judges {request.variant} against {entry['reference']}, and "
-            f"not against its own {FP32}. Repeat `ensdiv compare` without --reference."
+            f"The verdict in {run.folder} judges {request.variant} against {entry['reference']}, "
+            f"and not against its own {FP32}. Repeat `ensdiv compare` without --reference."
         )
         return RunVerdict("not covered", (gap,))
     if entry:
