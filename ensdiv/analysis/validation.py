@@ -219,7 +219,7 @@ def _classes(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
 def _without_images(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
     """Outputs that no image has as its label. A head as large as ImageNet's is often sampled."""
     classes, images = joined.runs[0].info.classes or 0, joined.images
-    if images.names or joined.model_labelled or classes >= MANY_CLASSES:
+    if images.names or joined.model_labelled or not 1 < classes < MANY_CLASSES:
         return
     if absent := sorted({*range(classes)} - {*images.units()[0].tolist()} - by_class.excluded):
         rest = f" and {len(absent) - MOST_NAMED:,} more" if absent[MOST_NAMED:] else ""

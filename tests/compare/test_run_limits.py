@@ -33,7 +33,7 @@ def test_each_judged_run_keeps_the_flags_and_the_tighter_limit_holds(tmp_path):
 
 def test_classes_add_up_and_can_be_taken_back(tmp_path):
     study = {"exclude_classes": ["class1"], "classes": {"class2": 5}}
-    run = run_in(tmp_path, limits=study)
+    run = run_in(tmp_path, limits=study, options={})
     more = {"exclude_classes": "class3", "classes": {"class4": 6}}
     limits = compare(run, limits=more, independent=True).limits
     assert limits.exclude_classes == ["class1", "class3"] and len(limits.classes) == 2

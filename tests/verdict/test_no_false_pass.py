@@ -184,7 +184,8 @@ def test_tracks_count_once(imported):
     )
 
     tracks = imported(frames, rounded(frames), labels, "b", stated=False, groups=track)
-    grouped = compare(tracks, limits=LOOSE)
+    assert "No image is of class 14" in compare(tracks, limits=LOOSE).missing[0]
+    grouped = compare(tracks, limits={"exclude_classes": "14"})
     row = grouped.row("int8", "a+b", "clean", "top1")
     assert (grouped.verdict, grouped.missing) == ("inconclusive", ())
     assert (row.images, row.groups) == (1500, 50) and row.change.low < -3.9 / 50
