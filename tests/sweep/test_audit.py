@@ -168,7 +168,7 @@ def test_a_layer_that_overflows_only_under_noise_stops_the_sweep(tmp_path, backe
     for name in "abc":
         (folder := tmp_path / "photos" / name).mkdir(parents=True)
         Image.new("RGB", (256, 256), (ord(name), 128, 128)).save(folder / "0.png")
-    source = Source(str(tmp_path / "edges.onnx"), mean=(0.5,), std=(1,))
+    source = Source(str(tmp_path / "edges.onnx"), mean=(0.5,), std=(1,), options={"output": "y"})
     unwarned = Recipe(conditions=("clean",))  # With noise among these, the export would find it.
     export([source], tmp_path / "export", recipe=unwarned, engines=False)
     given = tmp_path / "export", tmp_path / "photos", tmp_path / "run"
