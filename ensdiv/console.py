@@ -1,7 +1,7 @@
 """What the long-running steps tell the user."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
@@ -26,6 +26,12 @@ _showing = ContextVar("showing", default=False)
 
 def say(text: str) -> None:
     console.print(printable(text), markup=False, emoji=False, soft_wrap=True)
+
+
+def first_few(names: Sequence[object], most: int) -> str:
+    """Such as `a, b, c and 4 more`."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def printable(text: str) -> str:

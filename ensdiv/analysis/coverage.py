@@ -8,6 +8,7 @@ from ensdiv.analysis.compatible import different_combiners
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.validation import Doubt
 from ensdiv.conditions import CLEAN, spell
+from ensdiv.console import first_few
 from ensdiv.metrics.averages import MEAN_CORRUPTED
 from ensdiv.metrics.table import Key, Table
 from ensdiv.records import Images, ensemble_name
@@ -51,8 +52,8 @@ def cases(
         slices = tuple(part for part, images in joined.slices.items() if (images & clean).any())
         if lacking := sorted(wanted - {*slices}):
             gaps.append(
-                f"{name} has no clean image of {_some(lacking)} to be judged on. Sweep more "
-                "images, or leave those rows out of the label file."
+                f"{name} has no clean image of {first_few(lacking, MOST_NAMED)} to be judged on. "
+                "Sweep more images, or leave those rows out of the label file."
             )
         if conditions and name not in averaged:
             gaps.append(f"{name} and {reference} have no image that all their conditions share.")
@@ -82,11 +83,6 @@ def _without_objects(joined: Joined) -> list[str]:
     """Slices, such as empty roads, that have no AP."""
     holders = joined.images.units()[1]
     return [s for s, images in joined.slices.items() if images.any() and not images[holders].any()]
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def _held_slices(joined: Joined) -> set[str]:
@@ -209,10 +205,8 @@ def provisos(joined: Joined) -> Iterator[str]:
             "Every figure is model-labelled agreement, not accuracy: an answer counts as right if "
             "it is the FP32 ensemble's on the clean photo, which may itself be wrong."
         )
-    skipped = joined.skipped
-    if skipped:
-        others = f" and {len(skipped) - MOST_NAMED:,} more" if skipped[MOST_NAMED:] else ""
-        yield f"Left out everywhere as unreadable: {', '.join(skipped[:MOST_NAMED])}{others}."
+    if skipped := joined.skipped:
+        yield f"Left out everywhere as unreadable: {first_few(skipped, MOST_NAMED)}."
     yield from dict.fromkeys(note for run in joined.runs for note in run.info.notes)
 
 

@@ -13,6 +13,7 @@ from ensdiv.analysis.class_validation import WrongOrder, never_right, reference_
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.variant import scores_of
 from ensdiv.conditions import CLEAN, Condition, spell
+from ensdiv.console import first_few
 from ensdiv.data.independence import UNSTATED, is_settled
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.table import Key, Table
@@ -201,12 +202,11 @@ def _classes(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
         dead = _never_right(joined, name, by_class)
         if labels := sorted(dead.keys() - misplaced - by_class.excluded):
             names = [by_class.name(label) for label in labels]
-            rest = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
             yield Doubt(
                 f"{dead[labels[0]]} in {name} is never right on {names[0]}, so no loss can show "
                 "there. "
                 + (
-                    f"The same holds for {', '.join(names[1:MOST_NAMED])}{rest}. "
+                    f"The same holds for {first_few(names[1:], MOST_NAMED - 1)}. "
                     if names[1:]
                     else ""
                 )
@@ -222,9 +222,8 @@ def _without_images(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
     if images.names or joined.model_labelled or not 1 < classes < MANY_CLASSES:
         return
     if absent := sorted({*range(classes)} - {*images.units()[0].tolist()} - by_class.excluded):
-        rest = f" and {len(absent) - MOST_NAMED:,} more" if absent[MOST_NAMED:] else ""
         yield Doubt(
-            f"No image is of class {', '.join(map(str, absent[:MOST_NAMED]))}{rest}, counting the "
+            f"No image is of class {first_few(absent, MOST_NAMED)}, counting the "
             f"members' {classes} outputs from 0, so no loss can show there. Add images. If a "
             f"class need not be judged, say so: --exclude-class {absent[0]}.",
             "A class has no images.",

@@ -92,11 +92,8 @@ def feed(
 
 
 def _decode(shard: Shard[F], start: int) -> None:
-    rows, fit_to, decoding = (
-        slice(start, start + shard.step),
-        shard.files.fit_to,
-        shard.files.decoding,
-    )
+    rows = slice(start, start + shard.step)
+    fit_to, decoding = shard.files.fit_to, shard.files.decoding
     files, pixels, checksums = shard.files.paths[rows], shard.pixels[rows], shard.checksum[rows]
     last, data = None, b""
     for row in decode_jpegs(files, pixels, checksums, fit_to):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ensdiv.conditions import CLEAN, Condition, pixel_version
-from ensdiv.console import say
+from ensdiv.console import first_few, say
 from ensdiv.corruptions.generate import check_frame
 from ensdiv.corruptions.own import OwnFunction, ready_functions
 from ensdiv.data.crops import form_of
@@ -201,8 +201,7 @@ def choose_inputs(
     if options.slices and CLEAN not in chosen:
         raise UserError("Slices are judged on the clean images. Add clean to --conditions.")
     if missed := found.missed_by(photos):
-        more = f" and {len(missed) - LISTED:,} more" if len(missed) > LISTED else ""
-        named = ", ".join(missed[:LISTED]) + more
+        named = first_few(missed, LISTED)
         say(f"Warning: no image of {named} is in the sample, so it cannot pass.")
     if not (options.independent or is_settled(images)):
         say(f"{NO_PASS} {UNSTATED}")

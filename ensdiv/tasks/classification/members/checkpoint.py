@@ -16,6 +16,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from ensdiv.console import first_few
 from ensdiv.errors import UserError
 from ensdiv.members.wrong_kind import AS_ONNX, AS_QUANTIZED, about_keys
 
@@ -213,5 +214,4 @@ def _other_keys(file: str, model: str, nearest: Weights, own: Sequence[str]) -> 
 
 
 def _some(keys: Sequence[str]) -> str:
-    more = f" and {len(keys) - 3:,} more" if len(keys) > 3 else ""
-    return ", ".join(keys[:3]) + more
+    return first_few(keys, 3)
