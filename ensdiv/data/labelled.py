@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ensdiv.data.columns import CLASS
 from ensdiv.data.order import class_of
 from ensdiv.data.photos import Photo, slices_of
-from ensdiv.records.boxes import Truth
+from ensdiv.records.kinds import Truth
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class LabelledPhotos:
     skipped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     truth: Truth | None = None
-    """For detectors, in the order of `labels`."""
+    """Where an image has more than one label, in the order of `labels`."""
     without_photo: frozenset[str] = frozenset()
     """The classes and slices of rows that have no photo, such as `class=stop` or `weather=snow`."""
 

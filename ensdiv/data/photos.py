@@ -19,7 +19,7 @@ from ensdiv.data.order import class_of, dealt, hashes, main_class
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.records import Images
-from ensdiv.records.boxes import Truth
+from ensdiv.records.kinds import Truth
 
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 

@@ -1,6 +1,7 @@
 """What a sweep stores and `compare` reads. Nothing here imports torch, ONNX or CUDA."""
 
 from ensdiv.records.combiner import Combiner
+from ensdiv.records.images import Images
 from ensdiv.records.info import (
     Corruptions,
     Execution,
@@ -11,7 +12,7 @@ from ensdiv.records.info import (
     ensemble_name,
 )
 from ensdiv.records.scores import Scores, score
-from ensdiv.records.store import Images, Logits, Records, Run
+from ensdiv.records.store import Logits, Records, Run
 
 __all__ = [
     "Combiner",

@@ -9,7 +9,7 @@ import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +27,6 @@ BOX = np.dtype(
         ("ignored", "u2"),  # The same for a crowd, on which a box is neither right nor wrong.
     ]
 )
-
-TRUTH_COLUMNS = ("objects", "height", "width", "order")
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,8 @@ class Boxes:
 @dataclass(frozen=True)
 class Truth:
     """The ground truth: the labelled objects in each image."""
+
+    COLUMNS: ClassVar[tuple[str, ...]] = ("objects", "height", "width", "order")
 
     objects: np.ndarray
     """[image] cells of `OBJECT`."""
@@ -81,7 +81,7 @@ class Truth:
 
     def added_to(self, table: pa.Table) -> pa.Table:
         objects = to_arrow(self.objects, OBJECT)
-        for name, column in zip(TRUTH_COLUMNS, (objects, *self.sizes.T, self.order), strict=True):
+        for name, column in zip(self.COLUMNS, (objects, *self.sizes.T, self.order), strict=True):
             table = table.append_column(name, pa.array(column))
         return table.replace_schema_metadata({b"classes": json.dumps(self.names)})
 

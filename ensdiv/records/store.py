@@ -4,9 +4,9 @@ Each file carries a fingerprint of everything that decided its contents. A file 
 is not the one that `run.json` implies is stale, and counts as absent.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -16,96 +16,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ensdiv.conditions import CLEAN, Condition
+from ensdiv.conditions import Condition
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import CLASSIFICATION, DETECTION
 from ensdiv.formats.report_files import discard
-from ensdiv.records import checksum, portable
-from ensdiv.records.boxes import TRUTH_COLUMNS, Detections, Truth
-from ensdiv.records.combiner import Combiner
+from ensdiv.records import checksum, fingerprint, portable, unit_files
+from ensdiv.records.images import Images
 from ensdiv.records.info import FP32, RunInfo
-from ensdiv.records.scores import Scores
-from ensdiv.storage import digest, read_json, write_json
+from ensdiv.records.kinds import KINDS
+from ensdiv.storage import read_json, write_json
 from ensdiv.storage.ownership import claim, not_ours, remove
-
-_SLICE = "slice:"
-
-
-KINDS: dict[str, Any] = {CLASSIFICATION: Scores, DETECTION: Detections}
-"""How the records of each task are stored."""
-
-
-@dataclass(frozen=True)
-class Images:
-    """The source images of a run, in its order."""
-
-    ids: list[str]
-    """`<class folder>/<file name without extension>`: the same on every machine."""
-    labels: np.ndarray
-    groups: list[str] | None = None
-    """The name of each image's group, such as a track. None if the user gave no groups."""
-    slices: dict[str, list[str]] = field(default_factory=dict)
-    """For each `--slice` column, each image's value."""
-    truth: Truth | None = None
-    """For detectors. An image's label is then the checksum of its objects."""
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    @property
-    def targets(self) -> Any:
-        """What the outputs are scored against, indexed by image."""
-        return self.truth or self.labels
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The class names, indexed by label, if the run stores them."""
-        return self.truth.names if self.truth else ()
-
-    def units(self, among: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-        """The label of each thing to get right in these images, and the place of its image."""
-        if self.truth:
-            things, image = self.truth[among].counted
-            return things["label"], image
-        return self.labels[among], np.arange(len(self.labels[among]))
-
-    @property
-    def grouped(self) -> bool:
-        """Whether the user gave groups. Without them, crops are still grouped by their photo."""
-        pairs = zip(self.ids, self.groups or (), strict=False)
-        return not all(f"/{id}".rpartition("@")[0].endswith(f"/{group}") for id, group in pairs)
-
-    def digest(self, span: slice = slice(None)) -> str:
-        """A hash of the ids and labels. It leaves out groups and slices, which change no logit."""
-        return digest(self.ids[span], self.labels[span].tolist())
-
-    def arranged(self, rows: Sequence[int]) -> "Images":
-        """These images, in this order."""
-
-        def taken(values: list[str]) -> list[str]:
-            return [values[row] for row in rows]
-
-        return Images(
-            taken(self.ids),
-            self.labels[list(rows)],
-            None if self.groups is None else taken(self.groups),
-            {name: taken(values) for name, values in self.slices.items()},
-            self.truth and self.truth[list(rows)],
-        )
-
-    def table(self) -> pa.Table:
-        """As `images.parquet` holds them."""
-        groups = {} if self.groups is None else {"group": self.groups}
-        slices = {_SLICE + name: values for name, values in self.slices.items()}
-        table = pa.table({"id": self.ids, "label": self.labels.astype("i8"), **groups, **slices})
-        return self.truth.added_to(table) if self.truth else table
-
-    @classmethod
-    def from_table(cls, table: pa.Table) -> "Images":
-        truth = Truth.from_table(table) if "objects" in table.column_names else None
-        columns = table.drop_columns(["label", *(TRUTH_COLUMNS if truth else ())]).to_pydict()
-        slices = {n.removeprefix(_SLICE): v for n, v in columns.items() if n.startswith(_SLICE)}
-        return cls(columns["id"], table["label"].to_numpy(), columns.get("group"), slices, truth)
 
 
 @dataclass(frozen=True)
@@ -255,7 +174,7 @@ class Run:
             None if around is None else np.unique(np.searchsorted(stops, around, "right")).tolist()
         )
         images, values = [], []
-        for shard, flat in self._read("logits", variant, condition, _read_logits, shards):
+        for shard, flat in self._read("logits", variant, condition, unit_files.read_logits, shards):
             images.append(self.shards[shard].start + np.arange(self.kept(shard), dtype="i4"))
             values.append(flat.reshape(len(self.info.variants[variant]), self.kept(shard), -1))
         if not images:
@@ -280,11 +199,11 @@ class Run:
         if kept := self.kept(shard):
             assert logits is not None
             flat = np.ascontiguousarray(logits[:, :kept], "f4").reshape(-1)
-            columns = _rows(list(info.members), start, kept)
+            columns = unit_files.key_columns(list(info.members), start, kept)
             columns["logits"] = pa.FixedSizeListArray.from_arrays(flat, logits.shape[2])
             self._write("logits", variant, condition, shard, columns, stamp)
         subjects = list(info.subjects)
-        columns = _rows(subjects, start, len(checksum))
+        columns = unit_files.key_columns(subjects, start, len(checksum))
         columns["checksum"] = np.tile(checksum.astype("u4"), len(subjects))
         columns |= scores.columns()
         self._write("records", variant, condition, shard, columns, stamp)
@@ -295,11 +214,11 @@ class Run:
             expected = self._metadata(kind, variant, condition, shard, stamp)
             try:
                 path = self._path(kind, variant, condition, shard)
-                if not expected.items() <= _footer(path).items():
+                if not expected.items() <= unit_files.footer(path).items():
                     return False
                 with checksum.verified(path) as file:
                     self._check_layout(file, kind, variant, shard)
-                    self._read_scores(file) if kind == "records" else _read_logits(file)
+                    self._read_scores(file) if kind == "records" else unit_files.read_logits(file)
             except checksum.DAMAGE:
                 return False
         return True
@@ -343,7 +262,7 @@ class Run:
             expected = self._metadata(kind, variant, condition, shard)[b"fingerprint"]
             try:
                 if not read:
-                    footer = _footer(path)
+                    footer = unit_files.footer(path)
                     if footer.get(b"fingerprint") == expected:
                         yield shard, footer
                         continue
@@ -355,13 +274,7 @@ class Run:
                 raise _damaged(path) from error
 
     def _read_scores(self, file: pq.ParquetFile) -> pa.Table:
-        names = ["checksum", *(column.name for column in fields(self.kind))]
-        table = file.read(names, use_threads=False).select(names)
-        if len(table) != file.metadata.num_rows or any(c.null_count for c in table.columns):
-            raise ValueError("it lacks values")
-        if table["checksum"].type != pa.uint32():
-            raise ValueError("it misstates a type")
-        return table
+        return unit_files.read_scores(file, self.kind)
 
     def _check_layout(self, file: pq.ParquetFile, kind: str, variant: str, shard: int) -> None:
         """Check the number of rows. In a file without our checksum, nothing else does."""
@@ -396,64 +309,25 @@ class Run:
     def _metadata(
         self, kind: str, variant: str, condition: Condition, shard: int, stamp: str = ""
     ) -> dict[bytes, bytes]:
-        # Stored runs depend on these exact terms: changing them needs a new format version.
-        fingerprint = digest(
+        terms = fingerprint.of_unit(
+            self.info,
             self._variant_digests[variant],
-            str(condition),
-            None if condition == CLEAN else asdict(self.info.made(condition)),
-            self.shards[shard].start,
-            self._shard_digests[shard],
+            condition,
+            (self.shards[shard].start, self._shard_digests[shard]),
             self.kept(shard) if kind == "logits" else None,
         )
-        return {b"fingerprint": fingerprint.encode(), b"stamp": stamp.encode()}
+        return {b"fingerprint": terms.encode(), b"stamp": stamp.encode()}
 
     @cached_property
     def _variant_digests(self) -> dict[str, str]:
-        info = self.info
         return {
-            variant: digest(
-                info.subjects,
-                info.preprocessing,
-                {
-                    name: (e.artefact, e.precision, e.backend, e.version, e.device)
-                    for name, e in ran.items()
-                },
-                *_combiner_terms(self.info_of(variant)),
-            )
-            for variant, ran in info.variants.items()
+            name: fingerprint.of_variant(self.info, self.info_of(name), name)
+            for name in self.info.variants
         }
 
     @cached_property
     def _shard_digests(self) -> list[str]:
         return [self.images.digest(span) for span in self.shards]
-
-
-def _combiner_terms(info: RunInfo) -> list[tuple[int, dict[str, Any]]]:
-    """Plain means add no term, so that a run without combiners keeps its fingerprints."""
-    each = map(Combiner.terms, info.group_combiners, info.ensembles)
-    return [(place, terms) for place, terms in enumerate(each) if terms]
-
-
-def _rows(subjects: list[str], start: int, count: int) -> dict:
-    """The key columns of a table with a row for each subject and image, subject by subject."""
-    codes = np.arange(len(subjects), dtype="i4").repeat(count)
-    return {
-        "subject": pa.DictionaryArray.from_arrays(codes, subjects),
-        "image": np.tile(np.arange(start, start + count, dtype="i4"), len(subjects)),
-    }
-
-
-def _footer(path: Path) -> dict[bytes, bytes]:
-    return pq.read_metadata(path).metadata or {}
-
-
-def _read_logits(file: pq.ParquetFile) -> np.ndarray:
-    # In small batches, Arrow's list decoding stays in cache and takes half the time.
-    batches = file.iter_batches(256, columns=["logits"], use_threads=False)
-    flat = np.concatenate([batch["logits"].flatten().to_numpy() for batch in batches])
-    if len(flat) != file.metadata.num_rows * getattr(file.schema_arrow.types[-1], "list_size", 0):
-        raise ValueError("it lacks values")
-    return flat
 
 
 def _damaged(path: Path) -> UserError:

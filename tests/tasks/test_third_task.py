@@ -14,7 +14,7 @@ from ensdiv.errors import UserError
 from ensdiv.export import export
 from ensdiv.formats.manifest import Source
 from ensdiv.options.limits import Limits
-from ensdiv.records.store import KINDS
+from ensdiv.records.kinds import KINDS
 from ensdiv.ship import ship
 from ensdiv.sweep import sweep
 from ensdiv.tasks import TASKS

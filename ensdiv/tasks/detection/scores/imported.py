@@ -10,7 +10,7 @@ from ensdiv.data.photos import Photo, images_of, stratified_sample
 from ensdiv.errors import UserError
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Run
-from ensdiv.records.boxes import Boxes, Detections
+from ensdiv.records.boxes import Boxes, Detections, Truth
 from ensdiv.tasks.detection.labels.objects import LabelledObjects, label_objects, read_coco
 from ensdiv.tasks.detection.scores.format_check import misreading
 from ensdiv.tasks.detection.scores.matching import score_boxes
@@ -45,8 +45,7 @@ class Results:
     def _take(self, found: LabelledObjects, photos: list[Photo]) -> None:
         self.images = images_of(stratified_sample(photos), found.labels, found.truth)
         self.missed = found.missed_by(photos)
-        assert self.images.truth
-        self._truth = self.images.truth
+        self._truth: Truth = self.images.targets
         self._rows = {self._keys[id]: row for row, id in enumerate(self.images.ids)}
 
     def _require_answers(self, found: LabelledObjects, answered: np.ndarray) -> None:
