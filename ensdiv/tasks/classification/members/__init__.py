@@ -11,11 +11,12 @@ from ensdiv.options.frame import FitOptions, Size
 from ensdiv.quantize.distance import Distance, kl
 from ensdiv.tasks import parts
 from ensdiv.tasks.classification.members import classifier
+from ensdiv.tasks.classification.members.onnx_classifier import OnnxClassifier
 
 
 class Members(parts.Members):
     def load_graph(self, path: str, source: Source) -> OwnOnnx:
-        return OwnOnnx(path, source)
+        return OnnxClassifier(path, source)
 
     def load(self, source: Source) -> parts.Member:
         return super().load(source) if source.is_onnx else classifier.load(source)

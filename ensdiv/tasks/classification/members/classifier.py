@@ -23,7 +23,6 @@ from ensdiv.formats.frame import Frame, shrinks
 from ensdiv.formats.manifest import Source
 from ensdiv.members.channels import LUMA, channels_of
 from ensdiv.members.head import MULTI_LABEL, ONE_SCORE
-from ensdiv.members.own_onnx import default_names
 from ensdiv.members.shrinking import Shrink
 from ensdiv.members.sources import JAX, check_source
 from ensdiv.members.wrong_kind import ONE_ROW
@@ -35,6 +34,7 @@ from ensdiv.tasks.classification.members.checkpoint import (
     read_checkpoint,
     require_fit,
 )
+from ensdiv.tasks.classification.members.onnx_classifier import default_names
 from ensdiv.tasks.classification.members.reparameterize import (
     count_layers,
     had_branches,

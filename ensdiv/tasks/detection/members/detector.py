@@ -21,7 +21,8 @@ from ensdiv.formats.manifest import Source
 from ensdiv.graph.half import constant, operation
 from ensdiv.graph.layers import DECODING
 from ensdiv.graph.probe import synthetic_images
-from ensdiv.members.own_onnx import FP32, OwnOnnx, plain_session, tidy
+from ensdiv.members.onnx_file import tidy
+from ensdiv.members.own_onnx import FP32, OwnOnnx, plain_session
 from ensdiv.members.trace import traced
 from ensdiv.options.frame import Size, spell
 from ensdiv.storage import digest, file_digest
