@@ -21,6 +21,7 @@ from ensdiv.options.recipe import Recipe
 from ensdiv.options.sweep import CombiningOptions, SweepOptions
 from ensdiv.options.timing import Settings
 from ensdiv.records.combiner import Combiner, checked
+from ensdiv.records.info import REFERENCES
 from ensdiv.runners import choose_backend
 from ensdiv.sweep.command import claim_run, host_for, sweep
 from ensdiv.sweep.inputs import check_data
@@ -41,6 +42,8 @@ class Study(SweepOptions, ExportOptions):
     limits: Limits = field(default_factory=Limits)
     bench: Settings | None = None
     """Nothing is timed without it, or a latency limit."""
+    release: FilePath = None
+    """The run of an earlier release, to judge against too."""
 
     @property
     def task(self) -> str:
@@ -53,7 +56,7 @@ class Study(SweepOptions, ExportOptions):
 def read_study(study: str | Path) -> Study:
     """A file, or a ready study by name. Paths in a file are relative to it."""
     path = toml_files.find(study, "study", "export")
-    table = toml_files.read_table(path)
+    table = _with_release(toml_files.read_table(path))
     tables = {"recipe": Recipe, "limits": Limits, "bench": Settings}
     parts: list[tuple[object, type]] = [(table.get(key), kind) for key, kind in tables.items()]
     members = table.get("members")
@@ -104,6 +107,7 @@ def run(
 
     The export goes to `engines/<name>` and the results to `runs/<name>`, unless told otherwise.
     """
+    settings = _with_release(settings)
     if out:
         withdraw(Path(out))
     elif not isinstance(study, Study) and "name" not in settings:
@@ -117,6 +121,8 @@ def run(
     if study.data is None:
         raise UserError("The study has no photos. Pass --data DIR, laid out as <class>/<file>.")
     # The export can take an hour, so whatever would stop the sweep is looked for first.
+    if study.release:
+        _check_release(Path(study.release), Path(out))
     claim_run(Path(out))
     imagenet = all(member.is_timms and not member.size for member in study.members)
     check_data(study.data, study, IMAGENET if imagenet else None, TASKS[study.task])
@@ -141,7 +147,26 @@ def run(
         running = study.part(CombiningOptions)
         bench(engines, study.data, settings=timing, reuse=True, reading=study, **joined, **running)
     sweep(engines, study.data, out, limits=study.limits, **joined, **study.part(SweepOptions))
-    return compare(out)
+    return compare(out, reference=study.release and Path(study.release))
+
+
+def _with_release(keys: dict[str, Any]) -> dict[str, Any]:
+    """A `reference` that names no precision is an earlier run."""
+    reference = keys.get("reference", REFERENCES[0])
+    if not isinstance(reference, str | Path) or str(reference).strip().lower() in REFERENCES:
+        return keys
+    return {key: v for key, v in keys.items() if key != "reference"} | {"release": reference}
+
+
+def _check_release(release: Path, out: Path) -> None:
+    if not (release / "run.json").is_file():
+        raise UserError(
+            f"The reference {str(release)!r} is neither fp32, tf32 nor a run's folder. Give one."
+        )
+    if out.exists() and out.samefile(release):
+        raise UserError(
+            f"{release} is the reference, and the new run would replace it. Give another --out."
+        )
 
 
 def _timing(study: Study, limits: Limits) -> Settings | None:

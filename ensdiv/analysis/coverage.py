@@ -76,6 +76,7 @@ def cases(
                 slices=tuple(part for part in judged if part not in empty),
                 empty_slices=tuple(part for part in judged if part in empty),
                 metrics=joined.task.metrics,
+                retrained=joined.is_retrained(name, members),
             )
 
 
@@ -147,15 +148,17 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
 
     for name, reference in joined.references.items():
         own, other = (joined.variants[v].sources[0].stored_as for v in (name, reference))
-        if FP32 not in (own, other) and other != TF32:  # The audit says so of TF32.
+        # The audit says so of TF32.
+        if not {own, other} & {FP32, TF32} and name not in joined.repeats:
             yield f"{name} was not judged against {FP32} here, only against {reference}."
-    yield from _large_drifts(judged, table)
+    yield from _large_drifts([case for case in judged if not case.retrained], table)
 
     without_kl = (
         case.variant
         for case in judged
         for condition in case.conditions
-        if Key(case.variant, case.subject, str(condition), "kl") not in table
+        if not case.retrained
+        and Key(case.variant, case.subject, str(condition), "kl") not in table
         and "kl" in joined.task.metrics.table
     )
     if names := dict.fromkeys(without_kl):
@@ -185,7 +188,7 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
             yield f"Weights and preprocessing were not checked for {run.folder}: it was imported."
     for name, variant in joined.variants.items():
         source = variant.sources[0]
-        if name != source.stored_as and name not in joined.references.values():
+        if name not in (source.stored_as, *joined.repeats, *joined.references.values()):
             yield f"{name} is the {source.stored_as} of {source.run.folder}, which ran differently."
 
 

@@ -38,6 +38,10 @@ class Joined:
     """The reference of each variant that is judged."""
     unjudged: tuple[str, ...] = ()
     """Variants of the reference run that the user may take to be covered, and that are not."""
+    release: Run | None = None
+    """The earlier run that holds references. It is the last of `runs`."""
+    repeats: tuple[str, ...] = ()
+    """Second names, as in `int8@v2`, for variants that have a reference in their own run too."""
 
     @cached_property
     def families(self) -> dict[str, str]:
@@ -96,6 +100,21 @@ class Joined:
         orders = {(info.image_list, info.stopping.looks) for info in infos if info.stopping}
         return prod(len(looks) for _, looks in orders)
 
+    def is_released(self, name: str) -> bool:
+        return self.variants[name].sources[0].run is self.release
+
+    def is_retrained(self, name: str, members: Iterable[str]) -> bool:
+        """Whether its reference is an earlier release, not known to have the same weights."""
+        if not (self.release and self.is_released(self.references[name])):
+            return False
+        now, before = self.variants[name].sources[0].run.info.members, self.release.info.members
+        return any(
+            m in now
+            and m in before
+            and not (now[m].weights and now[m].weights == before[m].weights)
+            for m in members
+        )
+
     def is_from_photos(self, condition: Condition) -> bool:
         """Whether its records carry the clean photos' checksums."""
         infos = (run.info for run in self.runs if condition in run.info.conditions)
@@ -142,23 +161,30 @@ def join(
         for source in _sources(run, images):
             _admit(variants, source, len(images))
     unjudged: tuple[str, ...] = ()
+    repeats: list[str] = []
+    audited = FP32 not in variants and any(run.info.audited for run in runs)
+    base = chosen if chosen and not release else TF32 if audited else FP32
+    references = {name: base for name in variants if name != base and base in variants}
     if release:
-        references = _admit_release(variants, _sources(release, images), chosen, len(images))
-        used = {variants[name].sources[0].stored_as for name in references.values()}
+        earlier = _admit_release(variants, _sources(release, images), chosen, len(images))
+        for name, against in earlier.items():
+            if name in references:  # Each name has one reference.
+                variant = variants[name]
+                name = _qualified(variant.sources[0], variants)
+                variants[name] = replace(variant, name=name)
+                repeats.append(name)
+            references[name] = against
+        used = {variants[name].sources[0].stored_as for name in earlier.values()}
         used.add(release.info.reference)
         if listed or not chosen:
             unjudged = tuple(
                 f"{v} of {release.folder}" for v in release.info.variants if v not in used
             )
-    else:
-        if chosen and chosen not in variants:
-            raise UserError(
-                f"The reference {chosen!r} is neither a run's folder nor a variant. "
-                f"The variants are: {', '.join(variants)}."
-            )
-        audited = FP32 not in variants and any(run.info.audited for run in runs)
-        base = chosen or (TF32 if audited else FP32)
-        references = {name: base for name in variants if name != base and base in variants}
+    elif chosen and chosen not in variants:
+        raise UserError(
+            f"The reference {chosen!r} is neither a run's folder nor a variant. "
+            f"The variants are: {', '.join(variants)}."
+        )
 
     if not any(c in variant.finished for variant in variants.values() for c in ordered):
         raise UserError(
@@ -166,7 +192,9 @@ def join(
             "Repeat its sweep: it does only what is missing."
         )
     variants = dict(sorted(variants.items(), key=lambda item: item[0] in references))
-    return Joined(tuple(everything), images, ordered, variants, references, unjudged)
+    return Joined(
+        tuple(everything), images, ordered, variants, references, unjudged, release, tuple(repeats)
+    )
 
 
 def _parse_reference(
@@ -239,5 +267,7 @@ def _admit_release(
 def _qualified(source: StoredVariant, taken: dict[str, Variant]) -> str:
     """`int8@orin` for the int8 of runs/orin."""
     folder = source.run.folder.resolve()
-    short = f"{source.stored_as}@{folder.name}"
-    return f"{source.stored_as}@{folder}" if short in taken else short
+    name = f"{source.stored_as}@{folder.name}"
+    if name in taken:
+        name = f"{source.stored_as}@{folder}"
+    return f"{name}/" if name in taken else name

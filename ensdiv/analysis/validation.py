@@ -198,7 +198,9 @@ def _classes(joined: Joined, by_class: ByClass) -> Iterator[Doubt]:
     for order in orders:
         yield Doubt(_with_fix(joined, order), "Another order of the classes fits clearly better.")
     misplaced = {label for order in orders for label in order.moved}
-    for name in () if joined.model_labelled else reference_names(joined):
+    # An earlier release may have lacked a class that the new one has learnt.
+    own = [name for name in reference_names(joined) if not joined.is_released(name)]
+    for name in () if joined.model_labelled else own or joined.references:
         dead = _never_right(joined, name, by_class)
         if labels := sorted(dead.keys() - misplaced - by_class.excluded):
             names = [by_class.name(label) for label in labels]

@@ -16,6 +16,7 @@ from ensdiv.cli.flags import (
     flags,
 )
 from ensdiv.console import console, say
+from ensdiv.options.analysis import ReleaseOptions
 from ensdiv.options.export import ExportOptions
 from ensdiv.options.sweep import ImportOptions, JobOptions, SweepOptions
 
@@ -80,7 +81,7 @@ def import_logits(
     say(f"Next: ensdiv compare {out}")
 
 
-@flags(exporting=ExportOptions, sweeping=SweepOptions)
+@flags(exporting=ExportOptions, sweeping=SweepOptions, release=ReleaseOptions)
 def run(
     study: Annotated[str, Argument(help="A TOML study file, or paper or demo.")],
     data: Annotated[Path | None, DATA] = None,
@@ -93,12 +94,14 @@ def run(
     *,
     exporting: Given,
     sweeping: Given,
+    release: Given,
 ) -> None:
     """Export, build, sweep and compare, skipping what is up to date. Exits as compare does."""
     from ensdiv.compare import print_summary
     from ensdiv.study import run
 
-    comparison = run(study, out, engines, **exporting, **sweeping, **{"data": data} if data else {})
+    settings = exporting | sweeping | release | ({"data": data} if data else {})
+    comparison = run(study, out, engines, **settings)
     print_summary(comparison, console)
     raise Exit(comparison.exit_status)
 

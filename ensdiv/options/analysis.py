@@ -26,6 +26,15 @@ class SampleOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReleaseOptions(Options):
+    """What `run` makes of `--reference`, which is the sweep's flag and that of `compare`."""
+
+    reference: str = option(
+        "fp32", "fp32, the faster tf32, or an earlier release's run to judge against too."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class CompareOptions(SampleOptions, AnalysisOptions):
     reference: str | None = option(
         None, "A variant, an earlier run, or VARIANT@RUN.", shown="the sweep's"

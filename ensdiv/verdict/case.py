@@ -26,6 +26,8 @@ class Case:
     metrics: Metrics = field(default_factory=lambda: DEFAULT.metrics, compare=False, repr=False)
     empty_slices: tuple[str, ...] = ()
     """The slices without objects, such as empty roads, where only false alarms can change."""
+    retrained: bool = False
+    """Its reference is an earlier release with other weights, which it may well improve on."""
 
     @property
     def subject(self) -> str:

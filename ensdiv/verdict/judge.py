@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 from statistics import NormalDist
 from typing import get_args
 
@@ -80,7 +81,11 @@ def judge(
             yield from metrics.empty_slice_rules(limits, part, partial(reference, case))
         yield from by_class.named_rules(case)
 
-    plans = [list(rules(case)) for case in cases]
+    is_quantization_judged = not all(case.retrained for case in cases)
+    plans = [
+        list(_one_sided(rules(case), is_quantization_judged) if case.retrained else rules(case))
+        for case in cases
+    ]
     guards = Guards(table, by_class, cases, limits.guard_points, looks)
     z_fail = -NormalDist().inv_cdf(FALSE_FAIL_RATE / looks / max(sum(map(len, plans)), 1))
 
@@ -112,6 +117,19 @@ def judge(
     return tuple(
         sorted(judgements, key=lambda j: (WORST_FIRST.index(j.verdict), *map(urgency, j.checks)))
     )
+
+
+def _one_sided(rules: Iterable[Rule], is_quantization_judged: bool) -> Iterator[Rule]:
+    """The rules for new weights, which need only be no worse.
+
+    A limit on mere change, such as on flips, is left to the variants' own FP32 if there is one.
+    """
+    for rule in rules:
+        metric = metric_named(rule.metric)
+        if metric.is_diversity:
+            yield replace(rule, low=-inf) if metric.unit == "kappa" else replace(rule, high=inf)
+        elif (metric.better and not metric.is_drift) or not is_quantization_judged:
+            yield rule
 
 
 def overall(verdicts: Iterable[Verdict], complete: bool = True) -> Verdict:

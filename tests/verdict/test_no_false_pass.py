@@ -257,7 +257,7 @@ def test_a_mix_may_keep_a_member_and_a_release_may_be_unchanged(imported):
     old, new = (imported(SMALL, rounded(SMALL), FEW, name) for name in ("v1", "v2"))
     comparison = compare(new, reference=old)
     assert comparison.verdict == "pass"
-    assert "int8 was not judged against fp32 here, only against int8@v1." in comparison.notes
+    assert comparison.joined.references == {"int8": "fp32", "fp32": "fp32@v1", "int8@v2": "int8@v1"}
 
 
 def test_flips_at_equal_accuracy_are_noted_and_can_be_limited(imported):
