@@ -8,6 +8,7 @@ from ensdiv.metrics.estimate import Z95, Interval, Paired, average
 from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.groups import Groups
 from ensdiv.records.info import UNKNOWN
+from ensdiv.tasks import metric_named
 
 CLAIM_KS = (1, 10)
 """The verdict's k, and the paper's."""
@@ -59,4 +60,4 @@ def _lead(
     means: Figures, metric: str, mixed: list[str], pure: list[str], z: float, groups: Groups | None
 ) -> Interval:
     ours, theirs = (average(means[pair, metric] for pair in pairs) for pairs in (mixed, pure))
-    return Paired.of(ours, theirs, z, groups).difference()
+    return Paired.of(ours, theirs, z, groups, metric_named(metric).range).difference()

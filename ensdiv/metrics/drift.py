@@ -1,6 +1,7 @@
 """How far a variant's outputs are from its reference's, whatever the label."""
 
 from collections.abc import Iterator
+from math import nan
 
 import numpy as np
 
@@ -14,8 +15,8 @@ def flip_rate(top: np.ndarray, reference_top: np.ndarray) -> Estimate:
 
 
 def mean_kl(divergences: np.ndarray) -> Estimate:
-    # KL has no worst case. The largest seen stands in, and at least that of a sure answer lost.
-    return Estimate.mean(divergences, reach=max(float(divergences.max()), 10.0))
+    """KL has no worst case, and a few rare images can make most of its mean: it has no interval."""
+    return Estimate.mean(divergences, reach=nan)
 
 
 def softmaxes(roster: Roster, logits: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -4,27 +4,38 @@ To first order, a figure's sampling error is the mean of its images' influences.
 the same images are paired by subtracting influences, and conditions are averaged by averaging
 them, which clusters by source image. Where images come in groups, a group's influences are added
 before they are squared.
+
+A normal interval is too short where changes are rare, in two ways. It knows nothing of changes not
+seen yet, which pseudo-images stand for, and it ignores the long tail of a count, which its skew
+tells. With both, a count of losses gets about its exact mid-p interval, from zero upwards.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import inf, isnan, nan, sqrt
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from ensdiv.metrics.groups import Groups
+from ensdiv.metrics.groups import Groups, power_sum
+from ensdiv.metrics.metric import ANY
 
 Z95 = NormalDist().inv_cdf(0.975)
 
-PSEUDO_IMAGES = 2
-"""Imagined worst-case images in each direction. Without them, a sample in which two variants
-have not disagreed yet would give an interval of zero width."""
+PSEUDO_IMAGES = 1.2
+"""Imagined worst-case images in each direction: just enough for the rule of three, by which a loss
+that none of n images shows may still befall 3 in n."""
 
 
 def z95(looks: int) -> float:
     """The standard errors at which an interval holds at all of several looks at once."""
     return NormalDist().inv_cdf(1 - 0.025 / looks)
+
+
+def unseen(z: float = Z95) -> float:
+    """How many groups' worth of loss an interval allows for where no answer has changed."""
+    return z * sqrt(2 * PSEUDO_IMAGES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +45,7 @@ class Estimate:
     influence: np.ndarray
     """float32[image], with a mean of zero."""
     reach: float
-    """The widest gap that there could be between two images' influences."""
+    """How far one image's influence could move, if the variant lost all that the image holds."""
     slack: float = 0.0
     """Allows for the upward bias of a max or an abs near its kink, which no influence shows."""
 
@@ -78,7 +89,7 @@ def average(estimates: Iterable[Estimate]) -> Estimate:
 
 def maximum(estimates: Iterable[Estimate]) -> Estimate:
     best, second, *_ = sorted(estimates, key=lambda estimate: -estimate.value)
-    error = sqrt(_mean_square(best.influence - second.influence) / len(best.influence))
+    error = sqrt(power_sum(best.influence - second.influence, 2)) / len(best.influence)
     return replace(best, slack=slack_at_kink(best.value - second.value, error))
 
 
@@ -101,21 +112,39 @@ class Interval:
         ends = self.low * factor, self.high * factor
         return Interval(self.estimate * factor + 0.0, min(ends), max(ends))  # never -0.0
 
+    def within(self, least: float, most: float) -> "Interval":
+        low, high = max(self.low, least), min(self.high, most)
+        return Interval(self.estimate, min(low, self.estimate), max(high, self.estimate))
+
 
 UNDEFINED = Interval(nan, nan, nan)
 
 
 @dataclass(frozen=True, slots=True)
 class Spread:
-    """Enough to give an estimate's variance on any number of images."""
+    """Enough to give an estimate's interval on any number of images. Floats, or arrays by class."""
 
-    observed: float
-    """The mean squared influence."""
-    worst: float
+    observed: Any
+    """The groups' squared influences, summed and divided by the number of images."""
+    cubed: Any
+    """The same of their cubes."""
+    worst: Any
     """The sum of the pseudo-images' squared influences."""
 
-    def variance(self, images: int) -> float:
+    def variance(self, images: Any) -> Any:
         return self.observed / images + self.worst / images**2
+
+    def errors(self, z: float, images: Any) -> Any:
+        """The standard errors from the estimate to its interval's end, which is below it if z < 0.
+
+        The arm on the side of the long tail is the Cornish-Fisher quantile of the Bayesian
+        bootstrap. The other is not shortened: losses alone do not show that there are no gains.
+        """
+        skew = self.cubed / images**2 / (self.variance(images) ** 1.5 + 1e-300)
+        return z + skew * (skew * z > 0) * max(z * z - 1, 0) / 3
+
+    def arm(self, z: float, images: Any) -> Any:
+        return self.errors(z, images) * self.variance(images) ** 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,47 +162,77 @@ class Paired:
     """The standard errors in a 95% interval: more where a sweep could have stopped early."""
     groups: int | None = None
     """How many groups the images form, where that is known."""
+    bounds: tuple[float, float] = ANY
+    """The figure's range. No interval leads from the reference's value to outside it."""
 
     @classmethod
     def of(
-        cls, variant: Estimate, reference: Estimate, z: float = Z95, groups: Groups | None = None
+        cls,
+        variant: Estimate,
+        reference: Estimate,
+        z: float = Z95,
+        groups: Groups | None = None,
+        bounds: tuple[float, float] = ANY,
     ) -> "Paired":
         images, weight = len(variant.influence), groups.weight if groups else 1
+        summed = groups.power_sum if groups else power_sum
         # A pseudo-image stands for a whole group.
         own, other = (PSEUDO_IMAGES * (weight * side.reach) ** 2 for side in (variant, reference))
 
         def spread(influence: np.ndarray, worst: float) -> Spread:
-            observed = groups.square_sum(influence) / images if groups else _mean_square(influence)
-            return Spread(float(observed), worst)
+            return Spread(summed(influence, 2) / images, summed(influence, 3) / images, worst)
 
         return cls(
             variant.value,
             reference.value,
             images,
             spread(variant.influence, own),
-            spread(reference.influence, other),
+            Spread(summed(reference.influence, 2) / images, nan, other),
             spread(variant.influence - reference.influence, own + other),
             max(variant.slack, reference.slack) * sqrt(weight),  # both biases point the same way
             z,
             groups.count if groups else None,
+            bounds,
         )
 
+    @property
+    def unbounded(self) -> "Paired":
+        """For decisions. A reference that scores 0 on a few images may still have much to lose."""
+        return replace(self, bounds=ANY)
+
+    @property
+    def alone(self) -> "Paired":
+        """The variant's own figure, as a change from zero."""
+        own = self.value_spread
+        zero, both = Spread(0.0, 0.0, own.worst), replace(own, worst=2 * own.worst)
+        return replace(self, reference=0.0, reference_spread=zero, change_spread=both)
+
+    def level(self, z: float | None = None) -> Interval:
+        return self.alone.difference(z)
+
     def difference(self, z: float | None = None) -> Interval:
-        """`value - reference`, give or take `z` standard errors."""
-        change = self.value - self.reference
-        margin = (z or self.z) * sqrt(self.change_spread.variance(self.images)) + self.slack
-        return Interval(change, change - margin, change + margin)
+        """`value - reference`, at the confidence of `z` standard errors."""
+        change, z = self.value - self.reference, z or self.z
+        below, above = (self.change_spread.arm(end, self.images) for end in (-z, z))
+        found = Interval(change, change + below - self.slack, change + above + self.slack)
+        return found.within(*(bound - self.reference for bound in self.bounds))
 
     def relative(self, z: float | None = None) -> Interval:
-        """`value / reference - 1`, for figures that cannot be negative.
-
-        Fieller's interval: every t for which `value - (1 + t) reference` is within `z` standard
-        errors of zero. It has no upper end while the reference itself could be zero.
-        """
+        """`value / reference - 1`, for figures that cannot be negative."""
         if self.reference == 0 or isnan(self.value + self.reference):
             return UNDEFINED
+        z = z or self.z
+        below, above = (self._fieller(self.change_spread.errors(e, self.images)) for e in (-z, z))
+        found = Interval((self.value - self.reference) / self.reference, below[0], above[1])
+        return found.within(*(bound / self.reference - 1 for bound in self.bounds))
+
+    def _fieller(self, z: float) -> tuple[float, float]:
+        """The ends of the t for which `value - (1 + t) reference` is within `z` errors of zero.
+
+        There is no upper end while the reference itself could be zero.
+        """
         var_value, var_reference, var_change = (
-            (z or self.z) ** 2 * spread.variance(self.images)
+            z**2 * spread.variance(self.images)
             for spread in (self.value_spread, self.reference_spread, self.change_spread)
         )
         change = self.value - self.reference
@@ -183,19 +242,24 @@ class Paired:
         c = change**2 - var_change
         root = sqrt(max(b * b - a * c, 0))
         low = (b - root) / a if a and self.value**2 > var_value else -1.0
-        return Interval(change / self.reference, low, (b + root) / a if a > 0 else inf)
+        return low, (b + root) / a if a > 0 else inf
 
 
-def from_zero(estimate: Estimate, z: float = Z95, groups: Groups | None = None) -> Paired:
+def from_zero(
+    estimate: Estimate,
+    z: float = Z95,
+    groups: Groups | None = None,
+    bounds: tuple[float, float] = ANY,
+) -> Paired:
     zero = Estimate(0.0, np.zeros_like(estimate.influence), estimate.reach)
-    return Paired.of(estimate, zero, z, groups)
+    return Paired.of(estimate, zero, z, groups, bounds)
 
 
-def level(estimate: Estimate, z: float = Z95, groups: Groups | None = None) -> Interval:
+def level(
+    estimate: Estimate,
+    z: float = Z95,
+    groups: Groups | None = None,
+    bounds: tuple[float, float] = ANY,
+) -> Interval:
     """The 95% interval of a figure itself."""
-    return from_zero(estimate, z, groups).difference()
-
-
-def _mean_square(values: np.ndarray) -> float:
-    # Not `@`: BLAS would wake its threads for every one of these short sums.
-    return float(np.einsum("i,i", values, values)) / len(values)
+    return from_zero(estimate, z, groups, bounds).difference()

@@ -6,6 +6,12 @@ from functools import cached_property
 import numpy as np
 
 
+def power_sum(values: np.ndarray, power: int) -> float:
+    """The sum of the squares, or of the cubes."""
+    # Not `@`: BLAS would wake its threads for every one of these short sums.
+    return float(np.einsum("i,i", values, values if power == 2 else values * values))
+
+
 @dataclass(frozen=True, eq=False)
 class Groups:
     codes: np.ndarray
@@ -30,16 +36,15 @@ class Groups:
         """
         return float(self.sizes.max())
 
-    def square_sum(self, influence: np.ndarray) -> float:
-        """The sum over groups of the square of their images' summed influence."""
-        # Not `@`: BLAS would wake its threads for every one of these short sums.
-        total = float(np.einsum("i,i", influence, influence))
+    def power_sum(self, influence: np.ndarray, power: int) -> float:
+        """The sum over groups of a power of their images' summed influence."""
         shared, starts = self._shared
         if not len(shared):
-            return total
-        own = influence[shared]
-        sums = np.add.reduceat(own, starts, dtype="f8")
-        return max(0.0, total - float(np.einsum("i,i", own, own))) + np.einsum("i,i", sums, sums)
+            return power_sum(influence, power)
+        alone = influence.copy()
+        alone[shared] = 0
+        sums = np.add.reduceat(influence[shared], starts, dtype="f8")
+        return power_sum(alone, power) + power_sum(sums, power)
 
     @cached_property
     def _shared(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from scipy.special import betainc
 
 from ensdiv.metrics.estimate import PSEUDO_IMAGES, Paired, Spread
 from ensdiv.metrics.groups import Groups
+from ensdiv.metrics.metric import SHARE
 
 
 class Classes:
@@ -31,23 +32,31 @@ class Classes:
         self._cells_by_class = _adder(self._class_of_cell)
         self.groups = np.bincount(self._class_of_cell)
         largest = np.maximum.reduceat(self._cell_sizes, np.cumsum(self.groups) - self.groups)
-        self.worst = 2.0 * PSEUDO_IMAGES * largest**2
-        """By class: as `Spread.worst`."""
+        self._worst = PSEUDO_IMAGES * largest**2.0
         self.draws = self.images**2 / np.bincount(self._class_of_cell, self._cell_sizes**2)
         """By class: how many independent images its groups are worth (Kish's effective size)."""
 
     def recalls(self, hits: np.ndarray, reference: np.ndarray | None = None) -> "Recall":
         """One subject's recalls. `hits` is 1 for a right image, or a share of the conditions."""
-        value = self._by_class @ hits.astype("f4") / self.images
+        hits = hits.astype("f4")
         if reference is None:
-            return Recall(self, value.astype("f4"))
-        changes = hits.astype("f4") - reference
-        change = self._by_class @ changes / self.images
-        influence = self._by_cell @ changes - self._cell_sizes * change[self._class_of_cell]
-        observed = self._cells_by_class @ influence**2 / self.images
-        churn = self._by_class @ np.abs(changes) / self.images
-        value, change, observed, churn = (x.astype("f4") for x in (value, change, observed, churn))
-        return Recall(self, value, change, observed, churn)
+            return Recall(self, self._mean(hits))
+        changes = hits - reference
+        value, change, churn = map(self._mean, (hits, changes, np.abs(changes)))
+        own = self._spread(hits, value, self._worst)
+        return Recall(
+            self, value, change, own, self._spread(changes, change, 2 * self._worst), churn
+        )
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        return (self._by_class @ values / self.images).astype("f4")
+
+    def _spread(self, values: np.ndarray, mean: np.ndarray, worst: np.ndarray) -> Spread:
+        influence = self._by_cell @ values - self._cell_sizes * mean[self._class_of_cell]
+        squares = influence * influence
+        sums = (self._cells_by_class @ powers for powers in (squares, squares * influence))
+        observed, cubed = ((total / self.images).astype("f4") for total in sums)
+        return Spread(observed, cubed, worst.astype("f4"))
 
 
 @dataclass(frozen=True)
@@ -57,18 +66,18 @@ class Recall:
     classes: Classes
     value: np.ndarray
     change: np.ndarray | None = None
-    observed: np.ndarray | None = None
-    """As `Spread.observed`, of the change."""
+    value_spread: Spread | None = None
+    change_spread: Spread | None = None
     churn: np.ndarray | None = None
     """The share of the answers that went from right to wrong, or back."""
     parts: tuple["Recall", ...] = ()
     """The same answers, divided by each column of slices and by the objects' size."""
 
     def change_at(self, z: float) -> np.ndarray:
-        """The change, plus `z` standard errors."""
-        assert self.change is not None and self.observed is not None
-        images = self.classes.images
-        return self.change + z * np.sqrt(self.observed / images + self.classes.worst / images**2)
+        """The end of the change's interval at `z` standard errors, or the change itself at 0."""
+        assert self.change is not None and self.change_spread is not None
+        end = self.change + self.change_spread.arm(z, self.classes.images)
+        return end.clip(self.change - self.value, self.change - self.value + 1)
 
     def luck(self, among: np.ndarray, own_churn: np.ndarray | float) -> np.ndarray:
         """The p-value of each class's loss where `among` is true, and 1 for the other classes.
@@ -86,14 +95,17 @@ class Recall:
 
     def paired(self, label: int | str, z: float) -> Paired:
         """Undefined for a class that has no image here."""
-        classes, unused = self.classes, Spread(nan, nan)
-        if label not in classes.labels or self.change is None or self.observed is None:
+        classes, unused = self.classes, Spread(nan, nan, nan)
+        if label not in classes.labels or self.change is None:
             return Paired(nan, nan, 1, unused, unused, unused, 0, z)
         i = np.searchsorted(classes.labels, label)
-        value, spread = float(self.value[i]), Spread(float(self.observed[i]), classes.worst[i])
-        images, groups = int(classes.images[i]), int(classes.groups[i])
+        own, change = (
+            Spread(float(spread.observed[i]), float(spread.cubed[i]), float(spread.worst[i]))
+            for spread in filter(None, (self.value_spread, self.change_spread))
+        )
+        value, images, groups = float(self.value[i]), int(classes.images[i]), int(classes.groups[i])
         reference = round(value - float(self.change[i]), 7) + 0.0  # float32's own digits
-        return Paired(round(value, 7), reference, images, unused, unused, spread, 0, z, groups)
+        return Paired(round(value, 7), reference, images, own, unused, change, 0, z, groups, SHARE)
 
 
 def harmless_churn(recalls: Sequence[Recall]) -> np.ndarray:

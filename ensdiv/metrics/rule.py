@@ -1,7 +1,7 @@
 """A limit on the change in one figure."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ensdiv.conditions import CLEAN, Condition
@@ -17,6 +17,10 @@ RECALL = "recall"
 
 OF_MEMBER = "member_"
 """Stands before the metric of a guard on one member."""
+
+RARE_DISAGREEMENT = {"kappa": 1 / 5, "variance": 1 / 15}
+"""Kappa and relative diversity divide by a rate of disagreement. A limit on them asks no more of
+the rates beneath than it would at this one, by unit. Either default limit so comes to one point."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Rule:
     """What its figure counts. The recall of a detector's class counts objects."""
     part: str | None = None
     """The slice or the size of object, in a guard on one of those."""
+    rates: tuple["Rule", ...] = ()
+    """Limits on the rates beneath a diversity figure, joint error first, which can settle it."""
 
     @classmethod
     def of(cls, metric: Metric, condition: str, limit: float, relative: bool = False) -> "Rule":
@@ -56,6 +62,7 @@ class Rule:
 
     def decide(self, paired: Paired, z_fail: float) -> Verdict:
         """An undefined change meets none of these comparisons, and so is inconclusive."""
+        paired = paired.unbounded
         usual = self.change(paired)
         if self.low <= usual.low and usual.high <= self.high:
             return "pass"
@@ -73,6 +80,16 @@ def accuracy_rules(
         yield Rule.of(metric, MEAN_CORRUPTED, limits.mean_drop_points / 100)
     for condition in corrupted:
         yield Rule.of(metric, str(condition), limits.worst_drop_points / 100)
+
+
+def diversity_rule(metric: Metric, limit: float, joint_error: Metric, zero_one: Metric) -> Rule:
+    """A limit on kappa, or a relative one on a variance, in the mean over all conditions."""
+    relative, shift = metric.unit == "variance", limit * RARE_DISAGREEMENT[metric.unit]
+    # A pair's variance is a quarter where only one of the two is right.
+    variances = dict.fromkeys((zero_one, metric) if relative else (zero_one,))
+    rates = [Rule.of(variance, MEAN_ALL, shift / 4) for variance in variances]
+    rule = Rule.of(metric, MEAN_ALL, limit, relative)
+    return replace(rule, rates=(Rule.of(joint_error, MEAN_ALL, shift), *rates))
 
 
 def clean_and_corrupted(conditions: Sequence[Condition], mean: str = MEAN_CORRUPTED) -> list[str]:

@@ -1,13 +1,13 @@
 """Every figure with its change from the reference: the rows of `metrics.csv`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ensdiv.metrics.estimate import Z95, Interval, Paired, from_zero
 from ensdiv.metrics.figures import Figures
 from ensdiv.metrics.groups import Groups
-from ensdiv.metrics.metric import Metric
+from ensdiv.metrics.metric import ANY, Metric
 
 
 class Key(NamedTuple):
@@ -43,7 +43,7 @@ def rows(
 ) -> Table:
     """`reference` is on the same images, and may lack any figure.
 
-    `declared` is the task's table, which says what is a drift and what has a relative loss.
+    `declared` is the task's table, with each range, what is a drift and what has a relative loss.
     """
     declared = declared or {}
     table: Table = {}
@@ -51,13 +51,12 @@ def rows(
     for (subject, metric), estimate in figures.items():
         key = Key(variant, subject, condition, metric)
         value, images = estimate.value, len(estimate.influence)
+        bounds = declared[metric].range if metric in declared else ANY
         if metric in declared and declared[metric].is_drift:
-            paired = from_zero(estimate, z, groups)
-            change = paired.difference()
-            change = replace(change, low=max(change.low, float(declared[metric].range[0])))
-            table[key] = Row(value, images, change, paired, count)
+            paired = from_zero(estimate, z, groups, bounds)
+            table[key] = Row(value, images, paired.difference(), paired, count)
         elif (subject, metric) in reference:
-            paired = Paired.of(estimate, reference[subject, metric], z, groups)
+            paired = Paired.of(estimate, reference[subject, metric], z, groups, bounds)
             table[key] = Row(value, images, paired.difference(), paired, count)
             if f"relative_loss_{metric}" in declared:
                 loss = paired.relative().scaled(-1)

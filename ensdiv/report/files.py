@@ -146,6 +146,7 @@ def _check(check: Check) -> dict[str, object]:
         "metric": rule.metric,
         "condition": rule.condition,
         "verdict": check.verdict,
+        "settled_by_rates": check.settled,
         "value": _finite(check.paired.value),
         "reference_value": _finite(check.paired.reference),
         "images": check.paired.images,

@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from math import ceil
 
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.formats.hardware import with_cpu_model, with_power_mode
-from ensdiv.metrics.estimate import PSEUDO_IMAGES, z95
 from ensdiv.records import Execution, RunInfo
 from ensdiv.records.info import UNKNOWN
 from ensdiv.report import advice, wording
 from ensdiv.report.wording import count, listed
 from ensdiv.verdict import Check, Judgement
+from ensdiv.verdict.checks import groups_needed
 from ensdiv.verdict.judge import WORST_FIRST
 from ensdiv.verdict.latency import LatencyCheck
 
@@ -143,9 +142,7 @@ def too_few(comparison: Comparison) -> str | None:
     if not drops or any(judgement.verdict == "pass" for judgement in comparison.judgements):
         return None
     check = min(drops, key=lambda check: -check.rule.low * check.paired.images)
-    # With no changed answer, only the pseudo-images are left in the interval.
-    margin = z95(comparison.joined.looks) * (2 * PSEUDO_IMAGES) ** 0.5
-    images, needed = check.paired.images, ceil(margin / -check.rule.low)
+    images, needed = check.paired.images, groups_needed(check.rule, comparison.joined.looks)
     if images >= needed:
         return None
     return (

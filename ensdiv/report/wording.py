@@ -145,9 +145,11 @@ def limit(rule: Rule) -> str:
 
 def outlook(check: Check) -> str:
     """What would settle a check."""
+    if check.settled:
+        return "pass, as joint error and 0/1 diversity barely moved"
     if check.verdict != "inconclusive":
         return check.verdict
-    if check.undefined:
+    if check.undefined and not check.more_images:
         return "undefined"
     if check.lacks_condition:
         return "lacks a condition"
@@ -183,7 +185,8 @@ def worst_class(comparison: Comparison) -> str | None:
     if not found:
         return None
     check, case = min(found, key=lambda pair: pair[0].change.high)
-    if check.change.low < -1 and check.change.high > 0:  # Its few images rule nothing out.
+    change = check.paired.unbounded.difference()
+    if change.low < -1 and change.high > 0:  # Its few images rule nothing out.
         return None
     said = class_loss(check, case)
     if check.verdict != "pass" or check.change.estimate >= check.rule.low:
@@ -257,6 +260,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         cases = [f"{case.subject} in {case.variant}" for case in undefined if undefined[case]]
         others = f" and {count(len(cases) - 1, 'other')}" if len(cases) > 1 else ""
         yield (
-            f"Kappa is undefined, so not passed, for {cases[0]}{others}: two members are both "
-            f"always right or both always wrong in {', '.join(places)}."
+            f"Kappa is undefined for {cases[0]}{others}: two members are both "
+            f"always right or both always wrong in {', '.join(places)}. Only the changes in joint "
+            "error and 0/1 diversity can pass it."
         )

@@ -11,6 +11,7 @@ from sklearn.metrics import cohen_kappa_score, precision_score, recall_score, to
 from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, parse_conditions
 from ensdiv.records import Combiner
+from ensdiv.tasks import metric_named
 from ensdiv.tasks.classification.metrics.mce import ALEXNET_ERROR
 from tests.compare.synthetic import (
     CLASSES,
@@ -123,7 +124,13 @@ def test_every_delta_is_against_fp32_and_inside_an_interval_of_some_width(study)
         else:
             delta = value - expected.get(("fp32", *key[1:]), 0)
             assert float(row["delta"]) == pytest.approx(delta, abs=2e-6)
-            assert float(row["delta_low"]) <= float(row["delta"]) < float(row["delta_high"])
+            low, high = float(row["delta_low"]), float(row["delta_high"])
+            if key[3] == "kl":
+                assert np.isnan([low, high]).all()
+                continue
+            least, most = metric_named(key[3]).range
+            assert low <= float(row["delta"]) <= high and low < high
+            assert least - 1e-5 <= value - delta + low and value - delta + high <= most + 1e-5
 
 
 @pytest.mark.parametrize("metric", ["top1", "kappa_top5", "diversity_ce", "flip_rate", "kl"])

@@ -9,7 +9,7 @@ from scipy import stats
 
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.metrics.averages import MEAN_CORRUPTED, Averages
-from ensdiv.metrics.estimate import Z95, Estimate, Paired, maximum
+from ensdiv.metrics.estimate import PSEUDO_IMAGES, Z95, Estimate, Paired, maximum
 from ensdiv.metrics.figures import Roster
 from ensdiv.records import Scores, score
 from ensdiv.tasks.classification.metrics.measure import measure
@@ -48,19 +48,34 @@ def test_with_many_flips_the_interval_is_the_paired_t_interval():
 
 
 @pytest.mark.parametrize("images", [20, 100, 1000])
-def test_one_sided_flips_are_passed_falsely_at_most_one_time_in_twenty(images):
-    """Exactly, by the binomial distribution, at the drops just beyond each interval's end."""
+def test_one_sided_flips_get_about_the_exact_mid_p_interval(images):
+    """So they are passed falsely at most one time in twenty, by the binomial distribution."""
     reference = np.ones(images, bool)
     for flips in range(images // 2):
-        low = pair(np.arange(images) >= flips, reference).difference().low
-        assert stats.binom.cdf(flips, images, min(-low, 1)) <= 0.05
+        paired = pair(np.arange(images) >= flips, reference)
+        for drop in -paired.difference().low, -paired.relative().low, 1 - paired.level().low:
+            chance = stats.binom.cdf(flips, images, min(drop, 1))
+            assert chance <= 0.05 and (images < 1000 or chance >= 0.02)
 
 
 @quick
 @given(outcomes)
-def test_no_interval_has_zero_width(correct):
+def test_every_interval_lies_within_what_is_possible(correct):
+    variant, reference = map(Estimate.mean, correct)
+    paired = Paired.of(variant, reference, bounds=(0, 1))
+    ends = [(paired.difference(), reference.value, 1), (paired.level(), 0, 1)]
+    if reference.value:
+        ends.append((paired.relative(), reference.value, reference.value))
+    for found, start, scale in ends:
+        assert found.low <= found.estimate <= found.high and found.low < found.high
+        assert start + scale * found.low >= -1e-12 and start + scale * found.high <= 1 + 1e-12
+
+
+@quick
+@given(outcomes)
+def test_no_interval_is_narrower_than_the_rule_of_three(correct):
     change = pair(*correct).difference()
-    assert change.high - change.low >= 4 * Z95 / correct.shape[1] - 1e-12
+    assert change.high - change.low >= 2 * 3 / correct.shape[1]
 
 
 @quick
@@ -75,10 +90,12 @@ def test_the_relative_interval_holds_every_ratio_that_a_test_would_accept(correc
     count = len(variant)
     for ratio in np.geomspace(0.01, 100, 60):
         gap = variant - ratio * reference
-        variance = (count * gap.var() + 2 + 2 * ratio**2) / count**2
+        variance = (count * gap.var() + PSEUDO_IMAGES * (1 + ratio**2)) / count**2
         accepted = gap.mean() ** 2 <= Z95**2 * variance
         inside = found.low <= ratio - 1 <= found.high
-        assert inside == accepted or (inside and found.high == inf and found.low == -1)
+        assert inside or not accepted
+        if variant.sum() == reference.sum() and found.high < inf:  # There is no skew to allow for.
+            assert inside == accepted
 
 
 def test_conditions_that_repeat_the_same_photos_add_no_certainty():

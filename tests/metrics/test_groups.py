@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,8 @@ def test_the_spread_is_that_of_each_groups_sum(seed):
     rng = np.random.default_rng(seed)
     codes, influence = rng.integers(1, 2 + seed**2, 200), rng.standard_normal(200, "f4")
     sums = [influence[codes == code].sum(dtype="f8") for code in set(codes)]
-    assert Groups(codes).square_sum(influence) == pytest.approx(np.square(sums).sum(), rel=1e-4)
+    assert Groups(codes).power_sum(influence, 2) == pytest.approx(np.square(sums).sum(), rel=1e-4)
+    assert Groups(codes).power_sum(influence, 3) == pytest.approx(np.power(sums, 3).sum(), rel=1e-3)
 
 
 def test_copies_add_nothing_to_an_interval():
@@ -34,9 +37,15 @@ def test_a_classs_interval_is_that_of_its_own_images(seed):
     for label in set(labels):
         own = labels == label
         sides = Estimate.mean(ours[own]), Estimate.mean(theirs[own])
-        expected, found = Paired.of(*sides, Z95, groups.among(own)), recall.paired(label, Z95)
+        expected = Paired.of(*sides, Z95, groups.among(own), (0, 1))
+        found = recall.paired(label, Z95)
         assert (found.images, found.groups) == (expected.images, expected.groups)
-        assert found.difference().low == pytest.approx(expected.difference().low, abs=1e-5)
+        assert astuple(found.difference()) == pytest.approx(
+            astuple(expected.difference()), abs=1e-5
+        )
+        assert astuple(found.level()) == pytest.approx(astuple(expected.level()), abs=1e-5)
+        ends = [recall.change_at(z)[recall.classes.labels == label][0] for z in (0, -Z95, Z95)]
+        assert ends == pytest.approx(astuple(expected.difference()), abs=1e-5)
 
 
 def test_the_error_rates_hold_on_very_unequal_tracks():

@@ -96,8 +96,8 @@ def test_blame_looks_beyond_the_worst_checks_condition(tmp_path):
 
 
 def test_the_images_that_a_pass_is_said_to_take_are_the_fewest(tmp_path):
-    assert "at least 392 " in headline.too_few(unchanged(tmp_path / "few", 20))
-    for count, verdict in (391, "inconclusive"), (392, "pass"):
+    assert "at least 304 " in headline.too_few(unchanged(tmp_path / "few", 20))
+    for count, verdict in (303, "inconclusive"), (304, "pass"):
         comparison = unchanged(tmp_path / str(count), count)
         checks = {c.rule.condition: c.verdict for c in comparison.judgements[0].checks}
         assert checks["mean_corrupted"] == verdict

@@ -39,7 +39,7 @@ def raised(comparison):
     return [c for c in checks if c.verdict != "pass"]
 
 
-@pytest.mark.parametrize(("stops", "lost"), [(8, 8), (20, 9)])
+@pytest.mark.parametrize(("stops", "lost"), [(6, 6), (20, 9)])
 def test_a_probable_loss_is_inconclusive_and_asks_for_that_class(tmp_path, stops, lost):
     images, fp32 = signs(stops)
     int8 = faithful(fp32)

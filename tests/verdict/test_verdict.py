@@ -9,10 +9,10 @@ from bench.verdict import simulation
 from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
-from ensdiv.metrics.estimate import Z95, Estimate, Paired
+from ensdiv.metrics.estimate import Z95, Estimate, Paired, z95
 from ensdiv.metrics.rule import Rule
 from ensdiv.verdict import Limits
-from ensdiv.verdict.checks import check
+from ensdiv.verdict.checks import check, groups_needed
 from tests.compare.synthetic import (
     CONDITIONS,
     faithful,
@@ -59,7 +59,7 @@ def test_an_unchanged_model_on_few_images_is_inconclusive_and_says_how_many_it_n
     comparison = compare(write_run(tmp_path, images, {"fp32": logits, "int8": faithful(logits)}))
     assert (comparison.verdict, comparison.exit_status) == ("inconclusive", 3)
     checks = {(c.rule.metric, c.rule.condition): c for c in comparison.judgements[0].checks}
-    assert 40 + checks["top1", "mean_corrupted"].more_images == pytest.approx(2 * Z95 / 0.01, 0.05)
+    assert 40 + checks["top1", "mean_corrupted"].more_images == pytest.approx(3 / 0.01, 0.05)
 
 
 def test_a_member_replaced_by_noise_raises_diversity_and_fails(tmp_path):
@@ -140,6 +140,19 @@ def test_the_images_asked_for_would_decide(lost, then):
     more = check(DROP, paired, 3).more_images
     assert DROP.decide(replace(paired, images=1000 + more), 3) == then
     assert DROP.decide(replace(paired, images=1000 + int(0.85 * more)), 3) == "inconclusive"
+
+
+@pytest.mark.parametrize("looks", [1, 5])
+def test_the_groups_needed_are_the_fewest_on_which_an_unchanged_variant_passes(looks):
+    needed = groups_needed(DROP, looks)
+    checks = (check(DROP, replace(flipped(n, 0), z=z95(looks)), 4) for n in (needed - 1, needed))
+    assert [made.verdict for made in checks] == ["inconclusive", "pass"]
+
+
+def test_a_reference_with_nothing_to_lose_on_a_few_images_proves_nothing():
+    never = Estimate.mean(np.zeros(10, bool))
+    made = check(DROP, Paired.of(never, never, bounds=(0, 1)), 4)
+    assert (made.change.low, made.verdict) == (0, "inconclusive")
 
 
 def test_a_change_right_at_its_limit_gets_no_estimate():

@@ -8,7 +8,7 @@ from ensdiv.conditions import Condition
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.drift import flip_rate
 from ensdiv.metrics.figures import Figures, Roster
-from ensdiv.metrics.rule import Rule, clean_and_corrupted
+from ensdiv.metrics.rule import Rule, clean_and_corrupted, diversity_rule
 from ensdiv.options.limits import OF_DETECTORS, Limits
 from ensdiv.records import Images, Scores
 from ensdiv.tasks import parts
@@ -62,7 +62,8 @@ class Metrics(parts.Metrics):
             for condition in conditions:
                 yield Rule.of(TABLE["same_wrong"], str(condition), limits.same_wrong_points / 100)
         if conditions and is_ensemble:
-            yield Rule.of(TABLE["joint_error_top1"], MEAN_ALL, limits.joint_error_points / 100)
-            yield Rule.of(TABLE["kappa_top1"], MEAN_ALL, limits.kappa_shift)
+            rates = TABLE["joint_error_top1"], TABLE["diversity01_top1"]
+            yield Rule.of(rates[0], MEAN_ALL, limits.joint_error_points / 100)
+            yield diversity_rule(TABLE["kappa_top1"], limits.kappa_shift, *rates)
             for name in ("diversity01_top1", "diversity_ce"):
-                yield Rule.of(TABLE[name], MEAN_ALL, limits.diversity_percent / 100, relative=True)
+                yield diversity_rule(TABLE[name], limits.diversity_percent / 100, *rates)

@@ -8,7 +8,7 @@ import numpy as np
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.figures import Figures, Roster
-from ensdiv.metrics.rule import RECALL, Rule, clean_and_corrupted
+from ensdiv.metrics.rule import RECALL, Rule, clean_and_corrupted, diversity_rule
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images
 from ensdiv.records.boxes import BOX, Detections, flat
@@ -90,8 +90,9 @@ class Metrics(parts.Metrics):
         for place in clean_and_corrupted(conditions, MEAN_ALL):
             yield Rule.of(TABLE["false_alarms"], place, rise, relative=True)
         if conditions and is_ensemble:
-            yield Rule.of(TABLE["joint_miss"], MEAN_ALL, limits.joint_error_points / 100)
-            yield Rule.of(TABLE["kappa"], MEAN_ALL, limits.kappa_shift)
+            rates = TABLE["joint_miss"], TABLE["diversity01"]
+            yield Rule.of(rates[0], MEAN_ALL, limits.joint_error_points / 100)
+            yield diversity_rule(TABLE["kappa"], limits.kappa_shift, *rates)
 
     def empty_slice_rules(
         self, limits: Limits, part: str, reference: Callable[[str, str], float]

@@ -40,9 +40,10 @@ def average_precision(
         influence[:, place] += values[i] - values.mean(0)
 
     influence = (influence - influence.mean(1, keepdims=True)) * images / len(labels)
-    reach = images / len(labels) * float(np.square(sway).sum() / sway.sum())
+    # An image can lose what it adds to AP: about its weight times AP, which may be 0 by luck.
+    weight = images / len(labels) * float(np.square(sway).sum() / sway.sum())
     ap, ap50 = (
-        Estimate(float(value), row.astype("f4"), reach)
+        Estimate(float(value), row.astype("f4"), weight * min(float(value) + 1 / images, 1))
         for value, row in zip(values.mean(0), influence, strict=True)
     )
     return ap, ap50

@@ -1,10 +1,12 @@
 """Figures on the objects that detectors find and miss. Their intervals are by image."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
+from ensdiv.metrics.diversity import zero_one
 from ensdiv.metrics.estimate import Estimate, average
 from ensdiv.records.boxes import BOX, Boxes, Truth, flat
 from ensdiv.tasks.detection.metrics.overlap import SAME_OBJECT, corners, covered, iou, pairs
@@ -24,7 +26,9 @@ def share(which: np.ndarray, image: np.ndarray, images: int) -> Estimate:
     """The share of true values in `which`, with an interval that clusters by `image`."""
     if not len(image):
         return Estimate.undefined(images)
-    return by_image(Estimate.mean(which), image, images)
+    # An image can only lose the true values that it has, or gain those that it lacks.
+    bunch = max(_bunch(image[which]), _bunch(image[~which]))
+    return replace(by_image(Estimate.mean(which), image, images), reach=bunch * images / len(image))
 
 
 def per_image(image: np.ndarray, images: int) -> Estimate:
@@ -86,6 +90,8 @@ def overlap_of_misses(found: np.ndarray, truth: Truth) -> Iterator[tuple[str, Es
     """The joint miss rates and kappas, from which members found which objects: bool[member, N]."""
     image, images, sizes = truth.counted[1], len(truth), _sizes(truth)
     yield "joint_miss", share(~np.logical_or.reduce(found), image, images)
+    spread = by_image(zero_one(found), image, images) if len(image) else Estimate.undefined(images)
+    yield "diversity01", spread
     alone = [share(~row, image, images) for row in found]
     rates = np.array([miss.value for miss in alone])
     slopes = average(miss * np.delete(rates, i).prod() for i, miss in enumerate(alone)) * len(alone)

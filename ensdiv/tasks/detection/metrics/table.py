@@ -17,6 +17,7 @@ TABLE = by_name(
     Metric("shared_false_alarms", "shared false alarms", "share", SHARE, "lower"),
     Metric("joint_miss", "the joint miss rate", "share", SHARE, "lower"),
     Metric("joint_miss_if_independent", "joint misses if independent", "share", SHARE, "lower"),
+    Metric("diversity01", "0/1 diversity", "variance", (0, 0.25), None),
     Metric("kappa", "kappa", "kappa", SIGNED, None),
     *(Metric(f"kappa_{s}", f"kappa of {s} objects", "kappa", SIGNED, None) for s in SIZES),
     Metric("objects_lost", "objects lost", "share", SHARE, "lower", is_drift=True),
