@@ -17,11 +17,12 @@ from ensdiv.analysis.regressions import Damage, damage
 from ensdiv.analysis.selection import Selection, stored_selection
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.speedup import no_faster
-from ensdiv.analysis.tabulate import Tables, tabulate
+from ensdiv.analysis.tabulate import Leads, Tables, tabulate
 from ensdiv.analysis.validation import Doubt
 from ensdiv.metrics.estimate import z95
 from ensdiv.metrics.table import Key, Row, Table
 from ensdiv.verdict import Case, Judgement, Limits, Verdict, judge, overall
+from ensdiv.verdict.bounds import Levels
 from ensdiv.verdict.classes import ByClass
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -56,6 +57,10 @@ class Comparison:
     """Each class's recall: the rows of `classes.csv`."""
     doubts: tuple[Doubt, ...] = ()
     """That part of `missing` which says that the records are not what they claim to be."""
+    levels: Levels = field(default_factory=dict, repr=False)
+    leads: Leads = field(default_factory=dict, repr=False)
+    baselines: tuple[Judgement, ...] = field(default=(), repr=False)
+    """The references against the floors and ceilings. They bear on `ship`, not on the verdict."""
 
     @property
     def exit_status(self) -> int:
@@ -83,8 +88,11 @@ def judged(
     joined: Joined, tables: Tables, limits: Limits, found: Sequence[Doubt], timed: Speeds
 ) -> tuple[ByClass, list[Case], tuple[Judgement, ...]]:
     by_class = _by_class(joined, tables, limits)
-    cases = list(coverage.cases(joined, tables.means, found))
-    how = limits, joined.looks, timed.found, by_class
+    cases = [
+        coverage.bounded(c, tables) if c.conditions and c.variant not in joined.repeats else c
+        for c in coverage.cases(joined, tables.means, found)
+    ]
+    how = limits, joined.looks, timed.found, by_class, tables.levels
     judgements = judge(tables.table, cases, *how)
     passed = [judgement.case for judgement in judgements if judgement.verdict == "pass"]
     too_soon = tuple(
@@ -106,8 +114,13 @@ def _by_class(joined: Joined, tables: Tables, limits: Limits) -> ByClass:
     return ByClass(tables.recalls, names, named, unit, excluded, hit_rate)
 
 
+def _baselines(joined: Joined, tables: Tables) -> tuple[Judgement, ...]:
+    cases = [coverage.bounded(c, tables) for c in coverage.baselines(joined) if tables.bounds]
+    return judge(tables.table, cases, Limits(), joined.looks, levels=tables.levels)
+
+
 def _judged_alone(joined: Joined, limits: Limits) -> tuple[Table, tuple[Judgement, ...]]:
-    tables = tabulate(joined, threshold=limits.score_threshold)
+    tables = tabulate(joined, limits=limits)
     return tables.table, judged(joined, tables, limits, (), Speeds({}, ()))[2]
 
 
@@ -117,7 +130,7 @@ def evaluate(
     joined.task.check_limits(limits)
     _by_class(joined, Tables(), limits)  # A typo should not take minutes to show.
     selection, set_aside = stored_selection(joined, timed.named)
-    tables = tabulate(joined, keep=mixed_pairs.METRICS, threshold=limits.score_threshold)
+    tables = tabulate(joined, keep=mixed_pairs.METRICS, limits=limits)
     table, found = tables.table, doubted(joined, tables, limits, independent)
     at_chance = tuple(doubt.text for doubt in found if doubt.headline == validation.NEAR_CHANCE)
     audited = audit(joined, limits, _judged_alone)
@@ -156,4 +169,7 @@ def evaluate(
         joined=joined,
         by_class=by_class,
         doubts=ruled_out,
+        levels=tables.levels,
+        leads=tables.leads,
+        baselines=_baselines(joined, tables),
     )

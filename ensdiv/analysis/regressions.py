@@ -102,7 +102,7 @@ def damage(lost: LostAnswers, judgement: Judgement, by_class: ByClass) -> Damage
     case = judgement.case
     changes = {
         check.rule.condition: check.paired.difference().estimate
-        for check in judgement.checks
+        for check in judgement.changes
         if check.rule.metric == case.accuracy and not check.rule.is_guard
     }
     worst = min(case.conditions, key=lambda condition: changes[str(condition)])

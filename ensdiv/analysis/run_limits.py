@@ -7,13 +7,14 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+from ensdiv.analysis.bounds import bounds_of
 from ensdiv.analysis.class_names import by_label, labels_of
 from ensdiv.analysis.failures import Failure
 from ensdiv.conditions import Condition
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.report_files import PREVIOUS
 from ensdiv.options.durations import milliseconds
-from ensdiv.options.limits import Limits
+from ensdiv.options.limits import BOUNDS, Limits
 from ensdiv.records import Images, Run
 from ensdiv.storage import FORMAT, read_json, write_json
 from ensdiv.storage.migrations import limits_in
@@ -23,10 +24,12 @@ FILE = "limits.json"
 
 CLASSES, EXCLUDED, INDEPENDENT = "classes", "exclude_classes", "independent"
 
+TABLES = (CLASSES, *BOUNDS)
+
 DEFAULTS = asdict(Limits())
 
 Entries = dict[str, Any]
-"""Limits by name. Each class has its own, as in `classes.stop` and `exclude_classes.stop`."""
+"""Limits by name. Each row of a table has its own, as in `classes.stop` and `floors.top1`."""
 
 
 @dataclass(frozen=True)
@@ -78,15 +81,15 @@ class RunLimits:
             return {name: value for head, _, name, value in parts if head == table}
 
         plain = {name: value for name, value in self.given.items() if name in DEFAULTS}
-        return Limits(
-            **plain, classes=within(CLASSES) or None, exclude_classes=list(within(EXCLUDED))
-        )
+        tables: Entries = {table: within(table) or None for table in TABLES}
+        return Limits(**plain, **tables, exclude_classes=list(within(EXCLUDED)))
 
     def checked(self, task: Task, images: Images | None) -> Limits:
         """Refuses a limit of another task, or on a class that the `images` lack."""
         limits = self.limits
         try:
             task.check_limits(limits)
+            bounds_of(limits, task, images)
             if images is not None:
                 by_label(limits.classes, images)
                 labels_of(limits.exclude_classes, images)
@@ -166,7 +169,7 @@ def together(runs: Sequence[RunLimits]) -> RunLimits:
 
 
 def names_held(names: Iterable[str], runs: Iterable[RunLimits]) -> Iterator[str]:
-    """The entries that go by these `names`. `classes` stands for all its classes."""
+    """The entries that go by these `names`. A table, such as `classes`, stands for all its rows."""
     held = [name for run in runs for name in run.given]
     known = [*held, *DEFAULTS, INDEPENDENT]
     for name in names:
@@ -182,8 +185,8 @@ def entries_of(limits: Mapping[str, Any]) -> Entries:
         raise unknown("limit", min(stray), DEFAULTS)
     values = asdict(Limits(**limits))
     return (
-        {name: values[name] for name in limits if name not in (CLASSES, EXCLUDED)}
-        | {f"{CLASSES}.{name}": points for name, points in (values[CLASSES] or {}).items()}
+        {name: values[name] for name in limits if name not in (*TABLES, EXCLUDED)}
+        | {f"{table}.{name}": v for table in TABLES for name, v in (values[table] or {}).items()}
         | {f"{EXCLUDED}.{name}": True for name in values[EXCLUDED] or ()}
     )
 
@@ -213,4 +216,6 @@ def _width(name: str, value: Any) -> float:
         return bool(value)
     if value is None:
         return inf
+    if name.startswith("floors."):
+        return -value
     return milliseconds(value, name) if name == "max_latency" else value

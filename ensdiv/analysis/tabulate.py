@@ -1,7 +1,7 @@
 """Measure every variant, one condition at a time, so that memory does not grow with the study."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ensdiv.analysis.bounds import bounds_of
 from ensdiv.analysis.compatible import require_same_bytes
 from ensdiv.analysis.divergence import divergences
 from ensdiv.analysis.join import FP32, Joined
@@ -18,14 +19,16 @@ from ensdiv.analysis.variant import Variant, scores_of
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import progress
 from ensdiv.device.cpu import cores
-from ensdiv.metrics.averages import MEAN_ALL, MEAN_MAIN, Averages
+from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN, Averages
 from ensdiv.metrics.drift import mean_kl
-from ensdiv.metrics.estimate import z95
+from ensdiv.metrics.estimate import Estimate, Paired, from_zero, z95
 from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.recall import Classes
-from ensdiv.metrics.table import Table, rows
+from ensdiv.metrics.table import Key, Table, rows
+from ensdiv.options.limits import Limits
 from ensdiv.records import Records, Run, ensemble_name
+from ensdiv.verdict.bounds import Bound, Levels
 from ensdiv.verdict.classes import Recalls
 
 MAX_READERS = 4
@@ -33,6 +36,12 @@ MAX_READERS = 4
 
 AT_ONCE = 21 * 3 * 50_000
 """Subjects × variants × images in one reading of the records. More take several readings."""
+
+HEADLINE = (str(CLEAN), MEAN_CORRUPTED)
+"""Where the first screen gives accuracy."""
+
+Leads = dict[tuple[str, str, str], tuple[str, Paired]]
+"""By variant, ensemble and condition: its best member, and its accuracy paired with that one's."""
 
 
 @dataclass(frozen=True)
@@ -43,19 +52,23 @@ class Tables:
     """For each variant that has means over its conditions: those that were asked for."""
     evidence: Evidence = field(default_factory=Evidence)
     lost: LostAnswers = field(default_factory=dict)
+    bounds: Sequence[Bound] = ()
+    levels: Levels = field(default_factory=dict)
+    """The figures of `bounds`, and accuracy in `HEADLINE`."""
+    leads: Leads = field(default_factory=dict)
 
 
 def tabulate(
     joined: Joined,
     judged_only: bool = False,
     keep: Collection[str] = (),
-    threshold: float | None = None,
+    limits: Limits = Limits(),  # noqa: B008
 ) -> Tables:
-    """`judged_only` leaves out the figures that no check uses. `keep` names those for `means`.
-
-    `threshold` is the user's for detectors' scores.
-    """
-    tables, variants = Tables(), joined.variants.values()
+    """`judged_only` leaves out the figures that no check uses. `keep` names those for `means`."""
+    swept = {condition for run in joined.runs for condition in run.info.conditions}
+    tables = Tables(bounds=bounds_of(limits, joined.task, joined.images, swept))
+    variants, threshold = joined.variants.values(), limits.score_threshold
+    judged_only = judged_only and not tables.bounds  # They may be on any figure.
     ensembles = list(dict.fromkeys(name for v in variants for name in v.roster.groups))
     subjects = AT_ONCE // (len(variants) * len(joined.images))
     members = max(len(variant.roster.members) for variant in variants)  # They are in every reading.
@@ -232,8 +245,14 @@ class _Reading:
     ) -> None:
         z, sample = z95(self.joined.looks), self._sample(images)
         done = () if self._first else self._rosters[name].members
-        figures = {key: e for key, e in own.figures.items() if key[0] not in done}
+        of_classes = {bound.figure for bound in self._tables.bounds if bound.label is not None}
+        figures = {
+            (subject, metric): estimate
+            for (subject, metric), estimate in own.figures.items()
+            if subject not in done and metric not in of_classes
+        }
         declared = self.joined.task.metrics.table
+        self._write_levels(name, condition, images, own.figures)
         kl = {key: figures.pop(key) for key in list(figures) if key[1] == "kl"}
         self._tables.table.update(
             rows(name, condition, figures, reference.figures, z, sample.groups, declared)
@@ -249,6 +268,45 @@ class _Reading:
             self._tables.recalls[name, subject, condition] = replace(
                 sample.classes.recalls(*hits), parts=tuple(part.recalls(*hits) for part in parts)
             )
+
+    def _write_levels(
+        self, name: str, condition: str, images: np.ndarray, figures: Figures
+    ) -> None:
+        joined, roster, groups = self.joined, self._rosters[name], self._sample(images).groups
+        z, accuracy = z95(joined.looks), joined.task.metrics.accuracy
+        wanted = {accuracy: groups} if condition in HEADLINE else {}
+        for bound in (bound for bound in self._tables.bounds if bound.condition == condition):
+            wanted[bound.figure] = groups
+            if bound.label is not None:
+                labels, holder = joined.images.units(images)
+                wanted[bound.figure] = groups.among(holder[labels == bound.label])
+        for (subject, figure), estimate in figures.items():
+            if figure in wanted:
+                level = from_zero(estimate, z, wanted[figure])
+                self._tables.levels[Key(name, subject, condition, figure)] = level
+        for ensemble in roster.groups if condition in HEADLINE else ():
+            if (ensemble, accuracy) in figures:
+                best = max(roster.members_of(ensemble), key=lambda m: figures[m, accuracy].value)
+                lead = Paired.of(figures[ensemble, accuracy], figures[best, accuracy], z, groups)
+                self._tables.leads[name, ensemble, condition] = best, lead
+
+    def _of_classes(self, name: str, images: np.ndarray, hits: dict[str, np.ndarray]) -> Figures:
+        """The recalls and the confusions that have a bound, each on its own class's units."""
+        joined, figures = self.joined, Figures()
+        bounds = [bound for bound in self._tables.bounds if bound.label is not None]
+        if not bounds:
+            return figures
+        labels, answers = joined.images.units(images)[0], {}
+        if any(bound.taken_for is not None for bound in bounds):
+            scores = scores_of(self._loaded.records[name], images)
+            predicted = joined.task.scores.predicted(scores, joined.images, images)
+            answers = dict(zip(hits, predicted, strict=False))
+        for bound in bounds:
+            own, other = labels == bound.label, bound.taken_for
+            counted = hits if other is None else {s: given == other for s, given in answers.items()}
+            if own.any():
+                figures |= {(s, bound.figure): Estimate.mean(c[own]) for s, c in counted.items()}
+        return figures
 
     def _sample(self, images: np.ndarray) -> _Sample:
         key = images.tobytes()
@@ -270,7 +328,7 @@ class _Reading:
             roster, scores = self._scores(name, images)
             hits = dict(zip(roster.subjects, task.hits(scores), strict=True))
             figures = task.measure(roster, scores, clean, self._judged_only)
-            self._measured[key] = _Measured(figures, hits)
+            self._measured[key] = _Measured(figures | self._of_classes(name, images, hits), hits)
         return self._measured[key]
 
     def _pair(self, name: str, images: np.ndarray) -> tuple[_Measured, _Measured]:

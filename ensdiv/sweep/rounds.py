@@ -110,7 +110,7 @@ def play_rounds(
         checks = [check for judgement in judgements for check in judgement.checks]
         undecided = [check for check in checks if check.verdict == "inconclusive"]
         # What looks like a failure goes first, as a failure settles its whole variant.
-        wanted = _grown([check for check in undecided if check.strain > 1], stops, looks)
+        wanted = _grown([check for check in undecided if check.evidence > 0], stops, looks)
         if wanted == stops:
             wanted = _grown(undecided, stops, looks)
         # Checks that pass settle nothing while a doubt rules out the pass.
@@ -147,6 +147,6 @@ def _announce(before: Stops, after: Stops) -> None:
 def _judge(run: Run, limits: Limits) -> tuple[Judgement, ...]:
     """Judge as `compare` will, without latency and the audit, which no more images can decide."""
     joined = join([run])
-    tables = tabulate(joined, judged_only=True, threshold=limits.score_threshold)
+    tables = tabulate(joined, judged_only=True, limits=limits)
     found = doubted(joined, tables, limits, RunLimits.of(run.folder).independent)
     return judged(joined, tables, replace(limits, max_latency=None), found, Speeds({}, ()))[2]

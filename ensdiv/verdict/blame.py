@@ -31,9 +31,9 @@ def blame(table: Table, judgement: Judgement, by_class: ByClass) -> Blame | None
     Away from the worst check's condition and the means, a loss must be sure after allowing for the
     places looked in. A failure with no such loss goes to the member whose answers changed most.
     """
-    if not judgement.checks or judgement.checks[0].verdict == "pass":
+    if not judgement.changes or judgement.changes[0].verdict == "pass":
         return None
-    case, check = judgement.case, judgement.checks[0]
+    case, check = judgement.case, judgement.changes[0]
     rule, z = check.rule, check.paired.z
 
     def suspect(member: str, metric: str, condition: str) -> Blame | None:
@@ -50,7 +50,7 @@ def blame(table: Table, judgement: Judgement, by_class: ByClass) -> Blame | None
         return Blame(member, metric, condition, paired) if paired else None
 
     metric = rule.metric if rule.metric == RECALL or rule.part else case.accuracy
-    means = [c.rule.condition for c in judgement.checks if c.rule.is_mean]
+    means = [c.rule.condition for c in judgement.changes if c.rule.is_mean]
     means = [] if metric == RECALL or rule.part else means
     expected = dict.fromkeys([rule.condition, *means])
     places = dict.fromkeys([*case.scopes, *expected])

@@ -7,6 +7,7 @@ from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.records import ensemble_name
 from ensdiv.tasks import DEFAULT
 from ensdiv.tasks.parts import Metrics
+from ensdiv.verdict.bounds import Bound
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Case:
     """The slices without objects, such as empty roads, where only false alarms can change."""
     retrained: bool = False
     """Its reference is an earlier release with other weights, which it may well improve on."""
+    bounds: tuple[Bound, ...] = ()
+    """The floors and ceilings that its figures cover. The others are among `missing`."""
 
     @property
     def subject(self) -> str:

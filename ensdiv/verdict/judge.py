@@ -14,6 +14,7 @@ from ensdiv.metrics.table import Key, Table
 from ensdiv.options.limits import Limits
 from ensdiv.records.timings import Speed
 from ensdiv.tasks import metric_named
+from ensdiv.verdict.bounds import Bound, Levels
 from ensdiv.verdict.case import Case
 from ensdiv.verdict.checks import Check, Verdict, check
 from ensdiv.verdict.classes import ByClass
@@ -43,15 +44,19 @@ class Judgement:
         return overall(verdicts, complete=not self.case.missing)
 
     @property
+    def changes(self) -> list[Check]:
+        """The checks against the reference, which are all but those of floors and ceilings."""
+        return [check for check in self.checks if not isinstance(check.rule, Bound)]
+
+    @property
     def too_slow(self) -> bool:
         return self.latency is not None and self.latency.verdict == "fail"
 
     @property
     def only_diversity_failed(self) -> bool:
-        failed = {c.rule.metric for c in self.checks if c.verdict == "fail"}
-        return (
-            bool(failed) and all(metric_named(m).is_diversity for m in failed) and not self.too_slow
-        )
+        failed = [c.rule for c in self.checks if c.verdict == "fail"]
+        moved = (metric_named(r.metric).is_diversity and not isinstance(r, Bound) for r in failed)
+        return bool(failed) and all(moved) and not self.too_slow
 
 
 def judge(
@@ -61,6 +66,7 @@ def judge(
     looks: int = 1,
     speeds: Mapping[tuple[str, str], Speed] | None = None,
     by_class: ByClass = ByClass(),  # noqa: B008
+    levels: Levels | None = None,
 ) -> tuple[Judgement, ...]:
     """Judge every case, and return the judgements, worst first.
 
@@ -83,13 +89,28 @@ def judge(
 
     is_quantization_judged = not all(case.retrained for case in cases)
     plans = [
-        list(_one_sided(rules(case), is_quantization_judged) if case.retrained else rules(case))
+        [
+            *(_one_sided(rules(case), is_quantization_judged) if case.retrained else rules(case)),
+            *case.bounds,
+        ]
         for case in cases
     ]
     guards = Guards(table, by_class, cases, limits.guard_points, looks)
     z_fail = -NormalDist().inv_cdf(FALSE_FAIL_RATE / looks / max(sum(map(len, plans)), 1))
 
     def make(case: Case, rule: Rule) -> Check:
+        if rule.is_mean and not case.has_every_condition:  # It is not the mean that is limited.
+            made = decide(case, rule)
+            return replace(made, verdict="inconclusive", more_images=None, lacks_condition=True)
+        return decide(case, rule)
+
+    def decide(case: Case, rule: Rule) -> Check:
+        if isinstance(rule, Bound):
+            assert levels is not None
+            level = levels[rule.key(case.variant, case.subject)]
+            place = str(CLEAN) if "=" in rule.condition else rule.condition
+            row = table.get(Key(case.variant, case.subject, place, case.accuracy))
+            return check(rule, level, z_fail, row.images / level.images if row else 1)
         if rule.label is not None:
             recall = by_class.recalls[case.variant, case.subject, rule.condition]
             own = recall.paired(rule.label, z95(looks))
@@ -99,10 +120,7 @@ def judge(
         sliced = rule.condition in (*case.slices, *case.empty_slices)
         clean = Key(case.variant, case.subject, str(CLEAN), case.accuracy)
         whole = table[clean].images if sliced else 0
-        made = check(rule, paired, z_fail, whole / paired.images or 1)
-        if rule.is_mean and not case.has_every_condition:  # It is not the mean that is limited.
-            return replace(made, verdict="inconclusive", more_images=None, lacks_condition=True)
-        return made
+        return check(rule, paired, z_fail, whole / paired.images or 1)
 
     def timed(case: Case) -> LatencyCheck | None:
         limit, speed = limits.max_latency_ms, (speeds or {}).get((case.variant, case.subject))

@@ -107,7 +107,9 @@ def test_a_likely_failure_goes_first_and_spares_the_other_conditions(tmp_path):
 
 def test_a_variant_that_has_failed_asks_for_no_more_images_but_another_still_does():
     def judgement(variant, verdict):
-        check = SimpleNamespace(verdict=verdict, strain=0.9, rule=Rule("top1", "clean", 1, -1, 1))
+        check = SimpleNamespace(
+            verdict=verdict, evidence=-0.1, rule=Rule("top1", "clean", 1, -1, 1)
+        )
         return Judgement(Case(variant, "fp32", (), (CLEAN,)), (check,))
 
     def stop(undecided):

@@ -1,0 +1,95 @@
+"""Turn the user's floors, ceilings and confusion limits into rules on a run's own figures."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from math import inf
+
+from ensdiv.analysis.class_names import by_label, class_names, labels_of
+from ensdiv.conditions import CLEAN, Condition, parse_conditions
+from ensdiv.errors import UserError, unknown
+from ensdiv.metrics.metric import SHARE, Metric
+from ensdiv.metrics.rule import RECALL
+from ensdiv.options.limits import Limits, Target
+from ensdiv.records import Images
+from ensdiv.tasks import Task
+from ensdiv.verdict.bounds import Bound
+
+
+def bounds_of(
+    limits: Limits, task: Task, images: Images | None, conditions: Collection[Condition] = ()
+) -> list[Bound]:
+    """One for each target and each of its places. Without `images`, classes are not looked up."""
+    bounds = []
+    for target in limits.targets():
+        metric = _metric(target, task)
+        _check_value(target, metric)
+        value = target.value / metric.scale
+        ends = (value, inf) if target.is_floor else (-inf, value)
+        bound = Bound(metric.name, "", False, *ends, name=target.name)
+        if target.class_name and images is not None:
+            bound = replace(_of_class(bound, target, images), unit=task.labels.unit)
+        bounds += [replace(bound, condition=place) for place in _places(target.where, conditions)]
+    return bounds
+
+
+def uncovered(bound: Bound, whose: str) -> str:
+    return (
+        f"The limit {bound.name} is not covered: {whose} has no such figure in {bound.condition}. "
+        f"Sweep what it is about, or take it back with --reset-limit {bound.name!r}."
+    )
+
+
+def _metric(target: Target, task: Task) -> Metric:
+    table = task.metrics.table
+    if target.class_name:
+        if target.metric not in (RECALL, task.metrics.hit_rate):
+            raise UserError(
+                f"The limit {target.name} is on a class, whose only figure is its recall. Write "
+                f"{RECALL}:{target.class_name}."
+            )
+        return table[RECALL]
+    # KL has no interval, and a relative loss has a limit of its own.
+    figures = [name for name in table if name != "kl" and not name.startswith("relative_loss")]
+    if target.metric not in figures:
+        raise unknown("metric", target.metric, figures)
+    return table[target.metric]
+
+
+def _check_value(target: Target, metric: Metric) -> None:
+    """Refuse what would pass by a slip of the pen."""
+    name, value = target.name, target.value
+    if metric.better == ("lower" if target.is_floor else "higher") and not target.taken_for:
+        flag = "--ceiling" if target.is_floor else "--floor"
+        raise UserError(
+            f"The limit {name} points the wrong way: {metric.better} is better. Give {flag}."
+        )
+    least, most = (end * metric.scale for end in metric.range)
+    if not least < value < most:
+        raise UserError(
+            f"The limit {name} is {value:g}. Give a number above {least:g} and below {most:g}: "
+            "no sample proves or refutes any other."
+        )
+    if target.is_floor and metric.unit == "share" and metric.range == SHARE and value <= 1:
+        raise UserError(f"The limit {name} is {value:g}, but it is in percent, as in 90 for 0.9.")
+
+
+def _of_class(bound: Bound, target: Target, images: Images) -> Bound:
+    names = class_names(images)
+    (label,) = by_label({str(target.class_name): target.value}, images)
+    bound = replace(bound, label=label, class_name=names.get(label, f"class {label}"))
+    if not target.taken_for:
+        return bound
+    (other,) = labels_of([target.taken_for], images)
+    if other == label:
+        raise UserError(f"The limit {target.name} names one class twice. Give two.")
+    return replace(bound, taken_for=other, taken_for_name=names.get(other, f"class {other}"))
+
+
+def _places(where: str, conditions: Collection[Condition]) -> Iterator[str]:
+    """A corruption stands for the severities that were swept. A slice or a mean stays as it is."""
+    for text in [where] if "=" in where else where.split(","):
+        named = []
+        with suppress(UserError):
+            named = [str(c) for c in parse_conditions([text], conditions) if c in conditions]
+        yield from named or [text.strip() or str(CLEAN)]
