@@ -148,9 +148,15 @@ class Run:
             done[self.shards[shard]] = True
         return np.flatnonzero(done)
 
-    def records(self, variant: str, condition: Condition) -> Records | None:
-        """Everything finished for this variant and condition, or None if nothing is."""
-        tables = dict(self._read("records", variant, condition, self._read_scores))
+    def records(
+        self, variant: str, condition: Condition, around: np.ndarray | None = None
+    ) -> Records | None:
+        """Everything finished for this variant and condition, or None if nothing is.
+
+        `around` limits the reading to the shards that hold these rows of `images`.
+        """
+        shards = self._shards_around(around)
+        tables = dict(self._read("records", variant, condition, self._read_scores, shards))
         if not tables:
             return None
         subjects = len(self.info_of(variant).subjects)
@@ -165,15 +171,8 @@ class Run:
     def logits(
         self, variant: str, condition: Condition, around: np.ndarray | None = None
     ) -> Logits | None:
-        """The members' full logits on the images that keep them, or None if none do.
-
-        `around` limits the reading to the shards that hold these rows of `images`.
-        """
-        stops = [span.stop for span in self.shards]
-        shards = (
-            None if around is None else np.unique(np.searchsorted(stops, around, "right")).tolist()
-        )
-        images, values = [], []
+        """The members' full logits on the images that keep them, or None if none do."""
+        shards, images, values = self._shards_around(around), [], []
         for shard, flat in self._read("logits", variant, condition, unit_files.read_logits, shards):
             images.append(self.shards[shard].start + np.arange(self.kept(shard), dtype="i4"))
             values.append(flat.reshape(len(self.info.variants[variant]), self.kept(shard), -1))
@@ -233,6 +232,10 @@ class Run:
             with suppress(UserError):  # A damaged file may stay, as none can read it.
                 if any(metadata.get(b"stamp") != stamp.encode() for _, metadata in list(found)):
                     self._path(kind, variant, condition, shard).unlink()
+
+    def _shards_around(self, rows: np.ndarray | None) -> list[int] | None:
+        stops = [span.stop for span in self.shards]
+        return None if rows is None else np.unique(np.searchsorted(stops, rows, "right")).tolist()
 
     def _is_saved(self) -> bool:
         with suppress(UserError, OSError):

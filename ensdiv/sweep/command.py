@@ -25,6 +25,7 @@ from ensdiv.sweep import rounds, tuning, work
 from ensdiv.sweep.compute import compute
 from ensdiv.sweep.forecast import forecast
 from ensdiv.sweep.inputs import Inputs, carried_over, choose_inputs
+from ensdiv.sweep.reuse import with_stored_variants
 from ensdiv.sweep.setup import Setup, Sweep, announce, compiling, describe, prepare, variants_of
 from ensdiv.sweep.worker import Host, ThisProcess
 from ensdiv.tasks import task_of
@@ -93,7 +94,8 @@ def sweep(
             audited=exact
             and Audited(min(options.audit, len(inputs.images)), exact.executions[FP32]),
         )
-        described = Sweep(setup, inputs, Run(out, info, inputs.images))
+        run = Run(out, info, inputs.images)
+        described = Sweep(setup, inputs, run, with_stored_variants(run))
         announce(described)
         if beside_others and Run.open(out).stored_info != described.run.stored_info:
             raise UserError(

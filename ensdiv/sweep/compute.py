@@ -2,7 +2,10 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from time import perf_counter
+
+import numpy as np
 
 from ensdiv.console import progress, say
 from ensdiv.records import Run
@@ -11,7 +14,7 @@ from ensdiv.sweep.clock import Clock
 from ensdiv.sweep.loop import store
 from ensdiv.sweep.setup import Sweep
 from ensdiv.sweep.stages import Result
-from ensdiv.sweep.work import Item, Step, bundles, images_in, only, steps_of
+from ensdiv.sweep.work import Item, Step, bundles, calls_in, images_in, only, steps_of
 from ensdiv.sweep.worker import Host
 from ensdiv.tasks import task_of
 
@@ -39,6 +42,15 @@ def compute(
             f"Warning: this needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. "
             "Make room, or lower --keep-logits."
         )
+    calls = calls_in(sweep, steps)
+    _say_what_is_spared(sweep, steps, calls.total())
+    for item in only(items, lambda step: not step.starts(sweep)):  # These need no image.
+        for step in item.steps:
+            store(sweep, Result(step, str(item.stamp), np.empty(0, "u4"), {}))
+    items = only(items, lambda step: bool(step.starts(sweep)))
+    steps = steps_of(items)
+    if not steps:
+        return sweep
     total, start = images_in(sweep.run, steps), perf_counter()
     with progress(total, "Sweeping") as count:
 
@@ -65,13 +77,27 @@ def compute(
         host.work(sweep, items, write, clock)
     loading = clock.seconds["loading"]
     seconds = perf_counter() - start - loading
-    models = len(sweep.models(v for step in steps for v in step.variants))
+    models = len(calls)
     say(
         f"Swept {total:,} images in {seconds:,.1f} s: {total / seconds:,.1f} images/s, through "
         f"{models} model{'s' if models > 1 else ''} that took {loading:,.1f} s to load."
     )
     say(clock.describe(seconds))
     return sweep
+
+
+def _say_what_is_spared(sweep: Sweep, steps: Sequence[Step], calls: int) -> None:
+    if not any(step.reuse for step in steps):
+        return
+    whole = calls_in(sweep, (replace(step, reuse=None) for step in steps)).total()
+    say(f"Stored results of unchanged members spare {1 - calls / whole:.0%} of the members' runs.")
+    again = (m for s in steps if s.reuse for m in s.reuse.starts if s.reuse.holds(sweep, m))
+    if members := ", ".join(dict.fromkeys(member for member, _ in again)):
+        way = " With --keep-logits all, a run stores them all."
+        say(
+            f"New ensembles need outputs of {members} that are not stored, so those are computed "
+            f"again.{way if sweep.task.scores.keeps_outputs else ''}"
+        )
 
 
 def disk_needed(run: Run, steps: Iterable[Step]) -> tuple[int, int]:

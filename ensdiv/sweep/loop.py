@@ -1,11 +1,12 @@
 """The sweep's one loop: read, corrupt, run, score, write."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from ensdiv.console import say
 from ensdiv.data.feed import feed
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
+from ensdiv.records import RunInfo
+from ensdiv.runners import ModelId
 from ensdiv.sweep.clock import Clock
+from ensdiv.sweep.reuse import Reuse, Stored, to_score
 from ensdiv.sweep.setup import Sweep
 from ensdiv.sweep.stages import Result, Stages, batches
 from ensdiv.sweep.work import Item, readings
@@ -56,31 +60,60 @@ def loop(sweep: Sweep, items: Iterable[Item], stages: Stages, write: Write) -> N
 
 
 def score(sweep: Sweep, result: Result) -> Result:
-    """Add each variant's table of scores to a result, and drop the logits that are not kept."""
-    if result.tables or result.partial:
-        return result
+    """Add each variant's table of scores to a result, and drop the logits that are not kept.
+
+    A step that reuses units is left to `store`, as a worker may not see the run's folder.
+    """
     run, step = sweep.run, result.step
-    labels = run.images.targets[run.shards[step.shard]]
+    if result.tables or result.partial or step.reuse:
+        return result
+    tables = _tables(sweep, step.shard, {v: run.info_of(v) for v in step.variants}, result.logits)
+    kept = {model: logits[: run.kept(step.shard)] for model, logits in result.logits.items()}
+    return replace(result, logits=kept, tables=tables)
+
+
+def _tables(
+    sweep: Sweep, shard: int, infos: Mapping[str, RunInfo], outputs: Mapping[ModelId, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Score the subjects that each variant's info has."""
+    labels = sweep.run.images.targets[sweep.run.shards[shard]]
     threads = max(1, cores() // 2)  # The other half is left to the decoders.
     count = max(1, min(threads, len(labels) // LEAST_PIECE))
     pieces = [slice(*ends) for ends in pairwise(len(labels) * i // count for i in range(count + 1))]
 
     def table(variant: str, rows: slice) -> np.ndarray:
-        logits = [result.logits[model][rows] for model in sweep.models([variant])]
-        return sweep.task.scores.score(run.info_of(variant), logits, labels[rows])
+        info = infos[variant]
+        models = (model for model in sweep.models([variant]) if model[0] in info.members)
+        return sweep.task.scores.score(info, [outputs[m][rows] for m in models], labels[rows])
 
     with ThreadPoolExecutor(threads, thread_name_prefix="score") as pool:
-        parts = {v: [pool.submit(table, v, rows) for rows in pieces] for v in step.variants}
-    tables = {v: np.concatenate([part.result() for part in parts[v]], axis=2) for v in parts}
-    kept = {model: logits[: run.kept(step.shard)] for model, logits in result.logits.items()}
-    return replace(result, logits=kept, tables=tables)
+        parts = {v: [pool.submit(table, v, rows) for rows in pieces] for v in infos}
+    return {v: np.concatenate([part.result() for part in parts[v]], axis=2) for v in parts}
+
+
+def _with_stored(sweep: Sweep, result: Result, reuse: Reuse) -> tuple[Result, dict[str, Any]]:
+    """The result with every model's kept logits, and each variant's scores."""
+    run, step = sweep.run, result.step
+    stored = Stored(sweep, reuse, step.condition, step.shard)
+    outputs = stored.outputs(result.logits)
+    infos = {v: to_score(run.info_of(v), reuse.places[v]) for v in step.variants}
+    tables = _tables(sweep, step.shard, {v: i for v, i in infos.items() if i.members}, outputs)
+    new = {variant: run.kind.from_table(table) for variant, table in tables.items()}
+    scores = {v: stored.scores(v, info.subjects, new.get(v)) for v, info in infos.items()}
+    kept = {model: logits[: run.kept(step.shard)] for model, logits in outputs.items()}
+    checksum = result.checksum if reuse.starts else stored.checksum
+    return replace(result, logits=kept, checksum=checksum), scores
 
 
 def store(sweep: Sweep, result: Result) -> None:
-    """Write a scored step as one unit for each variant."""
+    """Write a step as one unit for each variant."""
     run, shard, condition = sweep.run, result.step.shard, result.step.condition
-    for variant, table in (result.tables or {}).items():
-        models, scores = sweep.models([variant]), run.kind.from_table(table)
+    if result.step.reuse:
+        result, scored = _with_stored(sweep, result, result.step.reuse)
+    else:
+        scored = {v: run.kind.from_table(table) for v, table in (result.tables or {}).items()}
+    for variant, scores in scored.items():
+        models = sweep.models([variant])
         broken = np.argwhere(scores.broken()[: len(models)])
         if len(broken):
             (member, precision), image = models[broken[0, 0]], broken[0, 1]

@@ -50,6 +50,8 @@ class Sweep:
     setup: Setup
     inputs: Inputs
     run: Run
+    earlier: Run | None = None
+    """The variants that the folder held before this command, whose units may spare some work."""
 
     @property
     def task(self) -> Task:

@@ -64,7 +64,8 @@ class Stages(ABC):
 
     def begin(self, shard: Shard[Reading], step: Step) -> None:
         self._shard, self._step, self._span = shard, step, self.sweep.run.shards[step.shard]
-        self._models = [m for m in self.sweep.models(step.variants) if m in self.runners]
+        self._starts = step.starts(self.sweep)
+        self._models = [model for model in self._starts if model in self.runners]
 
     @abstractmethod
     def read(self, rows: slice) -> Any:
@@ -85,6 +86,10 @@ class Stages(ABC):
 
     def close(self) -> None:
         return None
+
+    def _needed_before(self, stop: int) -> list[ModelId]:
+        """The models to run on the batch that ends there. A batch is never cut, as that rounds."""
+        return [model for model in self._models if self._starts[model] < stop]
 
     def _result(self, logits: Mapping[ModelId, np.ndarray]) -> Result:
         shard = self._shard
@@ -132,11 +137,11 @@ class CpuStages(Stages):
             images = images.copy()
         for batch in batches(len(images), self.batch):
             with self.clock("members"):
-                for model, logits in self._logits.items():
+                for model in self._needed_before(rows.start + batch.stop):
                     if self._pads:
                         covered = self._extents[self._span][rows][batch]
                         paint_bars(images[batch], covered, self._pads[model[0]])
-                    self.runners[model](images[batch], logits[rows][batch])
+                    self.runners[model](images[batch], self._logits[model][rows][batch])
             self.clock.advance(batch.stop - batch.start)
 
     def end(self) -> Iterable[Result]:
@@ -202,7 +207,7 @@ class GpuStages(Stages):
         if self._pads and not self._step.generated:  # Later steps corrupt the same pixels.
             self._compute.copy(self._slot.corrupted[rows], images)
             images = self._slot.corrupted[rows]
-        for model in self._models:
+        for model in self._needed_before(rows.stop):
             if self._pads:
                 self._paint_bars(images, rows, self._pads[model[0]])
             self.runners[model](images, self._slot.logits[model][rows])

@@ -15,7 +15,7 @@ from ensdiv.runners import ModelId
 from ensdiv.runners.resident import Resident
 from ensdiv.storage import FORMAT, digest, read_json, write_json
 from ensdiv.sweep.setup import Setup, Sweep
-from ensdiv.sweep.work import Step, images_in
+from ensdiv.sweep.work import Step, calls_in, images_in
 
 FILE = "tuning.json"
 
@@ -43,11 +43,8 @@ class Tuning:
 
     def misled(self, sweep: Sweep, steps: Sequence[Step], seconds: float) -> bool:
         """Whether the `seconds` that the members took for these steps are far from the trial's."""
-        expected = sum(
-            images_in(sweep.run, [step]) * self.seconds[_name(model)]
-            for step in steps
-            for model in sweep.models(step.variants)
-        )
+        calls = calls_in(sweep, steps)
+        expected = sum(images * self.seconds[_name(model)] for model, images in calls.items())
         return not expected / FAR <= seconds <= expected * FAR
 
 

@@ -1,9 +1,10 @@
 """The work that a run lacks, arranged so that each file is decoded once, and ways to divide it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby, zip_longest
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from ensdiv.data.imagenet_c import find_files
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
 from ensdiv.records import Run
+from ensdiv.runners import ModelId
 from ensdiv.storage import digest
 from ensdiv.sweep.inputs import Inputs
+from ensdiv.sweep.reuse import Finder, Reuse
 from ensdiv.sweep.setup import Sweep
 
 
@@ -29,6 +32,11 @@ class Step:
     condition: Condition
     variants: tuple[str, ...]
     generated: bool
+    reuse: Reuse | None = field(default=None, compare=False)
+
+    def starts(self, sweep: Sweep) -> Mapping[ModelId, int]:
+        """The models to run, each with the first image that it is needed for."""
+        return self.reuse.starts if self.reuse else dict.fromkeys(sweep.models(self.variants), 0)
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,12 @@ def lacking(sweep: Sweep, array_job: tuple[int, int] | None = None) -> list[Item
     if done:
         whose = "this job's " if array_job else ""
         say(f"{done:,} of {whose}{units:,} units in {run.folder} are up to date.")
-    return items
+    find = Finder(sweep)
+
+    def reusing(step: Step, stamp: str) -> Step:
+        return replace(step, reuse=find(step.variants, step.condition, step.shard, stamp))
+
+    return [replace(i, steps=tuple(reusing(step, str(i.stamp)) for step in i.steps)) for i in items]
 
 
 @contextmanager
@@ -158,6 +171,15 @@ def discard_outdated(run: Run, items: Iterable[Item]) -> None:
 
 def steps_of(items: Iterable[Item]) -> list[Step]:
     return [step for item in items for step in item.steps]
+
+
+def calls_in(sweep: Sweep, steps: Iterable[Step]) -> Counter[ModelId]:
+    """How many images each model is to run on."""
+    calls = Counter[ModelId]()
+    for step in steps:
+        size = images_in(sweep.run, [step])
+        calls.update({model: size - start for model, start in step.starts(sweep).items()})
+    return calls
 
 
 def images_in(run: Run, steps: Iterable[Step]) -> int:

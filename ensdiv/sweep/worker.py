@@ -13,7 +13,7 @@ from ensdiv.sweep.clock import Clock
 from ensdiv.sweep.loop import Write, loop, score
 from ensdiv.sweep.setup import Sweep
 from ensdiv.sweep.stages import CpuStages, GpuStages, Result
-from ensdiv.sweep.work import Item, Step, bundles, only, steps_of
+from ensdiv.sweep.work import Item, Step, bundles, calls_in, only, steps_of
 
 SMALL_BATCH = 8
 """Below this a GPU is so poorly used that giving the models turns costs less."""
@@ -38,7 +38,7 @@ class Worker:
             done.add(result.step)
 
         while left := only(items, lambda step: step not in done):
-            models = self.sweep.models(v for step in steps_of(left) for v in step.variants)
+            models = list(calls_in(self.sweep, steps_of(left)))
             attempt = self._together if self._turns == 1 else self._in_turns
             try:
                 attempt(models, left, write_once, clock)

@@ -148,6 +148,8 @@ class Scores(ABC):
     """About what one subject's compressed scores take for one image."""
     suffix = ".npz"
     """The suffix of the files that `import` reads."""
+    stored_outputs: Callable[[Any], np.ndarray] | None = None
+    """From stored scores, [subject, image] of what `score` can take in place of the outputs."""
 
     @abstractmethod
     def score(self, info: RunInfo, outputs: Sequence[np.ndarray], targets: Any) -> np.ndarray:

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from ensdiv.build import build
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
+from ensdiv.formats.manifest import Manifest
 from ensdiv.runners import Backend, CudaRunner, backend
 from ensdiv.runners.backend import why_unusable
 from ensdiv.sweep import sweep
@@ -39,6 +42,18 @@ def fingerprinting(fake_gpu, monkeypatch):
     monkeypatch.setattr(Backend, "_load", lambda *arguments: None)
     monkeypatch.setattr(Backend, "runners", runners)
     monkeypatch.setattr(backend, "why_unusable", lambda name, gpu: None)
+
+
+@pytest.mark.parametrize("fake_gpu", range(2), indirect=True)
+def test_stored_logits_join_those_of_the_batches_that_are_left(
+    own_pair, photo_folder, tmp_path, fingerprinting, assert_same_records, fake_gpu
+):
+    manifest, mix = Manifest.open(own_pair), {"mix": {"resnet": "int8", "vit": "fp16"}}
+    replace(manifest, variants=manifest.variants | mix).save(own_pair)
+    how = SMALL | {"conditions": "clean", "device": "cuda", "backend": "torch"}
+    for out, variants in (("run", "int8"), ("run", "mix"), ("fresh", "mix")):
+        sweep(own_pair, photo_folder, tmp_path / out, variants=variants, **how)
+    assert_same_records(tmp_path / "run", tmp_path / "fresh")
 
 
 @pytest.mark.parametrize("fake_gpu", range(8), indirect=True)

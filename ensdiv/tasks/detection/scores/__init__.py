@@ -2,12 +2,16 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ensdiv.conditions import CLEAN, Condition
+from ensdiv.formats.card import Card
+from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import Manifest
 from ensdiv.native.program import Program
 from ensdiv.options.sweep import ImportOptions
@@ -28,6 +32,7 @@ LEAST_OBJECTS, BLIND = 50, 0.02
 
 class Scores(parts.Scores):
     row_bytes, suffix = 2500, ".json"
+    stored_outputs = attrgetter("boxes")
 
     def reductions(self, export: Manifest, images: Images | None) -> dict[str, Program]:
         """Without `images`, every class of every member counts."""
@@ -42,13 +47,13 @@ class Scores(parts.Scores):
 
     def score(self, info: RunInfo, outputs: Sequence[np.ndarray], targets: Truth) -> np.ndarray:
         # An image whose outputs were not finite leaves no cell, for which the sweep stops.
-        broken = [np.isnan(rows[:, 0]) for rows in outputs]
+        broken = [np.isnan(r[:, 0]) if r.ndim > 1 else np.zeros(len(r), bool) for r in outputs]
         if np.any(broken):
             table = np.full((len(info.subjects), 1, len(targets)), 0, object)
             table[: len(outputs), 0][np.array(broken)] = None
             return table
         found = [
-            boxes_on_photos(rows, member.card, info.frame, targets)
+            _found(rows, member.card, info.frame, targets)
             for rows, member in zip(outputs, info.members.values(), strict=True)
         ]
         return score_boxes(found, info.groups, targets)[:, None]
@@ -68,14 +73,12 @@ class Scores(parts.Scores):
         truth = run.images.targets[records.image]
         count = len(truth.counted[0])
         for member, cells in zip(run.info_of(variant).members, records.scores.boxes, strict=False):
-            rows, image = flat(cells, BOX)
-            boxes = Boxes(image, rows["box"], rows["score"], rows["label"])
-            if slip := misreading(boxes, truth, np.arange(len(truth.names))):
+            if slip := misreading(_boxes_in(cells), truth, np.arange(len(truth.names))):
                 return (
                     f"Beside the labels, for {member} in {variant} {slip}. Correct the labels, "
                     "or the member's --detector or --class-names."
                 )
-            found = (rows["object"] >= 0).sum()
+            found = (flat(cells, BOX)[0]["object"] >= 0).sum()
             if count >= LEAST_OBJECTS and found < BLIND * count:
                 return (
                     f"{member} in {variant} finds {found:,} of {count:,} objects, even at its "
@@ -90,6 +93,18 @@ class Scores(parts.Scores):
 
     def predicted(self, scores: Detections, images: Images, among: np.ndarray) -> list[np.ndarray]:
         return [taken_for(cells, images.targets[among]) for cells in scores.boxes]
+
+
+def _found(outputs: np.ndarray, card: Card | None, frame: Frame, truth: Truth) -> Boxes:
+    """From a member's candidates, or its stored cells. Both give boxes as they are stored."""
+    is_stored = outputs.dtype == object
+    boxes = _boxes_in(outputs) if is_stored else boxes_on_photos(outputs, card, frame, truth)
+    return replace(boxes, box=boxes.box.astype("f4").astype("f8"), label=boxes.label.astype("i8"))
+
+
+def _boxes_in(cells: np.ndarray) -> Boxes:
+    rows, image = flat(cells, BOX)
+    return Boxes(image, rows["box"], rows["score"], rows["label"])
 
 
 def _checksums(boxes: np.ndarray) -> np.ndarray:
