@@ -10,6 +10,7 @@ from ensdiv.analysis import coverage, mixed_pairs, validation
 from ensdiv.analysis.audit import audit
 from ensdiv.analysis.class_names import by_label, class_names, labels_of
 from ensdiv.analysis.compatible import describe_all
+from ensdiv.analysis.confusions import Confusions, confusions
 from ensdiv.analysis.early_stopping import stopped_too_soon
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.mixed_pairs import Claim, claims
@@ -59,6 +60,7 @@ class Comparison:
     """That part of `missing` which says that the records are not what they claim to be."""
     levels: Levels = field(default_factory=dict, repr=False)
     leads: Leads = field(default_factory=dict, repr=False)
+    confusions: tuple[Confusions, ...] = field(default=(), repr=False)
     baselines: tuple[Judgement, ...] = field(default=(), repr=False)
     """The references against the floors and ceilings. They bear on `ship`, not on the verdict."""
 
@@ -150,6 +152,7 @@ def evaluate(
     for judgement in judgements:
         if judgement.checks:
             worst.setdefault(judgement.case.variant, judgement)
+    damages = tuple(damage(tables.lost, judgement, by_class) for judgement in worst.values())
     return Comparison(
         out=out,
         verdict=overall((judgement.verdict for judgement in judgements), complete=not missing),
@@ -162,7 +165,7 @@ def evaluate(
         claims=tuple(
             claim for name, kept in tables.means.items() if kept for claim in claims_in(name)
         ),
-        damage=tuple(damage(tables.lost, judgement, by_class) for judgement in worst.values()),
+        damage=damages,
         speeds=timed,
         selection=selection,
         table=table if FP32 in joined.variants else table | audited.table,
@@ -171,5 +174,6 @@ def evaluate(
         doubts=ruled_out,
         levels=tables.levels,
         leads=tables.leads,
+        confusions=tuple(confusions(joined, damages)),
         baselines=_baselines(joined, tables),
     )

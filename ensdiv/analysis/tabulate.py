@@ -274,15 +274,17 @@ class _Reading:
     ) -> None:
         joined, roster, groups = self.joined, self._rosters[name], self._sample(images).groups
         z, accuracy = z95(joined.looks), joined.task.metrics.accuracy
-        wanted = {accuracy: groups} if condition in HEADLINE else {}
+        table = joined.task.metrics.table
+        wanted = {accuracy: (groups, table[accuracy].range)} if condition in HEADLINE else {}
         for bound in (bound for bound in self._tables.bounds if bound.condition == condition):
-            wanted[bound.figure] = groups
+            own = groups
             if bound.label is not None:
                 labels, holder = joined.images.units(images)
-                wanted[bound.figure] = groups.among(holder[labels == bound.label])
+                own = groups.among(holder[labels == bound.label])
+            wanted[bound.figure] = own, table[bound.metric].range
         for (subject, figure), estimate in figures.items():
             if figure in wanted:
-                level = from_zero(estimate, z, wanted[figure])
+                level = from_zero(estimate, z, *wanted[figure])
                 self._tables.levels[Key(name, subject, condition, figure)] = level
         for ensemble in roster.groups if condition in HEADLINE else ():
             if (ensemble, accuracy) in figures:

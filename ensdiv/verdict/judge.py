@@ -120,7 +120,9 @@ def judge(
         sliced = rule.condition in (*case.slices, *case.empty_slices)
         clean = Key(case.variant, case.subject, str(CLEAN), case.accuracy)
         whole = table[clean].images if sliced else 0
-        return check(rule, paired, z_fail, whole / paired.images or 1)
+        rows = (table[Key(case.variant, case.subject, r.condition, r.metric)] for r in rule.rates)
+        rates = [row.paired for row in rows if row.paired]
+        return check(rule, paired, z_fail, whole / paired.images or 1, rates)
 
     def timed(case: Case) -> LatencyCheck | None:
         limit, speed = limits.max_latency_ms, (speeds or {}).get((case.variant, case.subject))
@@ -145,6 +147,8 @@ def _one_sided(rules: Iterable[Rule], is_quantization_judged: bool) -> Iterator[
     for rule in rules:
         metric = metric_named(rule.metric)
         if metric.is_diversity:
+            # Better members disagree less. That is no loss while joint error does not rise.
+            rule = replace(rule, rates=rule.rates[:1])
             yield replace(rule, low=-inf) if metric.unit == "kappa" else replace(rule, high=inf)
         elif (metric.better and not metric.is_drift) or not is_quantization_judged:
             yield rule
