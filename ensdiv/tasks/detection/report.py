@@ -5,9 +5,9 @@ from collections.abc import Callable
 from PIL import Image, ImageDraw
 
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN
+from ensdiv.metrics.units import SIZES
 from ensdiv.options.limits import Limits
 from ensdiv.tasks import parts
-from ensdiv.tasks.detection.metrics.objects import SIZES
 from ensdiv.tasks.parts import WORST, Quantity, Section
 
 LEVELS = {

@@ -8,12 +8,12 @@ from ensdiv.data.columns import Columns
 from ensdiv.data.labelled import LabelledPhotos
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
+from ensdiv.metrics.units import size_names
 from ensdiv.options.data import DataOptions
 from ensdiv.records import Images
 from ensdiv.tasks import parts
 from ensdiv.tasks.detection.labels.class_order import check_classes, shared_names
 from ensdiv.tasks.detection.labels.objects import LabelledObjects, label_objects
-from ensdiv.tasks.detection.metrics.objects import size_names
 
 
 class Labels(parts.Labels):

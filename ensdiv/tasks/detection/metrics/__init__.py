@@ -9,6 +9,7 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.rule import RECALL, Rule, clean_and_corrupted, diversity_rule
+from ensdiv.metrics.units import lost_and_gained
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images
 from ensdiv.records.boxes import BOX, Detections, flat
@@ -55,16 +56,11 @@ class Metrics(parts.Metrics):
 
     def drift(self, own: tuple[Roster, Findings], reference: tuple[Roster, Findings]) -> Figures:
         ours, theirs = (dict(zip(r.subjects, f.found, strict=True)) for r, f in (own, reference))
-        truth = own[1].truth
-        return {
-            (subject, metric): objects.share(which, truth.counted[1], len(truth))
-            for subject, now in ours.items()
-            if subject in theirs
-            for metric, which in (
-                ("objects_lost", theirs[subject] & ~now),
-                ("objects_gained", now & ~theirs[subject]),
-            )
-        }
+        figures = Figures()
+        for subject in filter(theirs.__contains__, ours):
+            changes = lost_and_gained(ours[subject], theirs[subject], own[1].truth)
+            figures[subject, "objects_lost"], figures[subject, "objects_gained"] = changes
+        return figures
 
     def main_figures(self, condition: Condition, figures: Figures) -> Figures:
         return {(s, COCO_C[m]): e for (s, m), e in figures.items() if m in COCO_C}

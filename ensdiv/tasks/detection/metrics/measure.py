@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ensdiv.metrics import units
 from ensdiv.metrics.estimate import Estimate
 from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.records.boxes import Truth
@@ -39,13 +40,13 @@ def measure_findings(roster: Roster, findings: Findings, clean: Findings | None)
     for row, subject in enumerate(roster.subjects):
         (ap, ap50), threshold = findings.aps[row], findings.thresholds[row]
         alarms.append(objects.false_alarms(*findings.boxes[row], threshold))
-        own = {"ap": ap, "ap50": ap50, **dict(objects.recalls(findings.found[row], truth))}
-        own["false_alarms"] = objects.per_image(alarms[row].image, images)
+        own = {"ap": ap, "ap50": ap50, **dict(units.recalls(findings.found[row], truth))}
+        own["false_alarms"] = units.per_image(alarms[row].image, images)
         own["score_threshold"] = Estimate(float(threshold), np.zeros(images, "f4"), 0)
         if clean:
             own["retention_ap"] = ap / clean.aps[row][0]
         if members := roster.groups.get(subject):
-            own |= objects.overlap_of_misses(findings.found[members], truth)
+            own |= units.overlap_of_misses(findings.found[members], truth)
             own["shared_false_alarms"] = objects.shared_alarms([alarms[m] for m in members], images)
         figures |= {(subject, metric): estimate for metric, estimate in own.items()}
     return figures

@@ -1,7 +1,7 @@
 """Every metric of detectors. docs/detection.md defines them."""
 
 from ensdiv.metrics.metric import POSITIVE, SHARE, SIGNED, UP_TO_ONE, Metric, by_name
-from ensdiv.tasks.detection.metrics.objects import SIZES
+from ensdiv.metrics.units import SIZES
 
 TABLE = by_name(
     Metric("ap", "AP", "share", SHARE, "higher"),
