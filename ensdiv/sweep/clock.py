@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
 
-BUSY = ("members", "corruptions")
+BUSY = ("members", "corruptions", "counting")
 """What the device does."""
 
 WAITS = ("checking", "decoding", "finishing")
@@ -21,6 +21,7 @@ IDLE_SHARE = 0.15
 _ADVICE = {
     "members": "Running the members sets the pace.",
     "corruptions": "Generating corruptions sets the pace. --imagenet-c reads them from files.",
+    "counting": "Counting pixels sets the pace. Name fewer ensembles with --ensemble.",
     "checking": "Listing and checking the files sets the pace. Use a local disk, or tars.",
     "decoding": "Reading and decoding images sets the pace. Use more cores or a faster disk.",
     "scoring": (

@@ -18,7 +18,7 @@ from ensdiv.errors import UserError
 from ensdiv.records import RunInfo
 from ensdiv.runners import ModelId
 from ensdiv.sweep.clock import Clock
-from ensdiv.sweep.reuse import Reuse, Stored, to_score
+from ensdiv.sweep.reuse import Reuse, Stored
 from ensdiv.sweep.setup import Sweep
 from ensdiv.sweep.stages import Result, Stages, batches
 from ensdiv.sweep.work import Item, readings
@@ -65,9 +65,13 @@ def score(sweep: Sweep, result: Result) -> Result:
     A step that reuses units is left to `store`, as a worker may not see the run's folder.
     """
     run, step = sweep.run, result.step
+    if result.counts:
+        span = run.shards[step.shard]
+        tables = {v: counter.table(counts, span) for v, (counter, counts) in result.counts.items()}
+        return replace(result, counts={}, tables=tables)
     if result.tables or result.partial or step.reuse:
         return result
-    tables = _tables(sweep, step.shard, {v: run.info_of(v) for v in step.variants}, result.logits)
+    tables = _tables(sweep, step.shard, step.to_score(sweep), result.logits)
     kept = {model: logits[: run.kept(step.shard)] for model, logits in result.logits.items()}
     return replace(result, logits=kept, tables=tables)
 
@@ -96,10 +100,11 @@ def _with_stored(sweep: Sweep, result: Result, reuse: Reuse) -> tuple[Result, di
     run, step = sweep.run, result.step
     stored = Stored(sweep, reuse, step.condition, step.shard)
     outputs = stored.outputs(result.logits)
-    infos = {v: to_score(run.info_of(v), reuse.places[v]) for v in step.variants}
-    tables = _tables(sweep, step.shard, {v: i for v, i in infos.items() if i.members}, outputs)
+    infos = step.to_score(sweep)
+    tables = result.tables or _tables(sweep, step.shard, infos, outputs)
     new = {variant: run.kind.from_table(table) for variant, table in tables.items()}
-    scores = {v: stored.scores(v, info.subjects, new.get(v)) for v, info in infos.items()}
+    subjects = {variant: info.subjects for variant, info in infos.items()}
+    scores = {v: stored.scores(v, subjects.get(v, ()), new.get(v)) for v in step.variants}
     kept = {model: logits[: run.kept(step.shard)] for model, logits in outputs.items()}
     checksum = result.checksum if reuse.starts else stored.checksum
     return replace(result, logits=kept, checksum=checksum), scores

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import cycle, pairwise
 from typing import Any
 
@@ -19,8 +19,10 @@ from ensdiv.native import cpu, gpu
 from ensdiv.native.program import Program
 from ensdiv.runners import ModelId, Runner
 from ensdiv.sweep.clock import Clock
+from ensdiv.sweep.counting import Counting, CountingOnGpu
 from ensdiv.sweep.setup import Sweep
 from ensdiv.sweep.work import Reading, Step
+from ensdiv.tasks.parts import Counter
 
 CPU_BLOCK = 64
 """Images corrupted at a time: enough to share among the cores."""
@@ -39,6 +41,8 @@ class Result:
     """Each variant's scores, once they are made."""
     partial: bool = False
     """Other models did not fit on the device, and have a turn of their own."""
+    counts: Mapping[str, tuple[Counter, np.ndarray]] = field(default_factory=dict)
+    """By variant, in place of `logits`, where the batches were scored on the device."""
 
 
 @dataclass
@@ -61,11 +65,21 @@ class Stages(ABC):
         pads = {n: m.card.bars(self._frame) for n, m in manifest.members.items() if m.card}
         self._pads = {name: pad for name, pad in pads.items() if pad is not None}
         self._extents = extents(truth.sizes, self._frame) if truth else np.empty((0, 2))
+        self._counting: Counting | None = None
+        if self.sweep.task.scores.counter and self.runners and not self.partial:
+            on_gpu, batch = self.sweep.setup.backend.gpu, min(self.batch, self._rows)
+            kind, empty = (CountingOnGpu, cuda.empty) if on_gpu else (Counting, np.empty)
+            outputs = {m: empty((batch, self.widths[m[0]]), np.float32) for m in self.runners}
+            self._counting = kind(self.sweep, self._rows, outputs)
 
     def begin(self, shard: Shard[Reading], step: Step) -> None:
         self._shard, self._step, self._span = shard, step, self.sweep.run.shards[step.shard]
         self._starts = step.starts(self.sweep)
         self._models = [model for model in self._starts if model in self.runners]
+        self._read_out = [] if self._counting else self._models
+        """The models whose outputs are in the step's result."""
+        if self._counting:
+            self._counting.begin(step)
 
     @abstractmethod
     def read(self, rows: slice) -> Any:
@@ -85,15 +99,23 @@ class Stages(ABC):
         return ()
 
     def close(self) -> None:
-        return None
+        if self._counting:
+            self._counting.close()
+
+    def _output(self, logits: Mapping[ModelId, Any], model: ModelId, rows: slice) -> Any:
+        """Where a model writes its outputs on these rows of the shard."""
+        if self._counting:
+            return self._counting.outputs[model][: rows.stop - rows.start]
+        return logits[model][rows]
 
     def _needed_before(self, stop: int) -> list[ModelId]:
         """The models to run on the batch that ends there. A batch is never cut, as that rounds."""
         return [model for model in self._models if self._starts[model] < stop]
 
     def _result(self, logits: Mapping[ModelId, np.ndarray]) -> Result:
-        shard = self._shard
-        return Result(self._step, shard.files.stamp, shard.checksum, logits, partial=self.partial)
+        shard, counts = self._shard, self._counting.end() if self._counting else {}
+        about = self._step, shard.files.stamp, shard.checksum
+        return Result(*about, logits, partial=self.partial, counts=counts)
 
     def _own_corruption(self, rows: slice) -> np.ndarray:
         """What the user's function makes of these images, which are decoded by now."""
@@ -117,7 +139,7 @@ class CpuStages(Stages):
     def begin(self, shard: Shard[Reading], step: Step) -> None:
         super().begin(shard, step)
         self._logits = {
-            m: np.empty((len(shard.pixels), self.widths[m[0]]), "f4") for m in self._models
+            m: np.empty((len(shard.pixels), self.widths[m[0]]), "f4") for m in self._read_out
         }
 
     def read(self, rows: slice) -> np.ndarray:
@@ -136,12 +158,16 @@ class CpuStages(Stages):
         if self._pads and not self._step.generated:  # Later steps corrupt the same pixels.
             images = images.copy()
         for batch in batches(len(images), self.batch):
+            of_shard = slice(rows.start + batch.start, rows.start + batch.stop)
             with self.clock("members"):
-                for model in self._needed_before(rows.start + batch.stop):
+                for model in self._needed_before(of_shard.stop):
                     if self._pads:
-                        covered = self._extents[self._span][rows][batch]
+                        covered = self._extents[self._span][of_shard]
                         paint_bars(images[batch], covered, self._pads[model[0]])
-                    self.runners[model](images[batch], self._logits[model][rows][batch])
+                    self.runners[model](images[batch], self._output(self._logits, model, of_shard))
+            if self._counting:
+                with self.clock("counting"):
+                    self._counting.count(of_shard)
             self.clock.advance(batch.stop - batch.start)
 
     def end(self) -> Iterable[Result]:
@@ -210,8 +236,11 @@ class GpuStages(Stages):
         for model in self._needed_before(rows.stop):
             if self._pads:
                 self._paint_bars(images, rows, self._pads[model[0]])
-            self.runners[model](images, self._slot.logits[model][rows])
+            self.runners[model](images, self._output(self._slot.logits, model, rows))
         self._mark("members")
+        if self._counting:
+            self._counting.count(rows)
+            self._mark("counting")
 
     def end(self) -> Iterable[Result]:
         queued, earlier = self._read_back(), self.drain()
@@ -229,9 +258,11 @@ class GpuStages(Stages):
             self.clock.seconds[phase] += end.seconds_since(start)
         self.clock.advance(len(result.checksum))
         logits = {model: array.copy() for model, array in result.logits.items()}
-        return [replace(result, logits=logits)]
+        counts = {v: (counter, array.copy()) for v, (counter, array) in result.counts.items()}
+        return [replace(result, logits=logits, counts=counts)]
 
     def close(self) -> None:
+        super().close()
         cuda.call("cudaDeviceSynchronize")  # before the buffers are freed
 
     def _paint_bars(self, images: DeviceArray, rows: slice, level: int) -> None:
@@ -244,7 +275,8 @@ class GpuStages(Stages):
         self._marks.append((phase, cuda.Event(self._compute, timed=True)))
 
     def _new_slot(self) -> "_Slot":
-        logits = {model: (self._rows, self.widths[model[0]]) for model in self.runners}
+        models = () if self._counting else self.runners
+        logits = {model: (self._rows, self.widths[model[0]]) for model in models}
         staged = self._rows if any(condition.is_own for condition in self.generated) else 1
         return _Slot(
             cuda.empty(
@@ -257,11 +289,12 @@ class GpuStages(Stages):
 
     def _read_back(self) -> "_Queued":
         slot, count, stream = self._slot, len(self._shard.pixels), cuda.stream("read-back")
-        logits = {model: slot.host_logits[model][:count] for model in self._models}
+        logits = {model: slot.host_logits[model][:count] for model in self._read_out}
+        result = self._result(logits)
         stream.follow(self._compute)
         for model, target in logits.items():
             stream.copy(target, slot.logits[model][:count])
-        return self._result(logits), cuda.Event(stream), self._marks
+        return result, cuda.Event(stream), self._marks
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from ensdiv.data.files import File, Unreadable, read_ahead, stamps
 from ensdiv.data.imagenet_c import find_files
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
-from ensdiv.records import Run
+from ensdiv.records import Run, RunInfo
 from ensdiv.runners import ModelId
 from ensdiv.storage import digest
 from ensdiv.sweep.inputs import Inputs
-from ensdiv.sweep.reuse import Finder, Reuse
+from ensdiv.sweep.reuse import Finder, Reuse, to_score
 from ensdiv.sweep.setup import Sweep
 
 
@@ -37,6 +37,12 @@ class Step:
     def starts(self, sweep: Sweep) -> Mapping[ModelId, int]:
         """The models to run, each with the first image that it is needed for."""
         return self.reuse.starts if self.reuse else dict.fromkeys(sweep.models(self.variants), 0)
+
+    def to_score(self, sweep: Sweep) -> dict[str, RunInfo]:
+        """The variants that have subjects without stored scores, each with only those."""
+        stored = self.reuse.places if self.reuse else {}
+        infos = {v: to_score(sweep.run.info_of(v), stored.get(v, ())) for v in self.variants}
+        return {variant: info for variant, info in infos.items() if info.members}
 
 
 @dataclass(frozen=True)

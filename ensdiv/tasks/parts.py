@@ -137,6 +137,20 @@ class Importer(Protocol):
     def write(self, run: Run, variant: str, condition: Condition, paths: list[Path]) -> None: ...
 
 
+class Counter(Protocol):
+    """Scores a variant's subjects in kernels, so that its members' outputs stay on their device."""
+
+    @property
+    def program(self) -> Program:
+        """From an image's int32 target and each member's outputs to int32 counts."""
+
+    def fill(self, image: int, target: np.ndarray) -> None:
+        """Write the target of one of the run's images. It is the same for every variant."""
+
+    def table(self, counts: np.ndarray, images: slice) -> np.ndarray:
+        """What `Scores.score` would give for these images."""
+
+
 class Scores(ABC):
     """Reduces outputs to scores for `sweep`, `bench` and `import`, and validates stored scores."""
 
@@ -150,6 +164,8 @@ class Scores(ABC):
     """The suffix of the files that `import` reads."""
     stored_outputs: Callable[[Any], np.ndarray] | None = None
     """From stored scores, [subject, image] of what `score` can take in place of the outputs."""
+    counter: Callable[[RunInfo, Any], Counter] | None = None
+    """From the subjects and all the run's targets, where a sweep is to score on the device."""
 
     @abstractmethod
     def score(self, info: RunInfo, outputs: Sequence[np.ndarray], targets: Any) -> np.ndarray:
