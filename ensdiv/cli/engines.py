@@ -17,7 +17,7 @@ from ensdiv.options.sweep import CombiningOptions
 from ensdiv.options.timing import Settings
 
 _members = partial(Option, rich_help_panel="Members")
-_detectors = partial(Option, rich_help_panel="Detectors")
+_detectors = partial(Option, rich_help_panel="Detectors and segmenters")
 _quantization = partial(Option, rich_help_panel="Quantization")
 
 
@@ -81,6 +81,9 @@ def export(
             metavar="FORM",
         ),
     ] = None,
+    segmenter: Annotated[
+        bool, _detectors("--segmenter", help="The ONNX files give logits for each pixel.")
+    ] = False,
     class_names: Annotated[
         list[str] | None,
         _detectors(help="[MEMBER=]FILE of its classes in order, one a line.", metavar="FILE"),
@@ -151,6 +154,7 @@ def export(
             weights=taken.get(member),
             options={"output": outputs[member]} if member in outputs else {},
             detector=forms.get(member),
+            segmenter=segmenter,
             class_names=classes.get(member),
             pad=number(pads.get(member), "--pad", int),
             nms_iou=number(overlaps.get(member), "--nms-iou", float),

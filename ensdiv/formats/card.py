@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ensdiv.formats.frame import IMAGENET_SIZE, Frame, shrinks
+from ensdiv.formats.grid import Grid
 from ensdiv.formats.head import Head
 from ensdiv.options.frame import Size, spell
 
@@ -32,6 +33,8 @@ class Card:
     """Of a detector."""
     shrunk_with: str | None = None
     """The filter that takes a larger frame to `size`. Earlier releases shrank without one."""
+    grid: Grid | None = None
+    """Of a segmenter."""
 
     @property
     def input(self) -> str:
@@ -39,7 +42,8 @@ class Card:
 
     def bars(self, frame: Frame) -> int | None:
         """The grey level that the frame's bars must have, if the member has one."""
-        return self.head.pad if self.head and frame.has_bars else None
+        outputs = self.head or self.grid
+        return outputs.pad if outputs and frame.has_bars else None
 
     @property
     def normalisation(self) -> str:
@@ -52,8 +56,8 @@ class Card:
         stretches, steps = self.head and self.head.stretches, [str(frame)]
         if stretches:
             steps.append(f"then the photo alone stretched to {spell(self.size)} in its graph")
-        elif self.head and frame.has_bars:
-            steps.append(f"with bars of level {self.head.pad}")
+        elif self.bars(frame) is not None:
+            steps.append(f"with bars of level {self.bars(frame)}")
         if self.size != frame.size and not stretches:
             steps.append(f"then resized to {spell(self.size)} in its graph")
         if shrinks(frame.size, self.size):

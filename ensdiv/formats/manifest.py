@@ -23,7 +23,7 @@ from ensdiv.storage.hashes import artefact_digest as artefact_digest
 INPUT, OUTPUT = "images", "logits"
 """Every graph takes uint8[batch, height, width, 3] and gives float32[batch, classes].
 
-A detector's row is longer: see `Head`.
+A detector's or a segmenter's row is longer: see `Head` and `Grid`.
 """
 
 TF32 = "tf32"
@@ -34,7 +34,7 @@ PRECISIONS = ("fp32", TF32, "fp16", "int8", "fp8", "int8-plain", "fp8-plain")
 
 CLASSIFICATION = "classification"
 """The task of whatever was stored without one."""
-DETECTION = "detection"
+DETECTION, SEGMENTATION = "detection", "segmentation"
 
 
 def number_format(precision: str) -> str:
@@ -72,10 +72,12 @@ class Source:
     detector: str | None = None
     """Its head's form: `yolox`, `yolov8`, `detr`, or `module:function`."""
     class_names: str | None = None
-    """A file of a detector's classes, in the order of its scores."""
+    """A file of a detector's or a segmenter's classes, in the order of its scores."""
     pad: int | None = None
     nms_iou: float | None = None
     """With `pad`, as in `Head`. None leaves them to the form."""
+    segmenter: bool = False
+    """Whether it gives logits for each pixel."""
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -252,7 +254,9 @@ class Manifest:
     def widths(self) -> dict[str, int]:
         """How many numbers each member gives for an image."""
         classes = {name: self.classes for members in self.variants.values() for name in members}
-        return classes | {name: head.width for name, head in self.heads.items()}
+        cards = {name: member.card for name, member in self.members.items() if member.card}
+        rows = {name: card.head or card.grid for name, card in cards.items()}
+        return classes | {name: row.width for name, row in rows.items() if row}
 
     def choose(self, variants: str | Iterable[str] | None) -> list[str]:
         """The variants that `fp32,int8` names, or all of them."""

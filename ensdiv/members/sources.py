@@ -31,10 +31,12 @@ def check_source(source: Source) -> None:
         raise UserError(
             f"--weights chooses within a PyTorch checkpoint, and {source.member} has none."
         )
-    if not source.form and (source.class_names or {source.pad, source.nms_iou} != {None}):
+    if not (source.form or source.segmenter) and (
+        source.class_names or {source.pad, source.nms_iou} != {None}
+    ):
         raise UserError(
-            f"--class-names, --pad and --nms-iou are for detectors. Give {source.member} its "
-            "--detector, or leave them out."
+            f"--class-names, --pad and --nms-iou are for detectors, and two for segmenters. Give "
+            f"{source.member} its --detector or --segmenter, or leave them out."
         )
     if source.is_onnx:
         if stray := sorted(source.options.keys() - {"output"}):

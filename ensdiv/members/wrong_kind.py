@@ -8,8 +8,8 @@ from ensdiv.errors import UserError
 
 AS_ONNX = "Export it with torch.onnx.export, and give the .onnx file with its --mean and --std."
 ONE_ROW = (
-    "A member gives one row of class scores for each image: give a classifier, or a detector as an "
-    "ONNX file with its --detector."
+    "A member gives one row of class scores for each image: give a classifier, or an ONNX file "
+    "with its --detector or with --segmenter."
 )
 AS_QUANTIZED = (
     "Its loss shows only against the FP32 model. Give that as the member, and the quantized one as "

@@ -21,6 +21,11 @@ def _headings(value: str | Iterable[str], flag: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(headings))
 
 
+def _entries(value: str | int | Iterable[str | int], flag: str) -> tuple[str, ...]:
+    texts = [value] if isinstance(value, str | int) else value
+    return tuple(entry.strip() for text in texts for entry in str(text).split(","))
+
+
 def _box_headings(value: str | Iterable[str], flag: str) -> tuple[str, ...]:
     headings = _headings(value, flag)
     if len(headings) != 4:
@@ -49,14 +54,23 @@ class DepthOptions(Options):
 class LabelOptions(Options):
     labels: FilePath = _data(
         None,
-        "A label file, a run, or for detectors COCO JSON or a YOLO folder.",
+        "A label file, a run, COCO JSON, a YOLO folder, or a folder of masks.",
         shown="the class folders",
         metavar="PATH",
     )
     partial_labels: bool = _data(
         False, "Leave out photos without a label, and labels without a photo."
     )
-    class_map: FilePath = _data(None, "A text file of the head's classes, one a line, as in timm.")
+    class_map: FilePath = _data(
+        None, "A text file of the head's classes, one a line, as in timm, or of the masks' colours."
+    )
+    ignore: tuple[str, ...] | str | int | None = _data(
+        None,
+        "The masks' values or classes that are not judged, as in 0,255, or none.",
+        _entries,
+        shown="255",
+        metavar="LIST",
+    )
     group: str | None = _data(
         None,
         "The column that says which images belong together, such as a track or a drive.",

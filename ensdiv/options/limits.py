@@ -156,7 +156,7 @@ class Limits(Options):
         None, "Rise in the share where all members agree and are wrong, in any one condition."
     )
 
-    recall_points: float = _limit(1.0, "Drop in detectors' recall.")
+    recall_points: float = _limit(1.0, "Drop in the recall of objects or regions.")
     false_alarm_percent: float = _limit(10.0, "Rise in detectors' false alarms.", 1000, _PERCENT)
     score_threshold: float | None = _limit(
         None, "The score from which a box counts, in place of one that is fixed on fp32.", 1, ""

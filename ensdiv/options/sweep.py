@@ -64,8 +64,11 @@ class LogitOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions(SampleOptions, LabelOptions, LogitOptions):
-    """Those of the labels are for detectors' results, as files of logits hold their own."""
+    """Those of the labels are not for classifiers, whose files of logits hold their own."""
 
+    class_names: FilePath = option(
+        None, "Segmenters' classes in the order of their logits, one a line.", panel="Data"
+    )
     data: FilePath = option(
         None, "The photos, for YOLO labels and for the page.", panel="Data", metavar="DIR"
     )

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
-from ensdiv.formats.manifest import CLASSIFICATION, DETECTION
-from ensdiv.records import boxes
+from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, SEGMENTATION
+from ensdiv.records import boxes, masks
 from ensdiv.records.scores import Scores
 
 
@@ -38,8 +38,12 @@ class Truth(Protocol):
     def from_table(cls, table: pa.Table) -> "Truth": ...
 
 
-KINDS: dict[str, Any] = {CLASSIFICATION: Scores, DETECTION: boxes.Detections}
+KINDS: dict[str, Any] = {
+    CLASSIFICATION: Scores,
+    DETECTION: boxes.Detections,
+    SEGMENTATION: masks.Counts,
+}
 """The class of each task's records."""
 
-TRUTHS: list[type[Truth]] = [boxes.Truth]
+TRUTHS: list[type[Truth]] = [boxes.Truth, masks.Masks]
 """The classes of the labels that are more than one integer an image."""
