@@ -3,6 +3,8 @@
 Commands import the library when they run, so that `--help` answers at once.
 """
 
+import atexit
+import gc
 import sys
 import traceback
 from typing import Annotated
@@ -41,6 +43,10 @@ def _root(
 
 
 def main() -> None:
+    # PyTorch's modules are a million objects, which the collector would search again and again
+    # while they load, and once more at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="ensdiv")
     except UserError as error:

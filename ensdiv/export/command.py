@@ -1,5 +1,6 @@
 """`ensdiv export`: bring a folder of graphs up to date."""
 
+import gc
 import shlex
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -141,6 +142,8 @@ def export(
                 source, weights[name], card, out, calibration, kept.get(name), own.get(name), scales
             )
             manifest = _export_member(job, needed[name], manifest)
+            del job
+            gc.collect()  # Its graphs have cycles, which would keep the weights.
         in_order = {name: manifest.members[name] for name in sources}
         manifest = replace(manifest, members=in_order, finished=True)
         manifest.save(out)

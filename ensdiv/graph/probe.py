@@ -1,5 +1,6 @@
 """A few distinct images on which each graph and engine must reproduce the stage before it."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,11 @@ TOLERANCE = {"fp32": 0.002, "tf32": 0.1, "fp16": 0.1}
 
 def synthetic_images(count: int = COUNT, seed: int = 0, size: Size = IMAGENET_SIZE) -> np.ndarray:
     """uint8[count, *size, 3]: coloured clouds that have detail at every scale, as photos do."""
+    return _clouds(count, seed, tuple(size)).copy()
+
+
+@lru_cache(maxsize=8)
+def _clouds(count: int, seed: int, size: Size) -> np.ndarray:
     random = np.random.default_rng(seed)
     images = np.empty((count, *size, 3), np.uint8)
     for image in images:

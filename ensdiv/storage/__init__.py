@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from itertools import filterfalse
 from pathlib import Path
 from typing import TypeVar
@@ -23,6 +24,9 @@ NPZ_ERRORS = (OSError, ValueError, KeyError, EOFError, BadZipFile)
 """What reading an absent or damaged `.npz` raises."""
 
 T = TypeVar("T")
+
+_adapter = cache(TypeAdapter)
+"""Making one takes far longer than using it."""
 
 
 @contextmanager
@@ -120,7 +124,7 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, value: object) -> None:
     """Store a dataclass."""
     with atomic(path) as scratch:
-        scratch.write_bytes(TypeAdapter(type(value)).dump_json(value, indent=2) + b"\n")
+        scratch.write_bytes(_adapter(type(value)).dump_json(value, indent=2) + b"\n")
 
 
 def read_json(path: Path, kind: type[T], content: str | bytes | None = None) -> T:
@@ -132,7 +136,7 @@ def read_json(path: Path, kind: type[T], content: str | bytes | None = None) -> 
                 f"{path} is in format {fields['format']}, and this ensdiv reads up to format "
                 f"{FORMAT}. Upgrade ensdiv."
             )
-        return TypeAdapter(kind).validate_python(migrated(kind.__name__, fields))
+        return _adapter(kind).validate_python(migrated(kind.__name__, fields))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = first_problem(error) if isinstance(error, ValidationError) else error
         raise UserError(

@@ -1,6 +1,7 @@
 """A user's own ONNX classifier."""
 
 from dataclasses import replace
+from functools import cache
 
 import torch
 from timm.data import ImageNetInfo
@@ -89,6 +90,7 @@ def _add_up_to_one(scores: torch.Tensor) -> bool:
     return bool(scores.min() >= 0 and (scores.sum(1) - 1).abs().max() < 0.05)
 
 
+@cache
 def default_names(classes: int) -> tuple[str, ...] | None:
     """A head of 1,000 classes that does not name them is taken to be ImageNet's."""
     return tuple(ImageNetInfo("imagenet-1k").label_names()) if classes == 1000 else None
