@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 GPU_PYTHON ?= 3.12
 GPU_PLATFORMS := $(foreach tag,2014 _2_17 _2_27 _2_28,--platform manylinux$(tag)_x86_64)
+# The tests reuse freed memory, where they would otherwise fault each tensor's pages in again.
+MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x80000000
 
 .PHONY: demo test lint board gpu-wheels
 
@@ -9,7 +11,8 @@ demo: .venv/.demo
 	$(BIN)/ensdiv demo
 
 test: .venv/.test .venv/wheels
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 GLIBC_TUNABLES=$(MALLOC) \
+		$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check .

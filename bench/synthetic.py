@@ -25,7 +25,7 @@ TINY: dict[str, tuple[str, dict[str, Any]]] = {
         "convnext_atto",
         {"depths": (1, 1, 1, 1), "dims": (32, 32, 64, 64), "conv_mlp": False},
     ),
-    "mixer": ("mixer_s32_224", {}),
+    "mixer": ("mixer_s32_224", {"mlp_ratio": 0.25}),
 }
 """A small model of each family, with the same kinds of layer as the large ones."""
 
@@ -50,6 +50,10 @@ def random_member(
         net = randomise(timm.create_model(model, **(options or {})))
     folder.mkdir(parents=True, exist_ok=True)
     save_file(net.state_dict(), folder / f"{name}.safetensors")
+    return saved_member(folder, name, model, options)
+
+
+def saved_member(folder: Path, name: str, model: str, options: dict[str, Any] | None) -> Source:
     return as_timm_feeds(Source(model, str(folder / f"{name}.safetensors"), options=options or {}))
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import shutil
@@ -8,14 +9,16 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
+from filelock import FileLock
 
 from ensdiv.device import cuda
 from ensdiv.records import Run
 from ensdiv.runners import Backend
+from tests.doubles.onnxruntime import RememberingSession
 
 ROOT = Path(__file__).parents[1]
-
 
 LONGEST = ("test_gpu_check.py", "test_guide.py", "test_nothing_lost.py", "test_board.py")
 
@@ -32,6 +35,27 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
+def pytest_sessionstart():
+    gc.set_threshold(50_000)  # as the command line does
+    os.fsync = lambda descriptor: None  # No test cuts the power.
+    onnxruntime.InferenceSession = RememberingSession
+
+
+def pytest_collection_finish():
+    """Keep the exporter's table of operators, which takes it 0.5 s to make for each graph."""
+    if "timm" in sys.modules:
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Hide what was loaded so far from the collector, which each sweep on a GPU calls."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := cuda.why_no_gpu()):
         pytest.skip(reason)
@@ -46,6 +70,25 @@ def real_photos():
 
 
 @pytest.fixture(scope="session")
+def once(tmp_path_factory, request):
+    """`once(name, fill)` gives a folder that all of xdist's workers share. One of them fills it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if hasattr(request.config, "workerinput") else root
+
+    def once(name, fill):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # Another worker's try has failed.
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return once
+
+
+@pytest.fixture(scope="session")
 def photo_folder(tmp_path_factory):
     """23 labelled photos: no batch or shard size that the tests use divides that."""
     from bench.synthetic import write_photos
@@ -54,10 +97,10 @@ def photo_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def calibration_folder(tmp_path_factory):
+def calibration_folder(once):
     from bench.synthetic import write_photos
 
-    return write_photos(tmp_path_factory.mktemp("calibration"), 8, seed=1)
+    return once("calibration", lambda folder: write_photos(folder, 8, seed=1))
 
 
 @pytest.fixture(scope="session")
@@ -68,12 +111,12 @@ def imagenet_c_folder(tmp_path_factory, photo_folder):
 
 
 @pytest.fixture(scope="session")
-def tiny_members(tmp_path_factory):
+def tiny_members(once):
     """A member of each family, with random weights, by name."""
-    from bench.synthetic import TINY, random_member
+    from bench.synthetic import TINY, random_member, saved_member
 
-    folder = tmp_path_factory.mktemp("checkpoints")
-    return {name: random_member(folder, name, *TINY[name]) for name in TINY}
+    folder = once("checkpoints", lambda to: [random_member(to, name, *TINY[name]) for name in TINY])
+    return {name: saved_member(folder, name, *TINY[name]) for name in TINY}
 
 
 @pytest.fixture(scope="session")
@@ -90,21 +133,19 @@ def export_tiny(tiny_members, calibration_folder):
 
 
 @pytest.fixture(scope="session")
-def families(tmp_path_factory, export_tiny, tiny_members):
-    """An export of all four families. Read only."""
-    folder = tmp_path_factory.mktemp("families")
-    export_tiny(folder, tiny_members)
-    return folder
+def pair(once, export_tiny):
+    """An export of the ResNet and the ViT. Read only."""
+    return once("pair", export_tiny)
 
 
 @pytest.fixture(scope="session")
-def pair(tmp_path_factory, export_tiny, families):
-    """An export of the ResNet and the ViT. Read only."""
-    folder = tmp_path_factory.mktemp("pair")
-    skip = shutil.ignore_patterns("mixer.*", "convnext.*")
-    shutil.copytree(families, folder, ignore=skip, dirs_exist_ok=True)
-    export_tiny(folder)
-    return folder
+def families(once, export_tiny, tiny_members, pair):
+    """An export of all four families. Read only."""
+
+    def fill(folder):
+        export_tiny(shutil.copytree(pair, folder, dirs_exist_ok=True), tiny_members)
+
+    return once("families", fill)
 
 
 @pytest.fixture
@@ -127,11 +168,11 @@ def fake_gpu(monkeypatch, request):
 
 
 @pytest.fixture(scope="session")
-def gpu_build(tmp_path_factory):
+def gpu_build(once):
     """The kernels as a GPU gets them, compiled to run one thread at a time on this CPU."""
     from tests.doubles.cuda_driver import build
 
-    return build(tmp_path_factory.mktemp("threads"))
+    return once("threads", build) / "threads.so"
 
 
 @pytest.fixture

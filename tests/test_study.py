@@ -23,7 +23,7 @@ def test_the_papers_study():
 
 
 def test_a_study_runs_every_step_and_then_skips_them(
-    own_pair, tiny_members, photo_folder, calibration_folder, tmp_path, ensdiv
+    own_pair, tiny_members, photo_folder, calibration_folder, tmp_path, typed
 ):
     shutil.copytree(photo_folder, tmp_path / "studies" / "photos")
     text = f"data = 'photos'\ncalib = '{calibration_folder}'\n"
@@ -38,9 +38,9 @@ def test_a_study_runs_every_step_and_then_skips_them(
         text += f"options = {{{options}}}\ninput_size = 224\n"
         text += f"mean = {list(source.mean)}\nstd = {list(source.std)}\n"
     (tmp_path / "studies" / "mine.toml").write_text(text, "utf-8-sig", newline="\r\n")
-    command = ["run", "studies/mine.toml", "--engines", own_pair, "--limit", 10, "--device", "cpu"]
+    command = f"run studies/mine.toml --engines '{own_pair}' --limit 10 --device cpu"
 
-    first, again = (ensdiv(*command, cwd=tmp_path, status=3) for _ in range(2))
+    first, again = (typed(command, status=3) for _ in range(2))
 
     assert "Swept 20 images" in first
     assert "The timings are in" in first and "The timings are in" not in again
