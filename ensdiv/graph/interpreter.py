@@ -16,6 +16,9 @@ from ensdiv.graph.operators.arithmetic import torch_type
 
 Tap = Callable[[torch.Tensor], object]
 
+Edits = Mapping[str, Mapping[int, Callable[[torch.Tensor], torch.Tensor]]]
+"""What replaces an input of a node, by the name of the node's output and the input's position."""
+
 
 @dataclass(frozen=True)
 class _Step:
@@ -52,13 +55,19 @@ class Interpreter:
         return self.outputs(images, taps)[0]
 
     def outputs(
-        self, images: torch.Tensor, taps: Mapping[str, Tap] | None = None
+        self,
+        images: torch.Tensor,
+        taps: Mapping[str, Tap] | None = None,
+        edits: Edits | None = None,
     ) -> list[torch.Tensor]:
         values = {**self._constants, self._input: images.to(self.device)}
         for step in self._steps:
             inputs = [name and values[name] for name in step.inputs]
             if self.device.type != "cpu":
                 self._upload(step, inputs, len(images))
+            if edits and step.outputs[0] in edits:
+                for index, edit in edits[step.outputs[0]].items():
+                    inputs[index] = edit(inputs[index])
             for name, tensor in _execute(step, inputs).items():
                 values[name] = tensor
                 if taps and name in taps:
