@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ensdiv.analysis.join import Joined
+from ensdiv.formats.manifest import CLASSIFICATION
 from ensdiv.metrics.estimate import Interval
 from ensdiv.records import Combiner
 from ensdiv.records.timings import Schedule
@@ -33,12 +34,12 @@ class Option:
     """Whether the latencies are sums of the members' own, and were not timed."""
     simulated: bool
     mean: Interval
-    """Top-1, averaged over the conditions."""
+    """The task's accuracy, averaged over the conditions."""
     worst: Interval
     worst_condition: str
     joint_error: Interval
     gain: Interval | None = None
-    """Mean top-1 less that of the same members' plain mean."""
+    """Mean accuracy less that of the same members' plain mean."""
     escalated: Interval | None = None
     """The share of images on which a cascade goes past its first member."""
     schedule: Schedule | None = None
@@ -71,6 +72,7 @@ class Selection:
     timings: dict[str, str]
     """SHA-256 of each file of timings, by its path. As stored, that is relative to the run."""
     format: int = FORMAT
+    task: str = CLASSIFICATION
 
 
 def run_digests(joined: Joined) -> tuple[str, ...]:

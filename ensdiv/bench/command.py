@@ -30,10 +30,11 @@ from ensdiv.records.info import REFERENCES, TF32
 from ensdiv.records.shipment import WHOLE, Stage, stages_of
 from ensdiv.records.timings import FILE, ONE_ENGINE, Timing, Timings
 from ensdiv.runners import Backend, ModelId, Runner, choose_backend
+from ensdiv.runners.joined import main_width
 from ensdiv.storage import digest, exclusive, read_json, write_json
 from ensdiv.storage.paths import shown
 from ensdiv.storage.signatures import holds_timings
-from ensdiv.tasks import DEFAULT, task_of
+from ensdiv.tasks import task_of
 
 IMAGES = 64
 
@@ -189,15 +190,12 @@ def _stages(
 ) -> dict[Workload, Stage]:
     """The ensembles to time as one engine. A cascade is never one."""
     ensembles = [w for w in workloads if w.schedule == "concurrent" and not w.is_cascade]
+    if task_of(manifest).ship.picks:  # Even one member then ships as more than its own graph.
+        ensembles += [w for w in workloads if len(w.keys) == 1]
     ensembles = [w for w in ensembles if TF32 not in dict(w.keys).values()]  # It is not shipped.
     if settings.one_engine is False or not ensembles:
         return {}
-    task = task_of(manifest)
-    cause = (
-        f"`ship` does not join {task.member}s yet. Time {DEFAULT.member}s"
-        if "ship" in task.lacks
-        else obstacle(backend)
-    )
+    cause = obstacle(backend)
     if cause:
         if settings.one_engine:
             raise UserError(f"The one engine cannot be timed, as {cause}, or pass --no-one-engine.")
@@ -205,9 +203,7 @@ def _stages(
         return {}
     stages = {}
     for work in ensembles:
-        stage = stages_of(
-            work.keys, work.combiner, manifest.frame.shape, manifest.classes, manifest.task
-        )[WHOLE]
+        stage = stages_of(work.keys, work.combiner, manifest)[WHOLE]
         stages[replace(work, schedule=ONE_ENGINE, combiner=PLAIN_MEAN)] = stage
     return stages
 
@@ -227,7 +223,7 @@ def _one_engines(
         say(f"Latency of {work}, as one engine.")
         try:
             with one_engine(backend, folder, manifest, stage) as runner:
-                timed |= watch.single_stream({work: [runner]}, samples)
+                timed |= watch.single_stream({work: [runner]}, samples, main_width(stage))
             del runner
         except UserError as error:  # It must not cost the timings that are already made.
             failures.append(f"{work} was not timed as one engine. {error}")

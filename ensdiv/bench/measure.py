@@ -66,11 +66,11 @@ class Stopwatch:
         """For each unstable workload, the ratio of its slowest turn to its fastest."""
 
     def single_stream(
-        self, cases: Mapping[Workload, Sequence[Runner]], samples: int
+        self, cases: Mapping[Workload, Sequence[Runner]], samples: int, width: int | None = None
     ) -> dict[Workload, SingleStream]:
-        """Time each case at batch 1, with the runners of its members or of its one engine."""
+        """Time each case at batch 1, with its members' runners, or one engine of this `width`."""
         say(f"Timing each member and ensemble in each variant, on {samples:,} frames or more.")
-        frames = {work: self._warm(work, runners) for work, runners in cases.items()}
+        frames = {work: self._warm(work, runners, width) for work, runners in cases.items()}
         turns = defaultdict(list)
         for work in _in_turns([*cases]):
             call = frames[work]
@@ -119,10 +119,13 @@ class Stopwatch:
             )
         return results
 
-    def _warm(self, work: Workload, runners: Sequence[Runner]) -> Frames:
+    def _warm(self, work: Workload, runners: Sequence[Runner], width: int | None) -> Frames:
         concurrent = work.schedule == "concurrent"
         manifest, members = self._manifest, [member for member, _ in work.keys]
-        if answer := task_of(manifest).scores.answer(manifest, members):
+        answer = task_of(manifest).scores.answer(manifest, members)
+        if width:
+            answer = answer and np.asarray  # The graph has done that work.
+        elif answer:
             programs = [self._reductions[member] for member in members]
             runners, width = list(map(reduced, runners, programs)), programs[0].result.size
         else:

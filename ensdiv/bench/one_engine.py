@@ -36,7 +36,7 @@ def one_engine(
 
     ship, answer = task_of(stage).ship, joined.main_output(stage)
     with TemporaryDirectory(prefix=".one-engine-", dir=folder) as scratch:
-        path, probes = Path(scratch, WHOLE), Probes.of(folder, manifest, stage)
+        path, probes = Path(scratch, WHOLE), Probes.of(folder, manifest, stage, ship)
         macs = write_joined(folder, manifest, stage, path, ship).macs
         if backend.name == "tensorrt":
             member, trt = manifest.graph(*stage.computed[0]).engine, tensorrt.library()
@@ -49,8 +49,14 @@ def one_engine(
         elif backend.gpu:
             from ensdiv.runners.onnxruntime import cuda_runner
 
-            yield cuda_runner(path, stage.frame, 1, stage.classes, cuda.stream(), answer)
+            output, width = (answer, *joined.outputs_of(stage)[answer]), joined.main_width(stage)
+            yield cuda_runner(path, stage.frame, 1, width, cuda.stream(), output)
         else:
             call = joined.on_cpu(path, stage)
-            check_joined(call, stage, probes, (1,), "The joined graph", ship.miscombined)
-            yield lambda images, out: np.copyto(out, call({INPUT: images})[answer])
+            check_joined(call, stage, probes, (1,), "The joined graph", ship)
+            
+            def run(images: np.ndarray, out: np.ndarray) -> None:
+                given = call({INPUT: images})[answer].reshape(1, -1).view("u1")
+                out.view("u1")[:, : given.size] = given
+
+            yield run

@@ -72,7 +72,7 @@ def build_joined(
         batches = sorted({1, min(2, profile.max_batch), profile.max_batch})
         call = joined.on_tensorrt(engine, stage)
         what = f"The engine of {path.name}"
-        return check_joined(call, stage, probes, batches, what, task_of(stage).ship.miscombined)
+        return check_joined(call, stage, probes, batches, what, task_of(stage).ship)
 
     precisions = [precision for _, precision in stage.computed.values()]
     shapes = {name: tensor.shape for name, tensor in stage.inputs.items()}

@@ -1,11 +1,11 @@
 """Join members' graphs and their combiner into one graph."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -13,16 +13,9 @@ from onnx_ir.passes.common import InlinePass
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import INPUT, Graph, Manifest, artefact_digest, verified
 from ensdiv.graph.files import drop_weights, is_large, save
-from ensdiv.graph.half import constant, operation
-from ensdiv.records.shipment import (
-    FIRST_LOGITS,
-    LOGITS,
-    Stage,
-    Tensor,
-)
+from ensdiv.graph.nodes import BATCH, Nodes, declared
+from ensdiv.records.shipment import FIRST_LOGITS, Stage, Tensor
 from ensdiv.storage import digest
-
-BATCH = "batch"
 
 
 class Combining(Protocol):
@@ -30,7 +23,9 @@ class Combining(Protocol):
 
     def outputs(self, stage: Stage) -> dict[str, Tensor]: ...
 
-    def combine(self, nodes: "Nodes", stacked: ir.Value, stage: Stage) -> None: ...
+    def frames(self, nodes: Nodes, images: ir.Value, stage: Stage) -> Sequence[ir.Value]: ...
+
+    def combine(self, nodes: Nodes, rows: Sequence[ir.Value], stage: Stage) -> None: ...
 
 
 def write_joined(
@@ -50,7 +45,7 @@ def write_joined(
     return Graph(
         file=path.name,
         sha256=str(artefact_digest(path)),
-        made_from=digest([graph.sha256 for graph in graphs.values()], vars(stage)),
+        made_from=digest([graph.sha256 for graph in graphs.values()], asdict(stage)),
         error=float("inf"),
         mac_shares={p: count / sum(macs.values()) for p, count in sorted(by_precision.items())},
         macs=macs,
@@ -63,11 +58,16 @@ def join(files: Mapping[int, Path], stage: Stage, task: Combining) -> ir.Model:
     members = {row: ir.load(path) for row, path in files.items()}
     opset = max(member.opset_imports[""] for member in members.values())
     members = {row: _in_opset(member, opset, files[row]) for row, member in members.items()}
-    inputs = {name: _declared(name, tensor) for name, tensor in stage.inputs.items()}
+    inputs = {name: declared(name, tensor) for name, tensor in stage.inputs.items()}
     opsets = {name: v for member in members.values() for name, v in member.opset_imports.items()}
     graph = ir.Graph(list(inputs.values()), [], nodes=[], opset_imports=opsets, name="ensemble")
-    logits = {row: _move(member.graph, graph, _prefix(row)) for row, member in members.items()}
-    _combine(graph, logits, inputs.get(FIRST_LOGITS), stage, task)
+    nodes = Nodes(graph, task.outputs(stage))
+    frames = task.frames(nodes, inputs[INPUT], stage)
+    rows = {row: _move(m.graph, graph, frames[row], _prefix(row)) for row, m in members.items()}
+    if stage.given is not None:
+        rows[stage.given] = nodes("Flatten", inputs[FIRST_LOGITS])
+    task.combine(nodes, [rows[row] for row in sorted(rows)], stage)
+    graph.outputs.extend(nodes.outputs.values())
     return ir.Model(
         graph,
         ir_version=max(member.ir_version for member in members.values()),
@@ -77,10 +77,6 @@ def join(files: Mapping[int, Path], stage: Stage, task: Combining) -> ir.Model:
 
 def _prefix(row: int) -> str:
     return f"member{row}/"
-
-
-def _declared(name: str, tensor: Tensor) -> ir.Value:
-    return ir.val(name, ir.DataType.from_numpy(np.dtype(tensor.dtype)), [BATCH, *tensor.shape])
 
 
 def _in_opset(model: ir.Model, opset: int, path: Path) -> ir.Model:
@@ -102,8 +98,8 @@ def _in_opset(model: ir.Model, opset: int, path: Path) -> ir.Model:
     )
 
 
-def _move(member: ir.Graph, graph: ir.Graph, prefix: str) -> ir.Value:
-    """Move the nodes and weights of `member` into `graph`, under `prefix`. Return its logits."""
+def _move(member: ir.Graph, graph: ir.Graph, frames: ir.Value, prefix: str) -> ir.Value:
+    """Move the nodes and weights of `member` into `graph`, under `prefix`. Return its output."""
     [images], [logits], nodes = member.inputs, member.outputs, list(member)
     weights = list(member.initializers.values())
     inner = [v for sub in member.subgraphs() for v in (*sub.inputs, *sub.initializers.values())]
@@ -117,7 +113,7 @@ def _move(member: ir.Graph, graph: ir.Graph, prefix: str) -> ir.Value:
         if value.shape is not None:  # A runtime takes axes of one name to be of one length.
             value.shape = ir.Shape([_own_axis(axis, prefix) for axis in value.shape])
     member.remove(nodes)
-    images.replace_all_uses_with(next(value for value in graph.inputs if value.name == INPUT))
+    images.replace_all_uses_with(frames)
     for value in weights:
         graph.register_initializer(value)
     graph.extend(nodes)
@@ -128,48 +124,3 @@ def _own_axis(axis: int | ir.SymbolicDim, prefix: str) -> int | str | None:
     if isinstance(axis, int):
         return axis
     return axis.value if axis.value in (None, BATCH) else f"{prefix}{axis.value}"
-
-
-class Nodes:
-    """Appends the combiner's nodes. One that is named as an output gives that output."""
-
-    def __init__(self, graph: ir.Graph, outputs: Mapping[str, Tensor]) -> None:
-        self._graph = graph
-        self.outputs = {name: _declared(name, tensor) for name, tensor in outputs.items()}
-        self.second_axis = self.constant("axes", [1], "i8")
-
-    def add(self, name: str, op: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-        result = self.outputs[name] if name in self.outputs else ir.val(f"combiner/{name}")
-        self._graph.append(operation(op, inputs, result, **attributes))
-        return result
-
-    def constant(self, name: str, values: Any, dtype: str = "f4") -> ir.Value:
-        return constant(self._graph, f"combiner/{name}", np.array(values, dtype))
-
-    def cast(self, name: str, value: ir.Value, dtype: str) -> ir.Value:
-        return self.add(name, "Cast", value, to=int(ir.DataType.from_numpy(np.dtype(dtype))))
-
-    def reduce(self, name: str, op: str, value: ir.Value) -> ir.Value:
-        """Over the second axis."""
-        if op == "ReduceSum" or self._graph.opset_imports[""] >= 18:
-            return self.add(name, op, value, self.second_axis, keepdims=0)
-        return self.add(name, op, value, axes=[1], keepdims=0)
-
-
-def _combine(
-    graph: ir.Graph,
-    logits: Mapping[int, ir.Value],
-    given: ir.Value | None,
-    stage: Stage,
-    task: Combining,
-) -> None:
-    """Append the combiner, in FP32. It stacks the logits first, so TensorRT needs few kernels."""
-    nodes = Nodes(graph, task.outputs(stage))
-    rows = {
-        i: nodes.add(f"row{i}", "Unsqueeze", own, nodes.second_axis) for i, own in logits.items()
-    }
-    if stage.given is not None and given is not None:
-        rows[stage.given] = given
-    stacked = nodes.add(LOGITS, "Concat", *(rows[row] for row in sorted(rows)), axis=1)
-    task.combine(nodes, stacked, stage)
-    graph.outputs.extend(nodes.outputs.values())

@@ -4,36 +4,55 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import INPUT, Manifest
 from ensdiv.graph.probe import distance, probe_file, read_probe, rounding_limit
-from ensdiv.records.shipment import FIRST_LOGITS, LOGITS, Stage
+from ensdiv.records.shipment import FIRST_LOGITS, Stage
 from ensdiv.storage import NPZ_ERRORS, atomic
 
 Tensors = Mapping[str, np.ndarray]
 Call = Callable[[Tensors], Tensors]
 """A graph's outputs from its inputs, by name and on the host."""
 
-Miscombined = Callable[[Stage, Tensors, Tensors], Iterator[str]]
-"""From its inputs and outputs, the names of the outputs that are wrong."""
+
+class Checking(Protocol):
+    """What these checks need of a task's `Ship`."""
+
+    def of_member(self, stage: Stage, outputs: Tensors, row: int) -> np.ndarray: ...
+
+    def of_rows(self, stage: Stage, row: int, rows: np.ndarray) -> np.ndarray: ...
+
+    def miscombined(self, stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str]: ...
 
 
 @dataclass(frozen=True)
 class Probes:
-    """Each member's probe, stacked in the order of a stage's rows."""
+    """Each member's probe, stacked in the order of a stage's rows. See `Checking.of_rows`."""
 
     images: np.ndarray
     logits: np.ndarray
     reference: np.ndarray
 
     @classmethod
-    def of(cls, folder: Path, manifest: Manifest, stage: Stage) -> "Probes":
+    def of(cls, folder: Path, manifest: Manifest, stage: Stage, task: Checking) -> "Probes":
         models = zip(stage.members, stage.precisions, strict=True)
         probes = [read_probe(folder / manifest.graph(*model).file) for model in models]
-        return cls(*map(np.stack, zip(*probes, strict=True)))
+        return cls.stacked(probes, stage, task)
+
+    @classmethod
+    def stacked(
+        cls, probes: Iterable[tuple[np.ndarray, ...]], stage: Stage, task: Checking
+    ) -> "Probes":
+        """From each member's images, and its own graph's and its FP32 graph's outputs on them."""
+        reduced = [
+            (images, *(task.of_rows(stage, row, rows) for rows in outputs))
+            for row, (images, *outputs) in enumerate(probes)
+        ]
+        return cls(*map(np.stack, zip(*reduced, strict=True)))
 
     @classmethod
     def beside(cls, graph: Path) -> "Probes":
@@ -56,9 +75,9 @@ def check_joined(
     probes: Probes,
     batches: Iterable[int],
     what: str,
-    miscombined: Miscombined,
+    task: Checking,
 ) -> float:
-    """Return the largest distance from a member's own logits. Errors call the graph `what`."""
+    """Return the largest distance from a member's own outputs. Errors call the graph `what`."""
     worst, count = 0.0, probes.images.shape[1]
     for batch in batches:
         for (row, (member, precision)), start in product(
@@ -69,7 +88,7 @@ def check_joined(
             if stage.given is not None:
                 inputs[FIRST_LOGITS] = probes.logits[stage.given, chosen, None]
             outputs, expected, reference = call(inputs), probes.logits[row], probes.reference[row]
-            error = distance(outputs[LOGITS][:, row], expected[chosen], reference)
+            error = distance(task.of_member(stage, outputs, row), expected[chosen], reference)
             limit = rounding_limit(precision, expected, reference)
             if error > limit:
                 raise UserError(
@@ -77,9 +96,9 @@ def check_joined(
                     f"distance is {error:.2g}, and the limit {limit:.2g}. Try another release of "
                     "the runtime, or a wider precision."
                 )
-            if wrong := next(miscombined(stage, inputs, outputs), None):
+            if wrong := next(task.miscombined(stage, inputs, outputs), None):
                 raise UserError(
-                    f"{what} gives a `{wrong}` that does not follow from its members' logits, at "
+                    f"{what} gives a `{wrong}` that does not follow from its members' outputs, at "
                     f"batch {batch}. Try another release of the runtime."
                 )
             worst = max(worst, error)

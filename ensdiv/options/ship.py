@@ -24,6 +24,7 @@ class ShipOptions(OwnCorruptionOptions):
         None, "Timings, if ship has to judge the latency.", shown="the export's, or the run's"
     )
     force: bool = option(False, "Ship what did not pass, or was not checked on the run's images.")
+    raw: bool = option(False, "End a detector's graph at its candidates, before suppression.")
     check_images: int = option(
         256,
         "How many of the run's images to check it on, shared among the conditions.",

@@ -1,6 +1,6 @@
 """How an ensemble joins its members, and that arithmetic in NumPy.
 
-`scores.cpp` has it for the sweep, and `graph/ensemble.py` for a shipped graph.
+`scores.cpp` has it for the sweep, and a task's `ship.py` for a shipped graph.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -118,8 +118,6 @@ def checked(
     task: str = CLASSIFICATION,
 ) -> dict[str, Combiner]:
     """The combiners by the names of these ensembles, without any that is the plain mean."""
-    if combiners and task != CLASSIFICATION:
-        raise UserError("Detectors are joined by weighted boxes fusion. Remove the combiners.")
     groups = {"+".join(members): members for members in map(sorted, ensembles)}
     named: dict[str, Combiner] = {}
     for given, combiner in (combiners or {}).items():
@@ -132,6 +130,10 @@ def checked(
         for member in (*combiner.temperatures, *combiner.weights, combiner.first):
             if member is not None and member not in groups[name]:
                 raise unknown(f"member in the combiner of {name}:", member, groups[name])
+        if task != CLASSIFICATION and combiner != Combiner(weights=combiner.weights):
+            raise UserError(
+                f"Only classifiers have temperatures and cascades. Give {name} weights alone."
+            )
         named[name] = combiner
     return {name: how for name, how in named.items() if how.terms(groups[name])}
 

@@ -1,11 +1,12 @@
 """`shipment.json`: the graphs that `ensdiv ship` wrote, and all that `build` needs of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ensdiv.formats.frame import Shape
-from ensdiv.formats.manifest import CLASSIFICATION, INPUT, Graph
+from ensdiv.formats.card import Card
+from ensdiv.formats.frame import Frame, Shape
+from ensdiv.formats.manifest import CLASSIFICATION, INPUT, Graph, Manifest
 from ensdiv.formats.targets import Target
 from ensdiv.records.combiner import Combiner
 from ensdiv.storage import FORMAT
@@ -27,7 +28,7 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """What one graph computes: the weighted mean of its members' softened logits."""
+    """What one graph computes: its members, and how their outputs are joined."""
 
     members: tuple[str, ...]
     """The members, in the order of the outputs' rows."""
@@ -42,6 +43,13 @@ class Stage:
     given: int | None = None
     """In a cascade's second graph: the row whose logits come from the first graph."""
     task: str = CLASSIFICATION
+    cards: tuple[Card | None, ...] = ()
+    fit: Frame | None = None
+    """How a photo becomes a frame. The shipments of earlier releases lack this and `cards`."""
+    class_names: tuple[str, ...] = ()
+    """The labels' classes, if the run that judged it stores them."""
+    raw: bool = False
+    """Whether it ends before it picks among its members' outputs."""
 
     @property
     def computed(self) -> dict[int, tuple[str, str]]:
@@ -60,22 +68,37 @@ class Stage:
 def stages_of(
     models: Sequence[tuple[str, str]],
     combiner: Combiner,
-    frame: Shape,
-    classes: int,
-    task: str = CLASSIFICATION,
+    manifest: Manifest,
+    fit: Frame | None = None,
+    class_names: tuple[str, ...] = (),
+    raw: bool = False,
 ) -> dict[str, Stage]:
     """Each stage by its file name, in running order. `models` are (member, precision) pairs."""
-    members, precisions = zip(*models, strict=True)
-    temperatures, weights = combiner.temperatures_of(members), combiner.shares_of(members)
-    first = None if combiner.first is None else members.index(combiner.first)
-    whole = Stage(
-        members, precisions, temperatures, weights, frame, classes, given=first, task=task
-    )
-    if first is None:
+
+    def stage(models: Sequence[tuple[str, str]]) -> Stage:
+        members, precisions = zip(*models, strict=True)
+        return Stage(
+            members,
+            precisions,
+            combiner.temperatures_of(members),
+            combiner.shares_of(members),
+            manifest.frame.shape,
+            manifest.classes,
+            task=manifest.task,
+            cards=tuple(manifest.members[member].card for member in members),
+            fit=fit or manifest.frame,
+            class_names=class_names,
+            raw=raw,
+        )
+
+    whole = stage(models)
+    if combiner.first is None:
         return {WHOLE: whole}
-    own = slice(first, first + 1)
-    alone = members[own], precisions[own], temperatures[own], (1.0,)
-    return {FIRST: Stage(*alone, frame, classes, combiner.threshold, task=task), REST: whole}
+    first = whole.members.index(combiner.first)
+    return {
+        FIRST: replace(stage([models[first]]), threshold=combiner.threshold),
+        REST: replace(whole, given=first),
+    }
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from ensdiv.records.timings import ONE_ENGINE
 from ensdiv.report import wording
 from ensdiv.report.overview import Cell, Grid, lettered
 from ensdiv.report.scatter import Panel, Point, Scatter
+from ensdiv.tasks import TASKS
 
-OBJECTIVES = {"mean": "mean top-1", "worst": "worst-condition top-1", "joint": "joint error"}
+OBJECTIVES = {"mean": "mean {}", "worst": "worst-condition {}", "joint": "joint error"}
 METHODS = {
     "mean": "the plain mean",
     "temperature": "the temperature-scaled mean",
@@ -22,6 +23,12 @@ LEGEND = (
 )
 
 
+def accuracy(selection: Selection) -> str:
+    """The task's word for it, such as `top-1`."""
+    metrics = TASKS[selection.task].metrics
+    return metrics.table[metrics.accuracy].words
+
+
 def extent(selection: Selection) -> str:
     return (
         f"{wording.count(selection.searched, 'candidate')} in "
@@ -32,12 +39,12 @@ def extent(selection: Selection) -> str:
 
 
 def summary(selection: Selection) -> Iterator[str]:
-    choice = selection.choice
+    choice, words = selection.choice, accuracy(selection)
     parts = " + ".join(f"{member} in {p}" for member, p in choice.precisions.items())
     how = f", as {METHODS[choice.method]}" if len(choice.precisions) > 1 else ", alone"
     yield (
-        f"{parts}{how}: best by {OBJECTIVES[selection.by]} within {selection.budget_ms:g} ms"
-        f"{' (simulated)' if choice.simulated else ''}."
+        f"{parts}{how}: best by {OBJECTIVES[selection.by].format(words)} within "
+        f"{selection.budget_ms:g} ms{' (simulated)' if choice.simulated else ''}."
     )
     origin = "an estimate, summed from the members' timings" if choice.estimated else "as timed"
     way = f" ({choice.schedule})" if choice.schedule else ""
@@ -47,9 +54,9 @@ def summary(selection: Selection) -> Iterator[str]:
         over = ", which is over the budget" if ms and ms > selection.budget_ms else ""
         took = f"takes {wording.ms(ms)} ms{over}" if ms else "was not timed"
         yield f"That is as separate engines. The one that `ensdiv ship` writes {took}."
-    top1 = "Model-labelled agreement" if selection.model_labelled else "Top-1"
+    figure = "Model-labelled agreement" if selection.model_labelled else f"Held-out {words}"
     yield (
-        f"{top1}, %: {_rate(choice.mean)} on average, and {_rate(choice.worst)} in the worst "
+        f"{figure}, %: {_rate(choice.mean)} on average, and {_rate(choice.worst)} in the worst "
         f"condition, {choice.worst_condition}. Joint error, %: {_rate(choice.joint_error)}."
     )
 
@@ -69,8 +76,8 @@ def front(selection: Selection, intervals: bool = True) -> Grid:
         ]
         for option in selection.front
     )
-    latency = f"{selection.statistic} ms"
-    headings = "", latency, "mean top-1 %", "worst top-1 %", "worst condition", "joint error %"
+    latency, words = f"{selection.statistic} ms", accuracy(selection)
+    headings = "", latency, f"mean {words} %", f"worst {words} %", "worst condition", "joint error %"
     return Grid.of("Pareto front", headings, rows)
 
 
@@ -87,7 +94,7 @@ def combiners(selection: Selection) -> Grid:
         for option in selection.combined
     )
     headings = (
-        *("", "mean ms", "mean top-1 %", "worst top-1 %"),
+        *("", "mean ms", f"mean {accuracy(selection)} %", f"worst {accuracy(selection)} %"),
         *("gain over the plain mean", "images that need every member %"),
     )
     if not selection.combined:
@@ -101,7 +108,8 @@ def fits(selection: Selection) -> Iterator[str]:
     """The fitted values."""
     for option in selection.combined[1:]:
         yield f"For {METHODS[option.method]}: {option.combiner}."
-    if selection.combined and selection.combined[-1].method != "cascade":
+    has_cascades = TASKS[selection.task].scores.gives_logits
+    if has_cascades and selection.combined and selection.combined[-1].method != "cascade":
         yield "No threshold made a cascade as accurate as the plain mean."
 
 
@@ -129,8 +137,8 @@ def plot(selection: Selection) -> Scatter:
     return Scatter(
         title,
         [
-            panel("Mean top-1, %", "mean"),
-            panel("Worst-condition top-1, %", "worst"),
+            panel(f"Mean {accuracy(selection)}, %", "mean"),
+            panel(f"Worst-condition {accuracy(selection)}, %", "worst"),
             panel("Joint error, %", "joint_error"),
         ],
         "Hollow: the latency is an estimate, summed from the members'. Dashed: the budget.",

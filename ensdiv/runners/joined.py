@@ -1,6 +1,7 @@
 """Run a graph that holds a whole ensemble, and so has several outputs."""
 
 from collections.abc import Callable
+from math import ceil, prod
 from pathlib import Path
 
 import numpy as np
@@ -46,13 +47,13 @@ def on_tensorrt(engine: LoadedEngine, stage: Stage) -> Call:
 def tensorrt_runner(
     engine: LoadedEngine, stage: Stage, batch: int, stream: cuda.Stream
 ) -> CudaRunner:
-    """A runner that computes every output, and returns probabilities in place of logits."""
+    """A runner that computes every output, and returns the bytes of the main one."""
 
-    def capture(images: DeviceArray, probabilities: DeviceArray) -> Callable[[], None]:
-        outputs = _outputs(stage, batch) | {main_output(stage): probabilities}
+    def capture(images: DeviceArray, answer: DeviceArray) -> Callable[[], None]:
+        outputs = _outputs(stage, batch) | {main_output(stage): answer}
         return _captured(engine, stream, {INPUT: images}, outputs)
 
-    return CudaRunner(capture, batch, stage.classes, stream, stage.frame)
+    return CudaRunner(capture, batch, main_width(stage), stream, stage.frame)
 
 
 def _outputs(stage: Stage, batch: int) -> dict[str, DeviceArray]:
@@ -78,3 +79,9 @@ def outputs_of(stage: Stage) -> dict[str, Tensor]:
 def main_output(stage: Stage) -> str:
     """The ensemble's own answer."""
     return next(iter(outputs_of(stage)))
+
+
+def main_width(stage: Stage) -> int:
+    """The size of that for one image, in the float32 numbers that a runner returns."""
+    dtype, shape = outputs_of(stage)[main_output(stage)]
+    return ceil(prod(shape) * np.dtype(dtype).itemsize / 4)

@@ -1,8 +1,9 @@
-"""The candidate ensembles, and the stored logits that they are judged by."""
+"""The candidate ensembles, the images that they are judged on, and their stored logits."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ensdiv.analysis.compatible import require_same_bytes
 from ensdiv.analysis.join import Joined
 from ensdiv.conditions import spell
 from ensdiv.errors import UserError
+from ensdiv.metrics.estimate import Interval
 from ensdiv.records.combiner import PLAIN_MEAN, Combiner
 from ensdiv.storage import digest
 
@@ -25,7 +27,7 @@ class Part:
     member: str
     precision: str
     variant: str
-    """The variant whose stored logits are used for it."""
+    """The variant whose records are used for it."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,36 @@ class Candidate:
     @property
     def members(self) -> list[str]:
         return [part.member for part in self.parts]
+
+
+class Trial(Protocol):
+    """How one candidate did on some images."""
+
+    @property
+    def merits(self) -> tuple[float, float, float]:
+        """They grow with the mean and the worst accuracy, and fall with the joint error."""
+
+    @property
+    def by_condition(self) -> np.ndarray:
+        """Numbers that grow with the accuracy in each condition."""
+
+    @property
+    def mean(self) -> Interval: ...
+
+    @property
+    def worst(self) -> Interval: ...
+
+    @property
+    def joint_error(self) -> Interval: ...
+
+    @property
+    def escalation(self) -> Interval | None: ...
+
+    def gain_over(self, other: Any) -> Interval: ...
+
+
+def clipped(rate: Interval) -> Interval:
+    return Interval(rate.estimate, max(rate.low, 0.0), min(rate.high, 1.0))
 
 
 def candidates_of(parts: Sequence[Part], max_members: int) -> list[Candidate]:
@@ -69,7 +101,7 @@ def pareto_front(merits: np.ndarray) -> list[int]:
 
 
 def split(joined: Joined, parts: Iterable[Part]) -> tuple[np.ndarray, np.ndarray]:
-    """The fitting and the held-out images, bool[image] each, among those with all their logits.
+    """The fitting and the held-out images, bool[image] each, among those with all that is needed.
 
     Only a group's first id decides its side, so the split is the same in every condition and run.
     """
@@ -81,9 +113,11 @@ def split(joined: Joined, parts: Iterable[Part]) -> tuple[np.ndarray, np.ndarray
                 f"{name} has no results for {spell(absent)}. Finish the sweep, or choose by the "
                 "other conditions with --conditions."
             )
-        if not variant.kept.any():
-            raise _lacks_logits(f"{name} kept no logits")
-        usable &= np.all([variant.kept, *(variant.finished[c] for c in joined.conditions)], axis=0)
+        usable &= np.all([variant.finished[c] for c in joined.conditions], axis=0)
+        if joined.task.scores.gives_logits:
+            if not variant.kept.any():
+                raise _lacks_logits(f"{name} kept no logits")
+            usable &= variant.kept
     codes = joined.groups.codes.tolist()
     first = {code: id for id, code in sorted(zip(joined.images.ids, codes, strict=True))[::-1]}
     fits = np.array([int(digest(first[code]), 16) % 2 == 0 for code in codes])
@@ -91,10 +125,11 @@ def split(joined: Joined, parts: Iterable[Part]) -> tuple[np.ndarray, np.ndarray
     fitting, held_out = (len(set(joined.groups.codes[side])) for side in sides)
     if min(fitting, held_out) < LEAST_IMAGES:
         what = "images" if fitting + held_out == usable.sum() else "groups of images"
+        kept = ", with --keep-logits 1000" if joined.task.scores.gives_logits else ""
         raise UserError(
-            f"Only {fitting + held_out} {what} have logits in every condition and variant: "
+            f"Only {fitting + held_out} {what} can be used in every condition and variant: "
             f"{fitting} to fit on and {held_out} to hold out, where each side needs "
-            f"{LEAST_IMAGES}. Sweep more images, with --keep-logits 1000."
+            f"{LEAST_IMAGES}. Sweep more images{kept}."
         )
     if len(joined.runs) > 1:
         for condition in joined.conditions:

@@ -1,6 +1,6 @@
 """`ensdiv select` as a function."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast, get_args
@@ -26,16 +26,17 @@ from ensdiv.options.analysis import SelectOptions
 from ensdiv.options.declare import with_options
 from ensdiv.options.durations import milliseconds
 from ensdiv.report.page import add_selection
-from ensdiv.select.candidates import Candidate, candidates_of, pareto_front, split
+from ensdiv.select.candidates import Candidate, Trial, candidates_of, pareto_front, split
 from ensdiv.select.costs import Costs, costs_of
-from ensdiv.select.counts import Counts, count_answers
+from ensdiv.select.counts import count_answers
 from ensdiv.select.fitting import fitted
+from ensdiv.select.rescoring import can_judge, measure, weighed
 from ensdiv.select.study_file import claim_study, write_study
 from ensdiv.storage import exclusive, file_digest
 from ensdiv.storage.ownership import claim
 
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
-"""In the order of `Counts.merits`."""
+"""In the order of `Trial.merits`."""
 
 
 @with_options
@@ -57,11 +58,10 @@ def select(
     folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
     joined = join(folders, conditions=conditions)
     claim([joined.runs[0].folder / FILE])
-    joined.task.require("select")
     if doubts := at_chance(joined):
         raise UserError(doubts[0])
     costs = costs_of(joined, speeds(joined, options.bench))
-    candidates = candidates_of(costs.parts, options.max_members)
+    candidates = [c for c in candidates_of(costs.parts, options.max_members) if can_judge(joined, c)]
     by = cast(Objective, options.by)
     selection = _choose(joined, costs, candidates, budget_ms, by, options.combiner)
 
@@ -86,11 +86,18 @@ def _choose(
 ) -> Selection:
     affordable = _affordable(costs, candidates, budget_ms, method)
     fitting, held_out = split(joined, costs.parts)
-    counts = count_answers(joined, candidates, fitting)
+    if not all(len(joined.images.units(side)[0]) for side in (fitting, held_out)):
+        raise UserError(
+            f"One half of the images holds no {joined.task.labels.unit}. Sweep more images."
+        )
+    gives_logits = joined.task.scores.gives_logits
+    judge: Callable[..., Sequence[Trial]] = count_answers if gives_logits else measure
+    fit = fitted if gives_logits else weighed
+    counts = judge(joined, candidates, fitting)
     merits = np.array([(-costs.ms(c), *t.merits) for c, t in zip(candidates, counts, strict=True)])
     front = [candidates[row] for row in pareto_front(merits)]
 
-    def rank(candidate: Candidate, count: Counts) -> tuple[float, ...]:
+    def rank(candidate: Candidate, count: Trial) -> tuple[float, ...]:
         return count.merits[OBJECTIVES.index(by)], *count.merits, -costs.ms(candidate)
 
     ranks = list(map(rank, candidates, counts))
@@ -100,24 +107,27 @@ def _choose(
         within = sorted(set(ensembles) & set(affordable))
         ensemble = candidates[max(within or ensembles, key=ranks.__getitem__)]
         first = min(ensemble.parts, key=lambda part: costs.mean_ms(Candidate((part,))))
-        combined = fitted(joined, ensemble, first.member, fitting)
+        combined = fit(joined, ensemble, first.member, fitting)
         if method:
             if method not in combined:
-                raise UserError(
+                cause = (
                     "No threshold makes a cascade as accurate as the plain mean, as its first "
-                    "member is wrong even when sure. Choose another --combiner."
+                    "member is wrong even when sure."
+                    if gives_logits
+                    else f"{joined.task.member.title()}s are joined by {' or '.join(combined)}."
                 )
+                raise UserError(f"{cause} Choose another --combiner.")
             choice = combined[cast(Method, method)]
         elif within:
             # A cascade is fitted to match the mean, so any lead that it has here is luck.
-            rivals = [combined["temperature"], combined["weighted"]]
+            rivals = [c for name, c in combined.items() if name != "cascade"]
             ranked = zip(
-                map(rank, rivals, count_answers(joined, rivals, fitting)), rivals, strict=True
+                map(rank, rivals, judge(joined, rivals, fitting)), rivals, strict=True
             )
             _, choice = max([(ranks[best], choice), *ranked], key=lambda pair: pair[0])
 
     shown = [choice, *front, *combined.values()]
-    results = count_answers(joined, shown, held_out)
+    results = judge(joined, shown, held_out)
 
     def option(candidate: Candidate) -> Option:
         name: Method = next((name for name, c in combined.items() if c == candidate), "mean")
@@ -141,6 +151,7 @@ def _choose(
         model_labelled=joined.model_labelled,
         notes=(*_notes(joined, costs), *costs.notes),
         runs=run_digests(joined),
+        task=joined.task.name,
         timings={str(file): file_digest(file) for file in sorted(files)},
     )
 
@@ -151,7 +162,7 @@ def _affordable(
     cost = costs.summed_ms if method == "cascade" else costs.ms
     ms = {row: cost(c) for row, c in enumerate(candidates) if len(c.parts) > 1 or not method}
     if not ms:
-        raise UserError("--combiner needs two members that have timings. Leave it out.")
+        raise UserError("--combiner needs an ensemble whose members have timings. Leave it out.")
     if rows := [row for row in ms if ms[row] <= budget_ms]:
         return rows
     fastest = min(ms, key=ms.__getitem__)
@@ -163,9 +174,9 @@ def _affordable(
 
 
 def _option(
-    joined: Joined, costs: Costs, candidate: Candidate, method: Method, own: Counts, plain: Counts
+    joined: Joined, costs: Costs, candidate: Candidate, method: Method, own: Trial, plain: Trial
 ) -> Option:
-    escalated = own.rate(own.escalated) if method == "cascade" else None
+    escalated = own.escalation if method == "cascade" else None
     swept_simulated = (joined.variants[p.variant].is_simulated([p.member]) for p in candidate.parts)
     return Option(
         precisions={part.member: part.precision for part in candidate.parts},
@@ -175,10 +186,10 @@ def _option(
         mean_latency_ms=costs.mean_ms(candidate, escalated.estimate if escalated else 1),
         estimated=costs.is_estimated(candidate),
         simulated=costs.is_simulated(candidate) or any(swept_simulated),
-        mean=own.rate(own.by_image),
+        mean=own.mean,
         worst=own.worst,
         worst_condition=str(joined.conditions[own.by_condition.argmin()]),
-        joint_error=own.rate(own.all_wrong),
+        joint_error=own.joint_error,
         gain=None if method == "mean" else own.gain_over(plain),
         escalated=escalated,
         schedule=costs.schedule(candidate),

@@ -12,7 +12,7 @@ from ensdiv.analysis.join import Joined
 from ensdiv.metrics.estimate import Z95, Estimate, Interval, Paired, level, z95
 from ensdiv.metrics.groups import Groups
 from ensdiv.records import score
-from ensdiv.select.candidates import Candidate, read
+from ensdiv.select.candidates import Candidate, clipped, read
 
 READ_BLOCK = 1024
 
@@ -32,8 +32,20 @@ class Counts:
         """Counts that grow with mean and worst top-1, and fall with joint error."""
         return int(self.by_image.sum()), int(self.by_condition.min()), -int(self.all_wrong.sum())
 
+    @property
+    def mean(self) -> Interval:
+        return self.rate(self.by_image)
+
+    @property
+    def joint_error(self) -> Interval:
+        return self.rate(self.all_wrong)
+
+    @property
+    def escalation(self) -> Interval:
+        return self.rate(self.escalated)
+
     def rate(self, by_image: np.ndarray) -> Interval:
-        return _clipped(level(self._mean(by_image), Z95, self.groups))
+        return clipped(level(self._mean(by_image), Z95, self.groups))
 
     def gain_over(self, other: "Counts") -> Interval:
         ours, theirs = self._mean(self.by_image), other._mean(other.by_image)
@@ -47,7 +59,7 @@ class Counts:
         weight = self.groups.weight if self.groups else 1
         right = Estimate(right.value, right.influence * weight**0.5, weight)
         low, high = level(right, Z95).low, level(right, z95(len(self.by_condition))).high
-        return _clipped(Interval(right.value, low, high))
+        return clipped(Interval(right.value, low, high))
 
     def _mean(self, by_image: np.ndarray) -> Estimate:
         return Estimate.mean(by_image / len(self.by_condition))
@@ -97,7 +109,3 @@ def means_right(logits: np.ndarray, labels: np.ndarray, weights: csr_array) -> n
             leads = weights @ (p[:, rivals] - p[:, label, None])
             right[:, image] = rivals[leads.argmax(1)] == label
     return right
-
-
-def _clipped(rate: Interval) -> Interval:
-    return Interval(rate.estimate, max(rate.low, 0.0), min(rate.high, 1.0))

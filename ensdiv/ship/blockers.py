@@ -19,8 +19,8 @@ from ensdiv.verdict.latency import LatencyCheck
 Objection = tuple[Verdict, str]
 """The best verdict that is left, and why."""
 
-LEAST_TOP1 = 0.05
-"""However many classes there are, a top-1 below this counts as guessing."""
+LEAST_HIT_RATE = 0.05
+"""However many classes there are, a hit rate below this counts as guessing."""
 
 
 def of_entry(entry: Entry, latency: Entry | None) -> Iterator[Objection]:
@@ -69,14 +69,14 @@ def elsewhere(request: Request, held: RunLimits) -> Iterator[Objection]:
 
 
 def guessing(request: Request, evidence: Evidence, groups: int) -> Iterator[Objection]:
-    """Object if top-1 is no better than chance. Limits are on changes, so they miss that."""
+    """Object if the hit rate is no better than chance. Limits are on changes, so they miss that."""
     task = task_of(request.manifest)
     metric = task.metrics.table[task.metrics.hit_rate]
     best = max(
         (figures[metric.name].value or 0 for figures in evidence.figures.values()), default=0
     )
     count = min(groups, evidence.images)
-    chance = max(task.ship.chance(request.manifest.classes), LEAST_TOP1)
+    chance = max(task.ship.chance(request.manifest.classes), LEAST_HIT_RATE)
     if binom.sf(round(best * count) - 1, count, chance) > 0.025:
         yield (
             "inconclusive",

@@ -68,7 +68,7 @@ class ShippedGraph:
     outputs: dict[str, Tensor]
     mac_shares: dict[str, float]
     distance: float
-    """The distance of its members' logits from their own graphs' (see `ensdiv.graph.probe`)."""
+    """The distance of its members' outputs from their own graphs' (see `ensdiv.graph.probe`)."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,8 @@ class EnsembleCard:
     """What TensorRT would reject in the members' graphs, or run in float."""
     versions: dict[str, str]
     task: str = DEFAULT.name
+    instructions: tuple[str, ...] = ()
+    """What the task adds on how to feed the graph and read its outputs."""
     format: int = FORMAT
 
     def summary(self) -> Iterator[str]:
@@ -121,14 +123,14 @@ class EnsembleCard:
     def checks(self) -> Iterator[str]:
         distance, checked = max(graph.distance for graph in self.graphs), self.checked
         yield (
-            "With ONNX Runtime on a CPU, its members' logits are at a distance of "
+            "With ONNX Runtime on a CPU, its members' outputs are at a distance of "
             f"{distance:.2g} from those of their own graphs."
         )
         if checked.images:
             ship = TASKS[self.task].ship
             ties = (
                 f" The other {checked.images - checked.equal:,} are ties within rounding, which "
-                f"lead by at most {checked.widest_tie:.2g} in {ship.scale}."
+                f"differ by at most {checked.widest_tie:.2g} in {ship.scale}."
             )
             yield (
                 f"Its {ship.answer} is the recorded one on {checked.equal:,} of the "
@@ -144,7 +146,8 @@ def describe(
     """Make the card of the graphs in `folder`."""
     manifest, whole = request.manifest, list(shipment.stages.values())[-1]
     run = request.run if verdict.evidence else None
-    frame = frame_of(manifest, run)
+    frame, ship = frame_of(manifest, run), TASKS[manifest.task].ship
+    threshold = verdict.evidence.score_threshold if verdict.evidence else None
     files = (path for name in shipment.graphs for path in sorted(folder.glob(f"{name}*")))
     return EnsembleCard(
         ensemble=request.subject,
@@ -174,7 +177,7 @@ def describe(
             for row, (name, precision) in enumerate(request.models)
         ),
         combiner=request.combiner,
-        class_names=_class_names(manifest, run),
+        class_names=ship.class_names(whole) or _class_names(manifest, run),
         judged=verdict.evidence and _anywhere(verdict.evidence),
         checked=replace(checked, left_out=tuple(shown(checked.left_out))),
         warnings=tuple(
@@ -184,6 +187,7 @@ def describe(
         ),
         versions=versions(),
         task=manifest.task,
+        instructions=tuple(ship.instructions(whole, threshold)),
     )
 
 

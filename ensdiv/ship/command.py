@@ -14,6 +14,7 @@ from ensdiv.records.shipment import FILE, Shipment, Stage, stages_of
 from ensdiv.records.shipment_files import recover, require_replaceable, swapping
 from ensdiv.runners.joined import on_cpu
 from ensdiv.ship.card import EnsembleCard, describe, write_card
+from ensdiv.ship.frames import frame_of
 from ensdiv.ship.probes import has_both_branches, made_up
 from ensdiv.ship.request import Request, read_request
 from ensdiv.ship.run_verdict import RunVerdict, run_verdict
@@ -57,9 +58,10 @@ def ship(source: str | Path, out: str | Path, *, options: ShipOptions) -> Ensemb
 def _write(
     request: Request, verdict: RunVerdict, options: ShipOptions, folder: Path
 ) -> EnsembleCard:
-    manifest = request.manifest
+    manifest, run = request.manifest, request.run if verdict.evidence else None
+    names = run.images.names if run else ()
     stages = stages_of(
-        request.models, request.combiner, manifest.frame.shape, manifest.classes, manifest.task
+        request.models, request.combiner, manifest, frame_of(manifest, run), names, options.raw
     )
     graphs, calls, unprobed = {}, [], []
     for name, stage in stages.items():
@@ -69,8 +71,8 @@ def _write(
         calls.append((stage, call))
         if stage.threshold is not None and not has_both_branches(stage, probes):
             unprobed.append(f"The probe images of {name} all lie on one side of its threshold.")
-    if request.run and verdict.evidence:
-        checked = replay(request, request.run, calls, options)
+    if run:
+        checked = replay(request, run, calls, options)
     else:
         checked = Replay(left_out=("There is no record to hold its answers against.",))
     if not (checked.images or options.force):
@@ -92,7 +94,7 @@ def _checked_graph(
         write_joined(request.folder, request.manifest, stage, path, part),
         on_cpu(path, stage),
     )
-    error = check_joined(call, stage, probes, (1, 3), path.name, part.miscombined)
+    error = check_joined(call, stage, probes, (1, 3), path.name, part)
     probes.save_beside(path)
     return replace(graph, error=error), call
 

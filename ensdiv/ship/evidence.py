@@ -12,6 +12,8 @@ from ensdiv.ship.request import Request
 from ensdiv.storage import file_digest
 from ensdiv.tasks import task_of
 
+THRESHOLD = "score_threshold"
+
 Entry = dict[str, Any]
 """A part of `verdict.json`."""
 
@@ -51,6 +53,8 @@ class Evidence:
     """A sentence on each limit that is wider than its default, or than the run once had it."""
     independent: bool = False
     """The user stated that the images are independent."""
+    score_threshold: float | None = None
+    """The score from which its answers counted, in a task that has one."""
 
 
 def evidence_of(
@@ -59,6 +63,8 @@ def evidence_of(
     foreign = task_of(run.info).metrics.foreign_limits
     swept = request.records_in(run)
     ran = {member: swept.info.variants[request.variant][member] for member in request.members}
+    figures = _figures(request, run, verdict["conditions"])
+    thresholds = [own.pop(THRESHOLD).value for own in figures.values() if THRESHOLD in own]
     return Evidence(
         run=run.folder.resolve().name,
         run_sha256=file_digest(run.folder / "run.json"),
@@ -73,10 +79,11 @@ def evidence_of(
         executions=ran,
         hardware=run.info.hardware,
         latency=None,
-        figures=_figures(request, run, verdict["conditions"]),
+        figures=figures,
         notes=tuple(verdict["notes"]),
         loosened=tuple(held.loosened()),
         independent=held.independent or bool(run.info.options.get("independent")),
+        score_threshold=next(iter(thresholds), None),
     )
 
 
@@ -92,7 +99,7 @@ def _figures(request: Request, run: Run, conditions: list[str]) -> dict[str, dic
         for row in csv.DictReader(file):
             # An apostrophe keeps a spreadsheet from running a name as a formula.
             ours = row["subject"] in (request.subject, f"'{request.subject}")
-            wanted = row["metric"] in metrics and row["condition"] in conditions
+            wanted = row["metric"] in (*metrics, THRESHOLD) and row["condition"] in conditions
             if ours and wanted and row["variant"] == request.variant:
                 figure = Figure(number(row["value"]), number(row["delta"]))
                 figures.setdefault(row["condition"], {})[row["metric"]] = figure

@@ -15,6 +15,7 @@ from ensdiv.records.shipment import Stage
 from ensdiv.runners import infer
 from ensdiv.runners.onnxruntime import cpu_runner
 from ensdiv.ship.request import Request
+from ensdiv.tasks import task_of
 
 CANDIDATES = 16
 
@@ -28,24 +29,24 @@ Model = Callable[[np.ndarray], np.ndarray]
 
 
 def made_up(request: Request, stage: Stage) -> Probes:
-    """For each member, the images that it tells apart best, and its own graph's logits on them."""
+    """For each member, the images that it tells apart best, and its own graph's outputs on them."""
     pool = synthetic_images(CANDIDATES, size=stage.frame[:2])
-    rows = []
-    for member, precision in zip(stage.members, stage.precisions, strict=True):
+    ship, rows = task_of(stage).ship, []
+    for row, (member, precision) in enumerate(zip(stage.members, stage.precisions, strict=True)):
         exact = _model(request, member, FP32)
         own = exact if precision == FP32 else _model(request, member, precision)
-        images = pool[_farthest_apart(exact(pool))]
+        images = pool[_farthest_apart(ship.of_rows(stage, row, exact(pool)))]
         if stage.threshold is not None:
             lead, wider = partial(_lead, own, stage), np.concatenate([pool, _patterns(pool)])
             images = np.concatenate([images, [_towards(side, lead, wider) for side in (1, -1)]])
         logits, reference = own(images), exact(images)
         if not (np.isfinite(logits).all() and np.ptp(reference, axis=0).any()):
             raise UserError(
-                f"{member} in {precision} gives logits that are not finite, or the same for every "
+                f"{member} in {precision} gives outputs that are not finite, or the same for every "
                 "made-up image, so nothing could be checked. Try a wider precision."
             )
         rows.append((images, logits, reference))
-    return Probes(*map(np.stack, zip(*rows, strict=True)))
+    return Probes.stacked(rows, stage, ship)
 
 
 def has_both_branches(stage: Stage, probes: Probes) -> bool:
@@ -57,8 +58,8 @@ def _model(request: Request, member: str, precision: str) -> Model:
     runner = cpu_runner(
         verified(request.folder, request.manifest.graph(member, precision)), precision
     )
-    classes = request.manifest.classes
-    return lambda images: np.concatenate([infer(runner, image[None], classes) for image in images])
+    width = request.manifest.widths[member]
+    return lambda images: np.concatenate([infer(runner, image[None], width) for image in images])
 
 
 def _farthest_apart(logits: np.ndarray) -> list[int]:

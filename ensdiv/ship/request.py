@@ -33,6 +33,7 @@ class Request:
     outdated: tuple[str, ...] = ()
     """A sentence on each way in which the run differs from its study."""
     bench: FilePath = None
+    raw: bool = False
 
     @property
     def subject(self) -> str:
@@ -46,7 +47,8 @@ class Request:
     @property
     def is_one_engine(self) -> bool:
         """Whether `bench` times it as one engine, besides as its members' separate engines."""
-        return len(self.members) > 1 and self.combiner.first is None
+        adds_nodes = len(self.members) > 1 or task_of(self.manifest).ship.picks
+        return adds_nodes and self.combiner.first is None and not self.raw
 
     def records_in(self, run: Run) -> Run:
         """The run itself, or its audit for FP32 beside a TF32 reference."""
@@ -67,14 +69,16 @@ def read_request(source: Path, options: ShipOptions) -> Request:
             f"{request} cannot be shipped, as no graph can ask for {TF32}: it is a way to run the "
             f"{FP32} graph. Ship {FP32}, or a narrower precision."
         )
-    return replace(request, bench=options.bench)
+    task = task_of(request.manifest)
+    if options.raw and not task.ship.picks:
+        raise UserError(f"--raw does not serve {task.member}s, which have no candidates. Leave it out.")
+    return replace(request, bench=options.bench, raw=options.raw)
 
 
 def _of_export(folder: Path, options: ShipOptions) -> Request:
     if options.engines:
         raise UserError(f"--engines is for a study, and {folder} is an export. Leave it out.")
     manifest, run = Manifest.open(folder), Run.open(options.run) if options.run else None
-    task_of(manifest).require("ship")
     if not options.variant:
         raise UserError(f"Give the --variant to ship. {folder} has {', '.join(manifest.variants)}.")
     [variant] = manifest.choose([options.variant])
@@ -87,7 +91,6 @@ def _of_export(folder: Path, options: ShipOptions) -> Request:
 def _of_study(path: Path, options: ShipOptions) -> Request:
     """What a study ships. An existing run is not repeated, as flags may have changed its data."""
     study = studies.read_study(path)
-    task_for(*study.members).require("ship")
     folder = Path(options.run or Path("runs", study.name))
     if not options.run and not (folder / "run.json").is_file():
         say(f"There is no {folder} yet, so the study is run first.")
@@ -114,7 +117,7 @@ def _of_study(path: Path, options: ShipOptions) -> Request:
     [variant] = manifest.choose([options.variant or judged[0]])
     ensembles = ensembles_of(sources, study.ensembles)
     members = _members(options, manifest, ensembles)
-    combiners = checked(study.combiners, ensembles)
+    combiners = checked(study.combiners, ensembles, manifest.task)
     is_plain = study.plain_reference and variant == FP32
     combiner = PLAIN_MEAN if is_plain else combiners.get(ensemble_name(members), PLAIN_MEAN)
     gaps = *_outdated(study, run, manifest), *_retrained([sources[m] for m in members], manifest)

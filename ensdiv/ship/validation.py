@@ -84,18 +84,19 @@ def _leads(
     for start in range(0, count, BATCH):
         part = slice(start, min(start + BATCH, count))
         rows = records.image[part]
-        outputs = _outputs(graphs, frames.of(condition, rows, records.checksum[part]))
+        pixels, targets = frames.of(condition, rows, records.checksum[part]), run.images.targets[rows]
+        outputs = _outputs(graphs, ship.fed(stages[0], pixels, targets))
         scores = kind(*(column[own, part] for column in vars(records.scores).values()))
-        given, recorded, lead, allowed = ship.answers(stages, outputs, scores, rounding)
-        for i in np.flatnonzero((given != recorded) & ~(lead <= allowed)):
+        same, lead, allowed = ship.answers(stages, outputs, scores, targets, rounding)
+        for i in np.flatnonzero(~same & ~(lead <= allowed)):
             raise UserError(
                 f"Nothing was shipped, as the graph does not give what {run.folder} recorded. On "
-                f"{run.images.ids[rows[i]]} in {condition} it answers {given[i]} and not "
-                f"{recorded[i]}, by {lead[i]:.2g} in {ship.scale}, where rounding explains "
+                f"{run.images.ids[rows[i]]} in {condition} its {ship.answer} is off "
+                f"by {lead[i]:.2g} in {ship.scale}, where rounding explains "
                 f"{allowed[i]:.2g}. Repeat the sweep in a new folder. To ship without this check, "
                 "which the card will say, pass --check-images 0 and --force."
             )
-        yield np.where(given == recorded, np.nan, lead)
+        yield np.where(same, np.nan, lead)
 
 
 def _outputs(graphs: Graphs, frames: np.ndarray) -> list[Tensors]:
@@ -107,6 +108,6 @@ def _outputs(graphs: Graphs, frames: np.ndarray) -> list[Tensors]:
         if wrong := next(task_of(stage).ship.miscombined(stage, inputs, outputs[-1]), None):
             raise UserError(
                 f"Nothing was shipped, as the graph gives a `{wrong}` that does not follow from "
-                "its members' logits. Try another release of onnxruntime."
+                "its members' outputs. Try another release of onnxruntime."
             )
     return outputs

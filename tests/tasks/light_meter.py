@@ -107,16 +107,16 @@ class Ship(parts.Ship):
     def outputs(self, stage):
         return {"mean": Tensor("float32", (1,)), LOGITS: Tensor("float32", (len(stage.members), 1))}
 
-    def combine(self, nodes, stacked, stage):
-        nodes.reduce("mean", "ReduceMean", stacked)
+    def combine(self, nodes, rows, stage):
+        nodes.add("mean", "Identity", nodes.reduced("ReduceMean", nodes.stacked(rows), 1))
 
     def miscombined(self, stage, inputs, outputs):
         if not np.allclose(outputs["mean"], outputs[LOGITS].mean(1)):
             yield "mean"
 
-    def answers(self, stages, outputs, scores, rounding):
+    def answers(self, stages, outputs, scores, targets, rounding):
         given, recorded = outputs[0]["mean"][:, 0], scores.value[-1]
-        return parts.Answers(given, recorded, np.abs(given - recorded), np.full(len(given), 0.5))
+        return parts.Answers(given == recorded, abs(given - recorded), np.full(len(given), 0.5))
 
 
 class LightMeters(Task):

@@ -29,7 +29,7 @@ from ensdiv.tasks import parts
 if TYPE_CHECKING:  # A board builds a shipment without ONNX.
     import onnx_ir as ir
 
-    from ensdiv.graph.ensemble import Nodes
+    from ensdiv.graph.nodes import Nodes
 
 FLOAT_ROUNDING = 1e-4
 """The most that a probability in FP32 may be off."""
@@ -63,24 +63,22 @@ class Ship(parts.Ship):
             tensors[SURE] = Tensor("bool", ())
         return tensors | {LOGITS: Tensor("float32", (count, stage.classes))}
 
-    def combine(self, nodes: Nodes, stacked: ir.Value, stage: Stage) -> None:
-        softened = stacked
+    def combine(self, nodes: Nodes, rows: Sequence[ir.Value], stage: Stage) -> None:
+        """It stacks the logits first, so that TensorRT needs few kernels."""
+        softened = stacked = nodes.stacked(rows)
         if set(stage.temperatures) != {1}:
-            temperatures = nodes.constant("temperatures", np.array(stage.temperatures)[:, None])
-            softened = nodes.add("softened", "Div", stacked, temperatures)
-        weights = nodes.constant("weights", np.array(stage.weights)[:, None])
-        each = nodes.add("softmax", "Softmax", softened, axis=2)
-        shares = nodes.add("shares", "Mul", each, weights)
-        probabilities = nodes.reduce(PROBABILITIES, "ReduceSum", shares)
+            softened = nodes("Div", stacked, np.array(stage.temperatures)[:, None])
+        shares = nodes("Mul", nodes("Softmax", softened, axis=2), np.array(stage.weights)[:, None])
+        probabilities = nodes.add(PROBABILITIES, "ReduceSum", shares, [1], keepdims=0)
 
-        classes = nodes.cast(CLASSES, nodes.add("top", "ArgMax", stacked, axis=2, keepdims=0), "i4")
+        top = nodes.cast(nodes("ArgMax", stacked, axis=2, keepdims=0), "i4")
+        nodes.add(CLASSES, "Identity", top)
         if AGREE in nodes.outputs:
-            lowest = nodes.reduce("lowest", "ReduceMin", classes)
-            nodes.add(AGREE, "Equal", lowest, nodes.reduce("highest", "ReduceMax", classes))
-        if SURE in nodes.outputs:
-            confidence = nodes.reduce("confidence", "ReduceMax", probabilities)
-            threshold = nodes.constant("threshold", stage.threshold)
-            nodes.add(SURE, "GreaterOrEqual", confidence, threshold)
+            ends = (nodes.reduced(op, top, 1) for op in ("ReduceMin", "ReduceMax"))
+            nodes.add(AGREE, "Equal", *ends)
+        if stage.threshold is not None:
+            confidence = nodes.reduced("ReduceMax", probabilities, 1)
+            nodes.add(SURE, "GreaterOrEqual", confidence, float(stage.threshold))
 
     def miscombined(self, stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str]:
         """The outputs that are not what NumPy makes of the graph's own logits, in float64."""
@@ -117,7 +115,7 @@ class Ship(parts.Ship):
         return HALF_TIE + 2 * float(np.abs(p - fp32[:, theirs]).mean(0).max(initial=0))
 
     def answers(
-        self, stages: Sequence[Stage], outputs: Sequence[Tensors], scores: Scores, rounding: float
+        self, stages: Sequence[Stage], outputs: Sequence[Tensors], scores: Scores, targets: np.ndarray, rounding: float
     ) -> parts.Answers:
         # Where the members give what they gave in the sweep, only the combiner may round.
         p_top = softmax(outputs[-1][LOGITS].astype(np.float64), axis=2).max(2).T
@@ -132,7 +130,7 @@ class Ship(parts.Ship):
             taken, other = np.where(sure, leads, leads[::-1])
             # At its threshold, a cascade may rightly have gone the other way.
             lead = np.minimum(taken, np.maximum(other, np.abs(ways[0].max(1) - threshold)))
-        return parts.Answers(top, recorded, lead, np.where(as_swept, TIE, rounding))
+        return parts.Answers(top == recorded, lead, np.where(as_swept, TIE, rounding))
 
     def chance(self, classes: int) -> float:
         return 1 / classes
