@@ -62,7 +62,12 @@ def join(files: Mapping[int, Path], stage: Stage, task: Combining) -> ir.Model:
     opsets = {name: v for member in members.values() for name, v in member.opset_imports.items()}
     graph = ir.Graph(list(inputs.values()), [], nodes=[], opset_imports=opsets, name="ensemble")
     nodes = Nodes(graph, task.outputs(stage))
-    frames = task.frames(nodes, inputs[INPUT], stage)
+    frames = list(task.frames(nodes, inputs[INPUT], stage))
+    for row, member in members.items():
+        # A task's own frames are floats, as TensorRT has uint8 only for an input.
+        casts = all(use.op_type in ("Cast", "Shape") for use in member.graph.inputs[0].consumers())
+        if not casts and frames[row] is not inputs[INPUT]:
+            frames[row] = nodes.cast(frames[row], "u1")
     rows = {row: _move(m.graph, graph, frames[row], _prefix(row)) for row, m in members.items()}
     if stage.given is not None:
         rows[stage.given] = nodes("Flatten", inputs[FIRST_LOGITS])

@@ -23,6 +23,8 @@ class Nodes:
     def __init__(self, graph: ir.Graph, outputs: Mapping[str, Tensor]) -> None:
         self._graph, self._numbers = graph, count()
         self.outputs = {name: declared(name, tensor) for name, tensor in outputs.items()}
+        self.kept: dict[str, ir.Value] = {}
+        """What a task found before the members, and needs again after them."""
 
     def __call__(self, op: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
         """The new node's output, or a list of them."""

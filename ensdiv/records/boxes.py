@@ -42,6 +42,12 @@ class Boxes:
         return Boxes(*(column[rows] for column in vars(self).values()))
 
     @classmethod
+    def of(cls, cells: np.ndarray) -> "Boxes":
+        """From one subject's [image] cells of `BOX`."""
+        rows, image = flat(cells, BOX)
+        return cls(image, rows["box"], rows["score"], rows["label"])
+
+    @classmethod
     def joined(cls, parts: list["Boxes"]) -> "Boxes":
         return cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
 

@@ -37,7 +37,7 @@ def next_steps(comparison: Comparison) -> Iterator[str]:
         yield from _repairs(comparison, judgements[0])
     elif comparison.verdict == "inconclusive":
         yield from _more_evidence(comparison, [c for j in judgements for c in j.checks])
-    if "select" not in comparison.joined.task.lacks and any(j.too_slow for j in judgements):
+    if any(j.too_slow for j in judgements):
         yield f"Find what fits: `ensdiv select --budget {comparison.limits.max_latency_ms:g}ms`."
     for obstacle in dict.fromkeys(j.latency.obstacle for j in judgements if j.latency):
         if obstacle:

@@ -93,9 +93,12 @@ def cuda_runner(
     batch: int,
     classes: int,
     stream: cuda.Stream,
-    output: str = OUTPUT,
+    output: tuple[str, str, tuple[int, ...]] | None = None,
     tf32: Literal["native", "simulated"] | None = None,
 ) -> Runner:
+    """`output` has the name, the type and one image's shape of another output than a member's."""
+    name, dtype, own_shape = output or (OUTPUT, "float32", (classes,))
+
     def capture(images: DeviceArray, logits: DeviceArray) -> Callable[[], None]:
         options = _options()
         options.add_free_dimension_override_by_name("batch", batch)  # shapes fold to constants
@@ -119,7 +122,7 @@ def cuda_runner(
             )
         binding = session.io_binding()
         binding.bind_input(INPUT, "cuda", 0, np.uint8, images.shape, images.pointer)
-        binding.bind_output(output, "cuda", 0, np.float32, logits.shape, logits.pointer)
+        binding.bind_output(name, "cuda", 0, np.dtype(dtype).type, (batch, *own_shape), logits.pointer)
         with _explained(path):
             session.run_with_iobinding(binding)  # warms up and captures
         no_wait = ort.RunOptions()

@@ -36,8 +36,10 @@ class Costs:
         return self._ms(candidate.parts, self.statistic)
 
     def schedule(self, candidate: Candidate) -> Schedule | None:
-        timed = len(candidate.parts) > 1 and not self.is_estimated(candidate)
-        return self.timed[candidate.parts].timing.schedule if timed else None
+        if self.is_estimated(candidate):
+            return None
+        speed = self.timed[candidate.parts]
+        return speed.timing.schedule if len(candidate.parts) > 1 or speed.one_engine else None
 
     def one_engine_ms(self, candidate: Candidate) -> float | None:
         if self.is_estimated(candidate):

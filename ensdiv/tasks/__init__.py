@@ -29,8 +29,6 @@ class Task:
     """What messages call one of its members."""
     claims: Callable[[Source], bool]
     """Whether a source is such a member."""
-    lacks: tuple[str, ...] = ()
-    """The commands that do not serve it."""
 
     @cached_property
     def members(self) -> parts.Members:
@@ -62,13 +60,6 @@ class Task:
     def check_limits(self, limits: Limits) -> None:
         limits.refuse(f"{self.member}s", *self.metrics.foreign_limits)
 
-    def require(self, command: str) -> None:
-        if command in self.lacks:
-            raise UserError(
-                f"`ensdiv {command}` does not serve {self.member}s yet. `compare` judges them, "
-                "`bench` times them, and each member's own graph is in the export."
-            )
-
 
 DEFAULT = Task(CLASSIFICATION, "ensdiv.tasks.classification", "classifier", lambda source: True)
 
@@ -79,7 +70,6 @@ TASKS = {
         "ensdiv.tasks.detection",
         "detector",
         lambda source: bool(source.form),
-        lacks=("select", "ship"),
     ),
 }
 

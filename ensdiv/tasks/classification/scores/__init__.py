@@ -16,7 +16,7 @@ from ensdiv.tasks.classification.scores.imported import LogitFiles
 
 
 class Scores(parts.Scores):
-    outputs, keeps_outputs = "logits", True
+    outputs, keeps_outputs, gives_logits = "logits", True, True
     guesses, doubt = staticmethod(validation.guesses), staticmethod(validation.doubt)
 
     def score(

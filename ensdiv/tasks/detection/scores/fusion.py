@@ -1,5 +1,8 @@
 """Weighted boxes fusion (Solovyev, Wang and Gabruseva, 2021)."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from ensdiv.native.library import call
@@ -10,11 +13,14 @@ FUSED_ABOVE = 0.55
 """The IoU with a cluster's box above which a box joins it."""
 
 
-def fused(members: list[Boxes], sizes: np.ndarray) -> Boxes:
+def fused(members: list[Boxes], sizes: np.ndarray, shares: Sequence[float] = ()) -> Boxes:
     """Fuse each cluster into its score-weighted mean box. One with too few boxes loses score.
 
-    Within an image and a class, boxes are taken in order of score.
+    Within an image and a class, boxes are taken in order of score. The members' `shares` sum to 1.
     """
+    if len(set(shares)) > 1:
+        weights = len(members) * np.array(shares, "f4")
+        members = [replace(m, score=m.score * w) for m, w in zip(members, weights, strict=True)]
     boxes = Boxes.joined(members)[::-1]
     ends = corners(boxes.box).clip(0, np.tile(sizes[boxes.image, ::-1], 2))
     key = keys(boxes.image, boxes.label)

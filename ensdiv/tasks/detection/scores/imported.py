@@ -69,7 +69,7 @@ class Results:
         for shard, span in enumerate(run.shards):
             own = [b[(span.start <= b.image) & (b.image < span.stop)] for b in members]
             own = [Boxes(b.image - span.start, b.box, b.score, b.label) for b in own]
-            cells = score_boxes(own, run.info_of(variant).groups, self._truth[span])
+            cells = score_boxes(own, run.info_of(variant), self._truth[span])
             run.write(
                 variant, condition, shard, Detections(cells), np.zeros(cells.shape[1], "u4"), None
             )

@@ -1,10 +1,9 @@
 """Pair boxes with labelled objects as COCO does."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ensdiv.native.library import call
+from ensdiv.records import RunInfo
 from ensdiv.records.boxes import BOX, OBJECT, Boxes, Truth, cells, flat
 from ensdiv.tasks.detection.metrics.overlap import keys, ranks
 from ensdiv.tasks.detection.scores.fusion import fused
@@ -16,9 +15,14 @@ THRESHOLDS = np.linspace(0.5, 0.95, 10)
 """COCO's IoU thresholds."""
 
 
-def score_boxes(members: list[Boxes], groups: Sequence[Sequence[int]], truth: Truth) -> np.ndarray:
-    """[subject, image] cells of `BOX`: each member, then each group of members, fused."""
-    ensembles = [fused([members[m] for m in group], truth.sizes) for group in groups]
+def score_boxes(members: list[Boxes], info: RunInfo, truth: Truth) -> np.ndarray:
+    """[subject, image] cells of `BOX`: each member, then each ensemble, fused."""
+    ensembles = [
+        fused([members[m] for m in group], truth.sizes, combiner.shares_of(names))
+        for group, combiner, names in zip(
+            info.groups, info.group_combiners, info.ensembles, strict=True
+        )
+    ]
     return np.stack([matched(boxes, truth) for boxes in (*members, *ensembles)])
 
 

@@ -11,7 +11,7 @@ from ensdiv.formats.frame import Frame
 from ensdiv.formats.head import Head, canvas
 from ensdiv.native.library import call
 from ensdiv.records.boxes import Boxes, Truth
-from ensdiv.tasks.detection.metrics.overlap import from_corners
+from ensdiv.tasks.detection.metrics.overlap import from_corners, ranks
 from ensdiv.tasks.detection.scores.candidates import COLUMNS, MOST_CANDIDATES
 from ensdiv.tasks.detection.scores.fusion import fused
 
@@ -37,6 +37,12 @@ def suppressed(candidates: np.ndarray, head: Head) -> Boxes:
     image = np.nonzero(kept >= 0)[0]
     found = rows[image, kept[kept >= 0]]
     return Boxes(image, found[:, :4], found[:, 4], found[:, 5].astype(int))
+
+
+def surest(boxes: Boxes) -> Boxes:
+    """The `MOST_BOXES` of each image."""
+    boxes = boxes[np.lexsort((-boxes.score, boxes.image))]
+    return boxes[ranks(boxes.image) < MOST_BOXES]
 
 
 def one_frame(heads: Sequence[Head]) -> Callable[[np.ndarray], Boxes]:
