@@ -54,7 +54,7 @@ def one_engine(
         else:
             call = joined.on_cpu(path, stage)
             check_joined(call, stage, probes, (1,), "The joined graph", ship)
-            
+
             def run(images: np.ndarray, out: np.ndarray) -> None:
                 given = call({INPUT: images})[answer].reshape(1, -1).view("u1")
                 out.view("u1")[:, : given.size] = given

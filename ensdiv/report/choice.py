@@ -77,7 +77,14 @@ def front(selection: Selection, intervals: bool = True) -> Grid:
         for option in selection.front
     )
     latency, words = f"{selection.statistic} ms", accuracy(selection)
-    headings = "", latency, f"mean {words} %", f"worst {words} %", "worst condition", "joint error %"
+    headings = (
+        "",
+        latency,
+        f"mean {words} %",
+        f"worst {words} %",
+        "worst condition",
+        "joint error %",
+    )
     return Grid.of("Pareto front", headings, rows)
 
 

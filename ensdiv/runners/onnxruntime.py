@@ -122,7 +122,9 @@ def cuda_runner(
             )
         binding = session.io_binding()
         binding.bind_input(INPUT, "cuda", 0, np.uint8, images.shape, images.pointer)
-        binding.bind_output(name, "cuda", 0, np.dtype(dtype).type, (batch, *own_shape), logits.pointer)
+        binding.bind_output(
+            name, "cuda", 0, np.dtype(dtype).type, (batch, *own_shape), logits.pointer
+        )
         with _explained(path):
             session.run_with_iobinding(binding)  # warms up and captures
         no_wait = ort.RunOptions()

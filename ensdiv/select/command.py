@@ -61,7 +61,9 @@ def select(
     if doubts := at_chance(joined):
         raise UserError(doubts[0])
     costs = costs_of(joined, speeds(joined, options.bench))
-    candidates = [c for c in candidates_of(costs.parts, options.max_members) if can_judge(joined, c)]
+    candidates = [
+        c for c in candidates_of(costs.parts, options.max_members) if can_judge(joined, c)
+    ]
     by = cast(Objective, options.by)
     selection = _choose(joined, costs, candidates, budget_ms, by, options.combiner)
 
@@ -121,9 +123,7 @@ def _choose(
         elif within:
             # A cascade is fitted to match the mean, so any lead that it has here is luck.
             rivals = [c for name, c in combined.items() if name != "cascade"]
-            ranked = zip(
-                map(rank, rivals, judge(joined, rivals, fitting)), rivals, strict=True
-            )
+            ranked = zip(map(rank, rivals, judge(joined, rivals, fitting)), rivals, strict=True)
             _, choice = max([(ranks[best], choice), *ranked], key=lambda pair: pair[0])
 
     shown = [choice, *front, *combined.values()]

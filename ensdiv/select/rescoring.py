@@ -90,7 +90,9 @@ def measure(joined: Joined, candidates: Sequence[Candidate], images: np.ndarray)
             figures = metrics.measure(ALONE, own, None, True)
             result.accuracy.append(figures[ALONE.members[0], metrics.accuracy])
             missed = ~np.any([hits[part] for part in candidate.parts], axis=0)
-            by_image = [Estimate.mean(np.bincount(i, minlength=count)) for i in (holder[missed], holder)]
+            by_image = [
+                Estimate.mean(np.bincount(i, minlength=count)) for i in (holder[missed], holder)
+            ]
             result.all_wrong.append(by_image[0] / by_image[1])
     return results
 
@@ -116,7 +118,8 @@ def _swept_in(joined: Joined, candidate: Candidate) -> Iterator[str]:
         roster, ran = joined.variants[variant].roster, joined.variants[variant].executions
         is_plain = name in roster.groups and name not in roster.combiners
         if is_plain and all(
-            ran[p.member] == joined.variants[p.variant].executions[p.member] for p in candidate.parts
+            ran[p.member] == joined.variants[p.variant].executions[p.member]
+            for p in candidate.parts
         ):
             yield variant
 

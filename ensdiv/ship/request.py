@@ -71,7 +71,9 @@ def read_request(source: Path, options: ShipOptions) -> Request:
         )
     task = task_of(request.manifest)
     if options.raw and not task.ship.picks:
-        raise UserError(f"--raw does not serve {task.member}s, which have no candidates. Leave it out.")
+        raise UserError(
+            f"--raw does not serve {task.member}s, which have no candidates. Leave it out."
+        )
     return replace(request, bench=options.bench, raw=options.raw)
 
 

@@ -84,7 +84,10 @@ def _leads(
     for start in range(0, count, BATCH):
         part = slice(start, min(start + BATCH, count))
         rows = records.image[part]
-        pixels, targets = frames.of(condition, rows, records.checksum[part]), run.images.targets[rows]
+        pixels, targets = (
+            frames.of(condition, rows, records.checksum[part]),
+            run.images.targets[rows],
+        )
         outputs = _outputs(graphs, ship.fed(stages[0], pixels, targets))
         scores = kind(*(column[own, part] for column in vars(records.scores).values()))
         same, lead, allowed = ship.answers(stages, outputs, scores, targets, rounding)

@@ -217,7 +217,9 @@ def test_members_of_older_opsets_are_joined(here, opsets):
         model = onnx.load(f"export/{member}.fp32.onnx")
         model.opset_import[0].version = opset
         onnx.save(model, paths.setdefault(row, Path(f"{member}.onnx")))
-    stage = stages_of([("a", "fp32"), ("b", "fp32")], Combiner(), Manifest.open(Path("export")))[WHOLE]
+    stage = stages_of([("a", "fp32"), ("b", "fp32")], Combiner(), Manifest.open(Path("export")))[
+        WHOLE
+    ]
     files.save(ensemble.join(paths, stage, Ship()), Path("both.onnx"))
     expected = mean_of(own_logits({"a": "fp32", "b": "fp32"}, frames(3)), Combiner())
     found = outputs_of("both.onnx", images=frames(3))["probabilities"]

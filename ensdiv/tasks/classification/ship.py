@@ -115,7 +115,12 @@ class Ship(parts.Ship):
         return HALF_TIE + 2 * float(np.abs(p - fp32[:, theirs]).mean(0).max(initial=0))
 
     def answers(
-        self, stages: Sequence[Stage], outputs: Sequence[Tensors], scores: Scores, targets: np.ndarray, rounding: float
+        self,
+        stages: Sequence[Stage],
+        outputs: Sequence[Tensors],
+        scores: Scores,
+        targets: np.ndarray,
+        rounding: float,
     ) -> parts.Answers:
         # Where the members give what they gave in the sweep, only the combiner may round.
         p_top = softmax(outputs[-1][LOGITS].astype(np.float64), axis=2).max(2).T

@@ -79,11 +79,15 @@ class Ship(parts.Ship):
         pixels = nodes.cast(images, "f4")
         photo, nodes.kept["corner"] = graph.photo_in(nodes, pixels, stage.frame[:2])
         pads = [member.head.pad for member in self._members(stage)]
-        return [images if p == graph.BARS else nodes("Where", photo, pixels, float(p)) for p in pads]
+        return [
+            images if p == graph.BARS else nodes("Where", photo, pixels, float(p)) for p in pads
+        ]
 
     def combine(self, nodes: Nodes, rows: Sequence[Value], stage: Stage) -> None:
         members = self._members(stage)
-        raw = [graph.decoded(nodes, r, m.head, m.canvas) for r, m in zip(rows, members, strict=True)]
+        raw = [
+            graph.decoded(nodes, r, m.head, m.canvas) for r, m in zip(rows, members, strict=True)
+        ]
         if stage.raw:
             results = [value for own in raw for value in own]
         else:
@@ -151,7 +155,8 @@ class Ship(parts.Ship):
         sizes = extents(targets.sizes, _fit(stage))
         scale = np.tile((sizes / targets.sizes)[:, ::-1], 2)
         *swept, recorded = (
-            replace(boxes, box=boxes.box * scale[boxes.image]) for boxes in map(Boxes.of, scores.boxes)
+            replace(boxes, box=boxes.box * scale[boxes.image])
+            for boxes in map(Boxes.of, scores.boxes)
         )
         members = self._member_boxes(stage, given, sizes)
         ours = host.answer(members, stage.weights, sizes) if stage.raw else shipped_boxes(given)

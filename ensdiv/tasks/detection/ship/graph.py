@@ -107,7 +107,9 @@ def fused(op: Nodes, tables: Sequence[Value], shares: Sequence[float]) -> Value:
         sums = op("Add", own, op("MatMul", op.cast(follows, "f4"), sums))
         weighted, total, size = op("Split", sums, [4, 1, 1], axis=2, outputs=3)
         means = op("Div", weighted, op("Max", total, TINY))
-        follower = op.reduced("ReduceMin", op("Where", follows, places[:, None], float(count)), 1, 1)
+        follower = op.reduced(
+            "ReduceMin", op("Where", follows, places[:, None], float(count)), 1, 1
+        )
         open_to = op("Where", op("LessOrEqual", places[:, None], follower), rivals, 0.0)
     is_last = op("Equal", _turned(op, follower), float(count))
     scores = op("Where", is_last, op("Div", total, op("Max", size, float(members))), 0.0)
