@@ -20,7 +20,7 @@ from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
 from ensdiv.graph import ensemble, files
 from ensdiv.records import Combiner
-from ensdiv.records.shipment import FILE, WHOLE, Shipment, stages_of
+from ensdiv.records.shipment import FILE, WHOLE, Shipment, Stage, stages_of
 from ensdiv.runners import choose_backend, tensorrt
 from ensdiv.runners.backend import why_unusable
 from ensdiv.ship import ship
@@ -52,7 +52,7 @@ def kernels_of_the_combiner(trt, stage):
         [tensor("logits", TensorProto.FLOAT, ["batch", 3])],
     )
     onnx.save(helper.make_model(stub, opset_imports=[helper.make_opsetid("", 20)]), "stub.onnx")
-    alone = stages_of([("a", "fp32"), ("b", "fp32")], Combiner(), (3,), stage.classes)[WHOLE]
+    alone = Stage(("a", "b"), ("fp32", "fp32"), (1, 1), (0.5, 0.5), (3,), stage.classes)
     joined = ensemble.join(dict.fromkeys((0, 1), Path("stub.onnx")), alone, Ship())
     files.save(joined, Path("alone.onnx"))
     log = compile_graph(trt, Path("alone.onnx"), Profile(2), cuda.find_gpu(), {"images": (3,)})[1]
@@ -122,7 +122,7 @@ def test_the_timed_engine_gives_the_ensembles_answers(here, request, backend):
         request.getfixturevalue("fake_tensorrt")
         build(folder, variants="fp32", max_batch=1)
     chosen = choose_backend(backend, "cuda" if backend == "tensorrt" else "cpu")
-    stage = stages_of([("a", "fp32"), ("b", "fp32")], combiner, (224, 224, 3), 3)[WHOLE]
+    stage = stages_of([("a", "fp32"), ("b", "fp32")], combiner, Manifest.open(Path("export")))[WHOLE]
     logits = {m: outputs_of(f"export/{m}.fp32.onnx", images=images)["logits"] for m in "ab"}
     with one_engine(chosen, folder, Manifest.open(folder), stage) as runner:
         call = Frames({"ensemble": runner}, Combiner(), False, images, 3)
