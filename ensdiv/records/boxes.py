@@ -28,6 +28,9 @@ BOX = np.dtype(
     ]
 )
 
+MOST_BOXES = 100
+"""The most boxes that a swept member or an ensemble answers with, for one image."""
+
 
 @dataclass(frozen=True)
 class Boxes:
@@ -127,7 +130,7 @@ def cells(rows: np.ndarray, image: np.ndarray, images: int) -> np.ndarray:
     return np.fromiter((rows[start:stop] for start, stop in pairwise(ends)), object, images)
 
 
-def flat(cells: np.ndarray, kind: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def flat(cells: np.ndarray | list[np.ndarray], kind: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """The rows of all cells, and the image of each."""
     rows = np.frombuffer(b"".join([cell.tobytes() for cell in cells]), kind)
     return rows, np.repeat(np.arange(len(cells)), [len(cell) for cell in cells])

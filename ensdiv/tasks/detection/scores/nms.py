@@ -10,13 +10,10 @@ from ensdiv.formats.card import Card
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.head import Head, canvas
 from ensdiv.native.library import call
-from ensdiv.records.boxes import Boxes, Truth
+from ensdiv.records.boxes import MOST_BOXES, Boxes, Truth
 from ensdiv.tasks.detection.metrics.overlap import from_corners, ranks
 from ensdiv.tasks.detection.scores.candidates import COLUMNS, MOST_CANDIDATES
 from ensdiv.tasks.detection.scores.fusion import fused
-
-MOST_BOXES = 100
-"""The most boxes that are kept for one image."""
 
 
 def boxes_on_photos(candidates: np.ndarray, card: Card | None, frame: Frame, truth: Truth) -> Boxes:

@@ -17,14 +17,14 @@ from ensdiv.formats.manifest import INPUT
 from ensdiv.graph.ensemble_probe import Tensors
 from ensdiv.options.frame import Size
 from ensdiv.records import Records, Run
-from ensdiv.records.boxes import Boxes, Detections, Truth
+from ensdiv.records.boxes import MOST_BOXES, Boxes, Detections, Truth
 from ensdiv.records.shipment import Stage, Tensor
 from ensdiv.tasks import parts
 from ensdiv.tasks.detection.labels.class_order import class_order
 from ensdiv.tasks.detection.metrics.overlap import from_corners
 from ensdiv.tasks.detection.scores.candidates import COLUMNS, LOWEST_SCORE, MOST_CANDIDATES
 from ensdiv.tasks.detection.scores.fusion import FUSED_ABOVE
-from ensdiv.tasks.detection.scores.nms import MOST_BOXES, surest
+from ensdiv.tasks.detection.scores.nms import surest
 from ensdiv.tasks.detection.ship import graph, host
 
 if TYPE_CHECKING:  # A board builds a shipment without ONNX.

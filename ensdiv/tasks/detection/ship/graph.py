@@ -17,9 +17,9 @@ import numpy as np
 
 from ensdiv.formats.head import Head
 from ensdiv.options.frame import Size
+from ensdiv.records.boxes import MOST_BOXES
 from ensdiv.tasks.detection.scores.candidates import LOWEST_SCORE, MOST_CANDIDATES
 from ensdiv.tasks.detection.scores.fusion import FUSED_ABOVE
-from ensdiv.tasks.detection.scores.nms import MOST_BOXES
 
 if TYPE_CHECKING:  # A board builds a shipment without ONNX.
     from onnx_ir import Value
