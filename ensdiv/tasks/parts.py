@@ -17,6 +17,7 @@ import numpy as np
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
 from ensdiv.metrics.rule import accuracy_rules
+from ensdiv.records.shipment import LOGITS
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
     from ensdiv.data.labelled import LabelledPhotos
     from ensdiv.formats.card import Card
     from ensdiv.formats.manifest import Manifest, Source
-    from ensdiv.graph.ensemble import Nodes
     from ensdiv.graph.ensemble_probe import Tensors
+    from ensdiv.graph.nodes import Nodes
     from ensdiv.members.own_onnx import OwnOnnx
     from ensdiv.metrics.figures import Figures, Roster
     from ensdiv.metrics.metric import Metric
@@ -158,6 +159,10 @@ class Scores(ABC):
     """What messages call the members' outputs."""
     keeps_outputs = False
     """Whether `--keep-logits` stores the outputs."""
+    gives_logits = False
+    """Whether an ensemble is a mean of softmaxes, so that `select` works from the kept outputs."""
+    recombines = False
+    """Whether `rescore` can join any members. Otherwise `select` takes the swept ensembles."""
     row_bytes = 16
     """About what one subject's compressed scores take for one image."""
     suffix = ".npz"
@@ -178,6 +183,14 @@ class Scores(ABC):
     def answer(self, export: Manifest, members: Sequence[str]) -> Callable[..., Any] | None:
         """What `bench` times on one frame's reduced outputs. None for the run's combiner."""
         return None
+
+    def weighings(self, members: int) -> Sequence[Sequence[float]]:
+        """The shares, other than equal ones, that `select` tries for so many members."""
+        return ()
+
+    def rescore(self, members: Any, swept: Any, shares: Sequence[float], targets: Any) -> Any:
+        """One ensemble's scores for `select`, from its members' and from its own, or None."""
+        return swept
 
     def importer(self, paths: list[Path], options: ImportOptions) -> Importer:
         raise UserError("`ensdiv import` does not read such outputs. Export and sweep the members.")
@@ -350,8 +363,7 @@ class Report(ABC):
 class Answers(NamedTuple):
     """A shipped graph's answers, beside those that a run recorded. Arrays of [image]."""
 
-    given: np.ndarray
-    recorded: np.ndarray
+    same: np.ndarray
     lead: np.ndarray
     """How far the given answer is from the recorded one."""
     allowed: np.ndarray
@@ -359,25 +371,43 @@ class Answers(NamedTuple):
 
 
 class Ship(ABC):
-    """For `ship`, and for `build` of a shipment, which has no ONNX. A task may lack it."""
+    """For `ship`, and for `build` of a shipment, which has no ONNX."""
 
     figures: Mapping[str, str]
     """The card's heading for each share that it lists. `Metrics.hit_rate` comes first."""
     answer: str
     scale: str
     """What the card calls an answer, and what a lead is measured in."""
+    picks = False
+    """Whether the graph picks among candidates, which `--raw` leaves to the user."""
 
     @abstractmethod
     def outputs(self, stage: Stage) -> dict[str, Tensor]:
-        """The graph's outputs, the ensemble's first. `LOGITS` holds the members' rows."""
+        """The graph's outputs, the ensemble's first."""
+
+    def frames(self, nodes: Nodes, images: ir.Value, stage: Stage) -> Sequence[ir.Value]:
+        """Each member's input: the `images`, or float32 of that shape."""
+        return [images] * len(stage.members)
 
     @abstractmethod
-    def combine(self, nodes: Nodes, stacked: ir.Value, stage: Stage) -> None:
-        """Add the nodes from the members' rows, [batch, member, width], to the other outputs."""
+    def combine(self, nodes: Nodes, rows: Sequence[ir.Value], stage: Stage) -> None:
+        """Add the nodes from each member's row, [batch, width], to the outputs."""
+
+    def of_member(self, stage: Stage, outputs: Tensors, row: int) -> np.ndarray:
+        """float[batch, n]: what the graph's outputs show of a member. All have the same n."""
+        return outputs[LOGITS][:, row]
+
+    def of_rows(self, stage: Stage, row: int, rows: np.ndarray) -> np.ndarray:
+        """The same, from the rows of that member's own graph. The two have to agree."""
+        return rows
 
     @abstractmethod
     def miscombined(self, stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str]:
-        """The outputs that are not what NumPy makes of the members' rows."""
+        """The outputs that are not what NumPy makes of the members'."""
+
+    def fed(self, stage: Stage, frames: np.ndarray, targets: Any) -> np.ndarray:
+        """A run's frames, as the graph takes them."""
+        return frames
 
     def rounding(self, stage: Stage, run: Run, condition: Condition, records: Records) -> float:
         """How large a lead another back end's rounding can overturn."""
@@ -385,9 +415,22 @@ class Ship(ABC):
 
     @abstractmethod
     def answers(
-        self, stages: Sequence[Stage], outputs: Sequence[Tensors], scores: Any, rounding: float
+        self,
+        stages: Sequence[Stage],
+        outputs: Sequence[Tensors],
+        scores: Any,
+        targets: Any,
+        rounding: float,
     ) -> Answers:
         """From each stage's outputs on a batch. `scores` has the members, and then the ensemble."""
+
+    def class_names(self, stage: Stage) -> tuple[str, ...]:
+        """The names of the graph's classes, where the stage settles them."""
+        return stage.class_names
+
+    def instructions(self, stage: Stage, threshold: float | None) -> Iterable[str]:
+        """The card's sentences on feeding and reading the graph, with the judged `threshold`."""
+        return ()
 
     def chance(self, classes: int) -> float:
         """The hit rate of a guess."""

@@ -122,7 +122,9 @@ def test_the_timed_engine_gives_the_ensembles_answers(here, request, backend):
         request.getfixturevalue("fake_tensorrt")
         build(folder, variants="fp32", max_batch=1)
     chosen = choose_backend(backend, "cuda" if backend == "tensorrt" else "cpu")
-    stage = stages_of([("a", "fp32"), ("b", "fp32")], combiner, Manifest.open(Path("export")))[WHOLE]
+    stage = stages_of([("a", "fp32"), ("b", "fp32")], combiner, Manifest.open(Path("export")))[
+        WHOLE
+    ]
     logits = {m: outputs_of(f"export/{m}.fp32.onnx", images=images)["logits"] for m in "ab"}
     with one_engine(chosen, folder, Manifest.open(folder), stage) as runner:
         call = Frames({"ensemble": runner}, Combiner(), False, images, 3)

@@ -12,7 +12,7 @@ from ensdiv.metrics.rule import RECALL, Rule, clean_and_corrupted, diversity_rul
 from ensdiv.metrics.units import lost_and_gained
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images
-from ensdiv.records.boxes import BOX, Detections, flat
+from ensdiv.records.boxes import BOX, MOST_BOXES, Detections, flat
 from ensdiv.tasks import parts
 from ensdiv.tasks.detection.metrics import objects
 from ensdiv.tasks.detection.metrics.measure import Findings, measure_findings
@@ -44,7 +44,9 @@ class Metrics(parts.Metrics):
         among: np.ndarray,
         threshold: Callable[[str], float],
     ) -> Findings:
-        boxes = [flat(cells, BOX) for cells in scores.boxes]
+        members, ensembles = np.split(scores.boxes, [len(roster.members)])
+        as_shipped = ([cell[:MOST_BOXES] for cell in cells] for cells in ensembles)
+        boxes = [flat(cells, BOX) for cells in (*members, *as_shipped)]
         return Findings(
             boxes, images.targets[among], np.array([*map(threshold, roster.subjects)], "f4")
         )

@@ -22,16 +22,17 @@ from ensdiv.tasks.detection.labels.class_order import class_order
 from ensdiv.tasks.detection.metrics.objects import taken_for
 from ensdiv.tasks.detection.scores.candidates import compaction
 from ensdiv.tasks.detection.scores.format_check import misreading
+from ensdiv.tasks.detection.scores.fusion import fused
 from ensdiv.tasks.detection.scores.imported import Results
-from ensdiv.tasks.detection.scores.matching import score_boxes
-from ensdiv.tasks.detection.scores.nms import boxes_on_photos, one_frame
+from ensdiv.tasks.detection.scores.matching import matched, score_boxes
+from ensdiv.tasks.detection.scores.nms import boxes_on_photos, one_frame, surest
 
 LEAST_OBJECTS, BLIND = 50, 0.02
 """A member that finds under this share of so many objects, at any score, does not work."""
 
 
 class Scores(parts.Scores):
-    row_bytes, suffix = 2500, ".json"
+    row_bytes, suffix, recombines = 2500, ".json", True
     stored_outputs = attrgetter("boxes")
 
     def reductions(self, export: Manifest, images: Images | None) -> dict[str, Program]:
@@ -56,10 +57,20 @@ class Scores(parts.Scores):
             _found(rows, member.card, info.frame, targets)
             for rows, member in zip(outputs, info.members.values(), strict=True)
         ]
-        return score_boxes(found, info.groups, targets)[:, None]
+        return score_boxes(found, info, targets)[:, None]
 
     def answer(self, export: Manifest, members: Sequence[str]) -> Callable[..., Any]:
         return one_frame([export.heads[member] for member in members])
+
+    def weighings(self, members: int) -> list[list[float]]:
+        """Each member in turn counts more than the rest. A finer search would fit noise."""
+        return [(1 + more * own).tolist() for more in (0.5, 1, 2) for own in np.eye(members)]
+
+    def rescore(
+        self, members: Detections, swept: Any, shares: Sequence[float], targets: Truth
+    ) -> Detections:
+        boxes = fused([Boxes.of(cells) for cells in members.boxes], targets.sizes, shares)
+        return Detections(matched(surest(boxes), targets)[None])
 
     def importer(self, paths: list[Path], options: ImportOptions) -> Results:
         return Results(paths, options)
