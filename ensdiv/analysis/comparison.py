@@ -22,6 +22,7 @@ from ensdiv.analysis.tabulate import Leads, Tables, tabulate
 from ensdiv.analysis.validation import Doubt
 from ensdiv.metrics.estimate import z95
 from ensdiv.metrics.table import Key, Row, Table
+from ensdiv.records.harm import Harm
 from ensdiv.verdict import Case, Judgement, Limits, Verdict, judge, overall
 from ensdiv.verdict.bounds import Levels
 from ensdiv.verdict.classes import ByClass
@@ -63,6 +64,8 @@ class Comparison:
     confusions: tuple[Confusions, ...] = field(default=(), repr=False)
     baselines: tuple[Judgement, ...] = field(default=(), repr=False)
     """The references against the floors and ceilings. They bear on `ship`, not on the verdict."""
+    harms: tuple[Harm, ...] = field(default=(), repr=False)
+    """The layers that do the most harm in the members that failed."""
 
     @property
     def exit_status(self) -> int:

@@ -12,6 +12,7 @@ from ensdiv.analysis.tabulate import Tables
 from ensdiv.analysis.validation import Doubt
 from ensdiv.conditions import CLEAN, spell
 from ensdiv.console import first_few
+from ensdiv.formats.repair import ancestors, number_of
 from ensdiv.metrics.averages import MEAN_CORRUPTED
 from ensdiv.metrics.table import Key, Table
 from ensdiv.records import Images, ensemble_name
@@ -68,6 +69,8 @@ def cases(
                 if subject not in side.roster.subjects
             ]
             judged = slices if name in averaged and not absent else ()
+            stored_as, ran = sides[0].sources[0].stored_as, sides[0].executions
+            graphs = {member: ran[member].graph for member in members if member in ran}
             yield Case(
                 name,
                 reference,
@@ -80,6 +83,8 @@ def cases(
                 empty_slices=tuple(part for part in judged if part in empty),
                 metrics=joined.task.metrics,
                 retrained=joined.is_retrained(name, members),
+                repair=number_of(stored_as, graphs, joined.repairs),
+                repaired_from=tuple(r.of for r in ancestors(stored_as, joined.repairs)),
             )
 
 

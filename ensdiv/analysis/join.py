@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from ensdiv.analysis.grouping import find_groups
 from ensdiv.analysis.variant import StoredVariant, Variant
 from ensdiv.conditions import CLEAN, Condition, in_order, parse_conditions
 from ensdiv.errors import UserError
+from ensdiv.formats.repair import Repair, merged
 from ensdiv.metrics.groups import Groups
 from ensdiv.records import Corruptions, Images, Run
 from ensdiv.records.info import FP32, TF32, UNKNOWN, OwnCorruption
@@ -99,6 +100,11 @@ class Joined:
         infos = (run.info for run in self.runs)
         orders = {(info.image_list, info.stopping.looks) for info in infos if info.stopping}
         return prod(len(looks) for _, looks in orders)
+
+    @cached_property
+    def repairs(self) -> tuple[Repair, ...]:
+        """Those that were tried on the judged runs."""
+        return reduce(merged, (r.info.repairs for r in self.runs if r is not self.release), ())
 
     def is_released(self, name: str) -> bool:
         return self.variants[name].sources[0].run is self.release

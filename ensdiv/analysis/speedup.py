@@ -1,10 +1,21 @@
-"""Note where real quantization is no faster than FP16."""
+"""Whether real quantization is enough faster than FP16 to be worth its loss."""
 
 from collections.abc import Iterator
 
 from ensdiv.analysis.join import Joined
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.formats.manifest import is_quantized
+from ensdiv.records.timings import Speed
+
+LEAST_SAVING = 0.1
+"""The share of FP16's time that a quantized member must save to be preferred."""
+
+
+def saving(speed: Speed | None) -> float | None:
+    """The share of FP16's latency that is saved. None unless both really ran on the target."""
+    if not speed or speed.foreign or speed.timing.simulated or not speed.timing.speed_over_fp16:
+        return None
+    return 1 - 1 / speed.timing.speed_over_fp16
 
 
 def no_faster(joined: Joined, timed: Speeds) -> Iterator[str]:

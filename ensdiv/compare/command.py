@@ -7,6 +7,7 @@ from typing import Any
 
 from ensdiv.analysis.comparison import Comparison, evaluate
 from ensdiv.analysis.failures import still_failed
+from ensdiv.analysis.harm import RankLayers, harms_of_failures
 from ensdiv.analysis.join import Joined, join
 from ensdiv.analysis.run_limits import (
     INDEPENDENT,
@@ -36,13 +37,15 @@ def compare(
     *,
     limits: Limits | Mapping[str, Any] | None = None,
     reset_limits: Iterable[str] = (),
+    rank_layers: RankLayers | None = None,
     options: CompareOptions,
 ) -> Comparison:
     """Judge every variant against its reference, and write the results to `out` or the first run.
 
     The limits are those that the runs hold, or else the defaults. A mapping in `limits` changes
     some of them, a `Limits` replaces all, and `reset_limits` names those to take back first. Each
-    judged run keeps these changes.
+    judged run keeps these changes. `rank_layers`, such as `ensdiv.ranking.Ranker()`, is called for
+    the members that failed and have no stored ranking.
     """
     folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
     if target := folder_of(folders, out, options.reference):
@@ -57,6 +60,7 @@ def compare(
     with exclusive(out):
         comparison = evaluate(joined, held.limits, origin, timed, out, held.independent)
         _keep_failures(comparison)
+        comparison = replace(comparison, harms=harms_of_failures(comparison, rank_layers))
         write_classes(comparison, out / "classes.csv")
         write_metrics(comparison, out / "metrics.csv")
         write_page(comparison, out / "report.html", options.embed_photos)

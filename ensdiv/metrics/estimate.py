@@ -33,6 +33,14 @@ def z95(looks: int) -> float:
     return NormalDist().inv_cdf(1 - 0.025 / looks)
 
 
+def tries(repair: int) -> int:
+    """How many looks the nth repair on one test set counts as, and 1 for what is no repair.
+
+    Their inverses add up to 1, so all repairs together pass by luck as rarely as one variant does.
+    """
+    return max(repair * (repair + 1), 1)
+
+
 def unseen(z: float = Z95) -> float:
     """How many groups' worth of loss an interval allows for where no answer has changed."""
     return z * sqrt(2 * PSEUDO_IMAGES)

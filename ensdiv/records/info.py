@@ -9,6 +9,7 @@ from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.hardware import Hardware
 from ensdiv.formats.manifest import CLASSIFICATION, TF32
+from ensdiv.formats.repair import Repair
 from ensdiv.records.combiner import PLAIN_MEAN, Combiner
 from ensdiv.storage import FORMAT
 
@@ -149,6 +150,8 @@ class RunInfo:
     audited: Audited | None = None
     stratified: bool = False
     """A `limit` took each class in proportion. Earlier releases took as many of each."""
+    repairs: tuple[Repair, ...] = ()
+    """Every repair that was tried on this run or its export, in order."""
 
     @property
     def reference(self) -> str:

@@ -19,6 +19,7 @@ _DOCUMENTS = (
     {"format", "image_list", "shard_size"},  # run.json
     {"format", "made_for", "batch"},  # tuning.json
     {"format", "given", "tightest"},  # limits.json
+    {"format", "harms"},  # harm.json
     _TIMINGS,
     {"format", "choice", "front", "budget_ms"},  # selection.json
     {"format", "generator_version", "keep_size"},  # generated.json

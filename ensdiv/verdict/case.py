@@ -31,6 +31,10 @@ class Case:
     """Its reference is an earlier release with other weights, which it may well improve on."""
     bounds: tuple[Bound, ...] = ()
     """The floors and ceilings that its figures cover. The others are among `missing`."""
+    repair: int = 0
+    """Which repair made it, from 1. A later one needs more evidence to pass."""
+    repaired_from: tuple[str, ...] = ()
+    """The variants that it descends from, whose raised guards it must clear."""
 
     @property
     def subject(self) -> str:

@@ -6,7 +6,7 @@ be beyond the limit. It is inconclusive if the loss seen is beyond the limit, an
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import inf
@@ -57,7 +57,7 @@ class Guards:
         self, table: Table, by_class: ByClass, cases: Sequence[Case], points: float, looks: int
     ) -> None:
         self._table, self._by_class, self._points = table, by_class, points
-        self._z = z95(looks)
+        self._z, self._cases = z95(looks), cases
         subjects = {(c.variant, s): c for c in cases for s in (c.subject, *c.members) if c.scopes}
         self._watched = {key: list(self._watch(case, key[1])) for key, case in subjects.items()}
         counts = Counter[str]()
@@ -71,6 +71,35 @@ class Guards:
 
     def raised(self, case: Case) -> Iterator[Check]:
         """The guards of this case that do not pass."""
+        found = list(self._on_their_own(case))
+        yield from found
+        yield from self._inherited(case, {check.rule for check in found})
+
+    def _inherited(self, case: Case, raised: Collection[Rule]) -> Iterator[Check]:
+        """The guards that were raised before a repair, and whose loss it has not mended.
+
+        They are few and known beforehand, so far less evidence counts. Without this, each repair
+        would be another chance for the same loss to hide among all the other guards.
+        """
+        parents = (c for c in self._cases if c.variant in case.repaired_from)
+        checks = (self._on_their_own(c) for c in parents if c.members == case.members)
+        rules = dict.fromkeys(check.rule for some in checks for check in some)
+        for rule in (rule for rule in rules if rule not in raised and case.scopes):
+            subject, label = rule.member or case.subject, rule.part or rule.label
+            if label is None:
+                yield from (
+                    c for c in self._of_member(case, subject, 1 / len(rules)) if c.rule == rule
+                )
+                continue
+            for watched in self._watched[case.variant, subject]:
+                labels = watched.recall.classes.labels.tolist()
+                is_it = watched.condition == rule.condition and label in labels
+                if is_it and self._is_probable(watched, 1 / len(rules))[labels.index(label)]:
+                    yield self._check(
+                        watched.family, rule, watched.recall.paired(label, self._z), True
+                    )
+
+    def _on_their_own(self, case: Case) -> Iterator[Check]:
         yield from self._raised.get((case.variant, case.subject), ())
         for member in case.members if len(case.members) > 1 else ():
             whole = list(self._of_member(case, member))
@@ -112,11 +141,11 @@ class Guards:
         found.sort(key=lambda entry: entry[0])
         return [self._of_recall(*entry[1:]) for entry in found[:MOST_LISTED]]
 
-    def _is_probable(self, watched: _Watched) -> np.ndarray:
+    def _is_probable(self, watched: _Watched, share: float | None = None) -> np.ndarray:
         """bool[class]: whether it probably lost more than the limit, or surely did."""
         recall, limit = watched.recall, -self._points / 100 - ROUNDING
         luck = recall.luck(recall.change_at(0) < limit, watched.own_churn)
-        is_real = luck < FALSE_DOUBT_RATE * self._share[watched.family]
+        is_real = luck < FALSE_DOUBT_RATE * (share or self._share[watched.family])
         is_large = (luck < UNLIKELY) & (recall.change_at(self._z) < limit)
         return is_real | is_large | (recall.change_at(self._z_fail(watched.family)) < limit)
 
@@ -132,8 +161,9 @@ class Guards:
             watched.family, rule, paired, is_probable, classes.photos / paired.images
         )
 
-    def _of_member(self, case: Case, member: str) -> Iterator[Check]:
-        limit, z_real = -self._points / 100, -ndtri(FALSE_DOUBT_RATE * self._share["members"])
+    def _of_member(self, case: Case, member: str, share: float | None = None) -> Iterator[Check]:
+        limit = -self._points / 100
+        z_real = -ndtri(FALSE_DOUBT_RATE * (share or self._share["members"]))
         for condition, metric in product(case.scopes, case.guarded):
             row = self._table.get(Key(case.variant, member, condition, metric))
             paired = row.paired if row else None

@@ -8,7 +8,7 @@ from statistics import NormalDist
 from typing import get_args
 
 from ensdiv.conditions import CLEAN
-from ensdiv.metrics.estimate import z95
+from ensdiv.metrics.estimate import Paired, tries, z95
 from ensdiv.metrics.rule import Rule
 from ensdiv.metrics.table import Key, Table
 from ensdiv.options.limits import Limits
@@ -104,17 +104,27 @@ def judge(
             return replace(made, verdict="inconclusive", more_images=None, lacks_condition=True)
         return decide(case, rule)
 
+    def checked(
+        case: Case, rule: Rule, paired: Paired, rarity: float, rates: Sequence[Paired] = ()
+    ) -> Check:
+        usual = check(rule, paired, z_fail, rarity, rates)
+        if not case.repair:
+            return usual
+        paired, *rates = (replace(p, z=z95(looks * tries(case.repair))) for p in (paired, *rates))
+        strict = check(rule, paired, z_fail, rarity, rates)
+        return usual if strict.verdict == "pass" and usual.verdict != "pass" else strict
+
     def decide(case: Case, rule: Rule) -> Check:
         if isinstance(rule, Bound):
             assert levels is not None
             level = levels[rule.key(case.variant, case.subject)]
             place = str(CLEAN) if "=" in rule.condition else rule.condition
             row = table.get(Key(case.variant, case.subject, place, case.accuracy))
-            return check(rule, level, z_fail, row.images / level.images if row else 1)
+            return checked(case, rule, level, row.images / level.images if row else 1)
         if rule.label is not None:
             recall = by_class.recalls[case.variant, case.subject, rule.condition]
             own = recall.paired(rule.label, z95(looks))
-            return check(rule, own, z_fail, recall.classes.photos / own.images)
+            return checked(case, rule, own, recall.classes.photos / own.images)
         paired = table[Key(case.variant, case.subject, rule.condition, rule.metric)].paired
         assert paired is not None
         sliced = rule.condition in (*case.slices, *case.empty_slices)
@@ -122,7 +132,7 @@ def judge(
         whole = table[clean].images if sliced else 0
         rows = (table[Key(case.variant, case.subject, r.condition, r.metric)] for r in rule.rates)
         rates = [row.paired for row in rows if row.paired]
-        return check(rule, paired, z_fail, whole / paired.images or 1, rates)
+        return checked(case, rule, paired, whole / paired.images or 1, rates)
 
     def timed(case: Case) -> LatencyCheck | None:
         limit, speed = limits.max_latency_ms, (speeds or {}).get((case.variant, case.subject))

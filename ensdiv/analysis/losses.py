@@ -1,0 +1,90 @@
+"""Which members lost in a variant that did not pass, in which conditions, and in which classes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ensdiv.analysis.comparison import Comparison
+from ensdiv.conditions import Condition
+from ensdiv.formats.manifest import is_quantized
+from ensdiv.metrics.averages import MEAN_ALL
+from ensdiv.metrics.estimate import Interval
+from ensdiv.verdict import Check, Judgement
+from ensdiv.verdict.blame import blame
+
+MOST_CONDITIONS, MOST_CLASSES = 4, 5
+
+
+@dataclass(frozen=True)
+class Loss:
+    variant: str
+    member: str
+    conditions: tuple[Condition, ...]
+    """The worst first, and one severity of each corruption."""
+    classes: tuple[str, ...]
+
+
+def losses(comparison: Comparison, variant: str) -> list[Loss]:
+    """The quantized members that a failure or a probable loss goes back to, the worst first.
+
+    There are none where the records are in doubt, or where the reference has other weights.
+    """
+    executions, found = comparison.joined.variants[variant].executions, dict[str, Loss]()
+    for judgement in () if comparison.at_chance else comparison.judgements:
+        case = judgement.case
+        if case.variant == variant and case.conditions and not case.retrained:
+            for member in _suspects(comparison, judgement):
+                if member not in found and is_quantized(executions[member].precision):
+                    conditions = _conditions(comparison, judgement, member)
+                    found[member] = Loss(variant, member, conditions, _classes(judgement, member))
+    return list(found.values())
+
+
+def _missed(judgement: Judgement) -> list[Check]:
+    """The checks that failed, or whose estimate is beyond their limit."""
+    return [
+        check
+        for check in judgement.checks
+        if check.verdict == "fail"
+        or (
+            check.verdict != "pass"
+            and not check.rule.low <= check.change.estimate <= check.rule.high
+            and not check.undefined
+        )
+    ]
+
+
+def _change(comparison: Comparison, judgement: Judgement, member: str, where: object) -> Interval:
+    row = comparison.row(judgement.case.variant, member, str(where), judgement.case.accuracy)
+    return row.change if row and row.change else Interval(0, 0, 0)
+
+
+def _suspects(comparison: Comparison, judgement: Judgement) -> Iterator[str]:
+    """The blamed members, and any other that surely lost, which would only fail the next try."""
+    found = blame(comparison.table, judgement, comparison.by_class)
+    changes = {m: _change(comparison, judgement, m, MEAN_ALL) for m in judgement.case.members}
+    if found:
+        yield from (found.member, *found.others)
+    elif judgement.verdict == "fail" and _missed(judgement):
+        yield from (member for member, change in changes.items() if change.estimate < 0)
+    if found or _missed(judgement):
+        yield from (member for member, change in changes.items() if change.high < 0)
+
+
+def _conditions(comparison: Comparison, judgement: Judgement, member: str) -> tuple[Condition, ...]:
+    """Those where it lost most, of the ones that a check names or where its loss is sure."""
+    changes = {c: _change(comparison, judgement, member, c) for c in judgement.case.conditions}
+    places = (check.rule.condition for check in _missed(judgement))
+    named = {"clean" if "=" in place else place for place in places}  # A slice is of clean images.
+    worst_first = sorted(changes, key=lambda condition: changes[condition].estimate)
+    lost = [c for c in worst_first if str(c) in named or changes[c].high < 0] or worst_first[:1]
+    by_corruption: dict[str, Condition] = {}
+    for condition in lost:
+        by_corruption.setdefault(condition.corruption, condition)
+    return tuple(by_corruption.values())[:MOST_CONDITIONS]
+
+
+def _classes(judgement: Judgement, member: str) -> tuple[str, ...]:
+    sure = (check for check in judgement.worst_classes if check.change.high < 0)
+    rules = (check.rule for check in (*_missed(judgement), *sure))
+    names = (r.class_name for r in rules if r.class_name and r.member in (None, member))
+    return tuple(dict.fromkeys(names))[:MOST_CLASSES]

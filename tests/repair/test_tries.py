@@ -1,0 +1,72 @@
+"""Repeated repairs against one test set must not add up to a false pass."""
+
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+
+from ensdiv.analysis.comparison import judged
+from ensdiv.analysis.join import join
+from ensdiv.analysis.speeds import Speeds
+from ensdiv.analysis.tabulate import tabulate
+from ensdiv.formats.repair import Repair, merged, number_of
+from ensdiv.metrics.estimate import tries, z95
+from ensdiv.options.limits import Limits
+from tests.compare.synthetic import faithful, perturb, write_run
+from tests.verdict.test_guards import CLEAN, LOOSE, PAIR, signs
+
+NEW = "int8-repaired"
+WIDE = dict.fromkeys(("clean_loss_percent", "mean_drop_points", "worst_drop_points"), 9)
+
+
+def repairs(count):
+    """Only the last one's graphs are the run's."""
+    graphs = [*map(str, range(count - 1)), NEW][:count]
+    return tuple(Repair(NEW, "int8", dict.fromkeys(PAIR, g), {"a": None}) for g in graphs)
+
+
+def judge(folder, images, variants, count, **limits):
+    joined = join(
+        [write_run(folder, images, variants, PAIR, repairs=repairs(count), shard_size=9999)]
+    )
+    judgements = judged(joined, tabulate(joined), Limits(**LOOSE | limits), (), Speeds({}, ()))[2]
+    return {judgement.case.variant: judgement for judgement in judgements}
+
+
+def losing(fp32, rows):
+    logits = faithful(fp32)
+    logits[CLEAN][:, rows, -1] += 99
+    return logits
+
+
+def test_any_number_of_repairs_passes_by_luck_as_rarely_as_one_variant():
+    chances = [NormalDist().cdf(-z95(tries(number))) for number in range(1, 1000)]
+    assert sum(chances) == pytest.approx(0.025, abs=1e-4) and sum(chances) < 0.025
+
+
+def test_a_close_call_passes_as_a_variant_and_not_as_a_later_repair(tmp_path):
+    images, fp32 = signs(30)
+    close = losing(fp32, np.arange(100, 118))
+    variants = {"fp32": fp32, "int8": close, NEW: close}
+    found = {count: judge(tmp_path / str(count), images, variants, count) for count in (0, 9)}
+    assert [found[count][NEW].verdict for count in found] == ["pass", "inconclusive"]
+    assert (found[9]["int8"].verdict, found[9][NEW].case.repair) == ("pass", 9)
+
+
+@pytest.mark.parametrize(
+    ("lost", "count", "verdict"), [(6, 0, "pass"), (6, 1, "inconclusive"), (1, 1, "pass")]
+)
+def test_a_class_that_lost_before_cannot_hide_among_the_others(tmp_path, lost, count, verdict):
+    images, fp32 = signs(30)
+    noisy = perturb(fp32, 0.5)
+    variants = {"fp32": fp32, "int8": losing(noisy, range(25)), NEW: losing(noisy, range(lost))}
+    found = judge(tmp_path, images, variants, count, **WIDE, joint_error_points=9)
+    assert (found["int8"].verdict, found[NEW].verdict) == ("fail", verdict)
+
+
+def test_only_new_graphs_count_as_another_try():
+    first, second = repairs(2)
+    assert merged([first, second], [first]) == (first, second)
+    assert number_of(NEW, second.graphs, [first, second]) == 2
+    assert number_of(NEW, {"b": NEW}, [first, second]) == 0
+    assert number_of("fp16", second.graphs, [first, second]) == 0
