@@ -55,8 +55,8 @@ class Nodes:
         values = list(map(self._value, inputs))
         self._graph.append(ir.node(op, values, attributes, outputs=results, name=self._name(op)))
 
-    def _value(self, given: Any) -> ir.Value:
-        if isinstance(given, ir.Value):
+    def _value(self, given: Any) -> ir.Value | None:
+        if given is None or isinstance(given, ir.Value):
             return given
         array = np.asarray(given)
         array = array.astype("f4") if array.dtype.kind == "f" else array

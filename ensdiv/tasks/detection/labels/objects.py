@@ -2,9 +2,7 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -12,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from ensdiv.data.columns import Columns, check_slices, without_label_file
-from ensdiv.data.decode import photo_size
-from ensdiv.data.files import File, Unreadable
+from ensdiv.data.label_pairing import pair, photo_sizes, require_all
 from ensdiv.data.labelled import LabelledPhotos, parts
 from ensdiv.data.listing import image_id
 from ensdiv.data.name_files import NAME_FILES, read_names
-from ensdiv.data.photos import Photo, files_of, find_data
+from ensdiv.data.photos import Photo, find_data
 from ensdiv.data.text import read_lines
 from ensdiv.errors import UserError
 from ensdiv.records.boxes import OBJECT, Truth, cells
@@ -115,10 +112,12 @@ def _coco(
     category_ids = np.array(sorted(names), int)
     rows["label"] = np.searchsorted(category_ids, rows["label"])
 
-    known = _pair(ids, photos or [Photo(id, "") for id in ids.values()], path, columns, notes)
-    _require_all(len(photos or ()) - len(known), f"photos are not in {path}", columns, notes)
+    known = pair(ids, photos or [Photo(id, "") for id in ids.values()], path, columns, notes)
+    require_all(len(photos or ()) - len(known), f"photos are not in {path}", columns, notes)
     keys = [key for key in in_order if key in known]
-    for key, size in zip(keys, _sizes([known[k] for k in keys]), strict=True) if photos else ():
+    for key, size in (
+        zip(keys, photo_sizes([known[k] for k in keys]), strict=True) if photos else ()
+    ):
         if size not in (None, sizes[key]):
             raise UserError(
                 f"{known[key].id} is {size[1]} wide and {size[0]} high, but {path} says "
@@ -144,7 +143,7 @@ def _coco(
     )
     absent = parts(
         (truth.names[label] for label in rows["label"][(image < 0) & (rows["crowd"] == 0)]),
-        (pair for key in entries.keys() - known.keys() for pair in columns.slices_in(texts(key))),
+        (part for key in entries.keys() - known.keys() for part in columns.slices_in(texts(key))),
     )
     filled = [columns.filled(known[key], texts(key), f"Image {key} of {path}") for key in keys]
     return _labelled(filled, truth, keys, category_ids, notes, absent)
@@ -166,14 +165,14 @@ def _yolo(
     """A few photos without a file have no object, as in YOLO's own tools."""
     texts = (p for p in sorted(folder.rglob("[!.]*.[tT][xX][tT]")) if p.name not in NAME_FILES)
     ids = {str(path): _id_of(path.relative_to(folder).with_suffix(".jpg")) for path in texts}
-    files = {photo.id: file for file, photo in _pair(ids, photos, folder, columns, notes).items()}
+    files = {photo.id: file for file, photo in pair(ids, photos, folder, columns, notes).items()}
     if bare := [photo.id for photo in photos if photo.id not in files]:
         fate = "are left out" if columns.partial else "count as holding no object"
         notes.append(
             f"{len(bare):,} photos, such as {bare[0]}, have no file in {folder}, and so {fate}."
         )
         photos = [photo for photo in photos if photo.id in files or not columns.partial]
-    sizes = np.array([size or (1, 1) for size in _sizes(photos, upright=True)])
+    sizes = np.array([size or (1, 1) for size in photo_sizes(photos, upright=True)])
     lines = [list(_lines(Path(files[p.id]))) if p.id in files else [] for p in photos]
     image = np.repeat(np.arange(len(photos)), list(map(len, lines)))
     values = np.array([line for own in lines for line in own]).reshape(-1, 5)
@@ -225,49 +224,6 @@ def _lines(path: Path) -> Iterable[list[float]]:
 def _id_of(file_name: object) -> str:
     name = PurePosixPath(str(file_name).replace("\\", "/"))
     return image_id("" if name.name == str(name) else f"{name.parent}/", name.name) or str(name)
-
-
-def _pair(
-    ids: dict[str, str], photos: list[Photo], where: Path, columns: Columns, notes: list[str]
-) -> dict[str, Photo]:
-    """The photo of each entry that has one: by its path, or else by a file name that is unique."""
-    by_id, stems = {p.id: p for p in photos}, {k: id.rpartition("/")[2] for k, id in ids.items()}
-    theirs, ours = Counter(stems.values()), Counter(photo.stem for photo in photos)
-    by_stem = {p.stem: p for p in photos if ours[p.stem] == theirs[p.stem] == 1}
-    matches = {k: by_id.get(id) or by_stem.get(stems[k]) for k, id in ids.items()}
-    found = {k: p for k, p in matches.items() if p and _one_ends_the_other(ids[k], p.id)}
-    if not found:
-        raise UserError(f"{where} labels none of the photos in --data. Give their own labels.")
-    example = next((id for key, id in ids.items() if key not in found), "")
-    lacking = f"images of {where}, such as {example}, are not among the photos"
-    _require_all(len(ids) - len(found), lacking, columns, notes)
-    return found
-
-
-def _one_ends_the_other(*paths: str) -> bool:
-    """`left/1` may be `day/left/1` or `1`, but is not `right/1`."""
-    short, long = sorted(paths, key=len)
-    return f"/{long}".endswith(f"/{short}")
-
-
-def _require_all(count: int, fact: str, columns: Columns, notes: list[str]) -> None:
-    if count > 0 and not columns.partial:
-        raise UserError(f"{count:,} {fact}. Add them, or give --partial-labels to leave them out.")
-    if count > 0:
-        notes.append(f"{count:,} {fact}, and are left out.")
-
-
-def _sizes(photos: Sequence[Photo], upright: bool = False) -> list[Any]:
-    """Each photo's size, or None if it is unreadable. A sweep refuses or skips those itself."""
-
-    def size(file: File) -> tuple[int, int] | None:
-        try:
-            return photo_size(file, upright)
-        except Unreadable:
-            return None
-
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(size, files_of(photos)))
 
 
 def _labelled(
