@@ -86,7 +86,7 @@ def _choose(
     by: Objective,
     method: str | None,
 ) -> Selection:
-    affordable = _affordable(costs, candidates, budget_ms, method)
+    affordable = _worth_it(costs, candidates, _affordable(costs, candidates, budget_ms, method))
     fitting, held_out = split(joined, costs.parts)
     if not all(len(joined.images.units(side)[0]) for side in (fitting, held_out)):
         raise UserError(
@@ -173,6 +173,24 @@ def _affordable(
     )
 
 
+def _worth_it(costs: Costs, candidates: list[Candidate], affordable: list[int]) -> list[int]:
+    """Without those in which FP16 could replace a member that gains little from being quantized."""
+
+    def precisions(row: int) -> dict[str, str]:
+        return {part.member: part.precision for part in candidates[row].parts}
+
+    fitting = {tuple(precisions(row).items()) for row in affordable}
+    return [
+        row
+        for row in affordable
+        if not any(
+            tuple((precisions(row) | {part.member: "fp16"}).items()) in fitting
+            for part in candidates[row].parts
+            if part in costs.not_paying
+        )
+    ]
+
+
 def _option(
     joined: Joined, costs: Costs, candidate: Candidate, method: Method, own: Trial, plain: Trial
 ) -> Option:
@@ -204,6 +222,11 @@ def _notes(joined: Joined, costs: Costs) -> Iterator[str]:
         yield "Such labels favour the members and precisions that made them."
     if joined.conditions == (CLEAN,):
         yield "Robustness had no say: there is no corrupted condition."
+    for part, saved in costs.not_paying.items():
+        yield (
+            f"{part.member} saves only {saved:.0%} of its time in fp16 by being {part.precision}, "
+            "so fp16 is chosen for it wherever that was swept and fits."
+        )
     if simulated := [p.precision for p in costs.parts if costs.is_simulated(Candidate((p,)))]:
         yield (
             f"Timings of {', '.join(dict.fromkeys(simulated))} are simulated, and say nothing of "

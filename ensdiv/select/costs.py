@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ensdiv.analysis.join import Joined
 from ensdiv.analysis.speeds import Speeds
+from ensdiv.analysis.speedup import LEAST_SAVING, saving
 from ensdiv.errors import UserError
+from ensdiv.formats.manifest import is_quantized
 from ensdiv.records.combiner import PLAIN_MEAN
 from ensdiv.records.info import TF32
 from ensdiv.records.timings import FILE, Schedule, Speed
@@ -22,6 +25,14 @@ class Costs:
     @property
     def parts(self) -> list[Part]:
         return [parts[0] for parts in self.timed if len(parts) == 1]
+
+    @cached_property
+    def not_paying(self) -> dict[Part, float]:
+        """The quantized parts that save little of FP16's time, and the share that they save."""
+        savings = {p: saving(self.timed[p,]) for p in self.parts if is_quantized(p.precision)}
+        return {
+            p: saved for p, saved in savings.items() if saved is not None and saved < LEAST_SAVING
+        }
 
     def is_estimated(self, candidate: Candidate) -> bool:
         return candidate.parts not in self.timed or candidate.combiner.first is not None

@@ -285,3 +285,23 @@ def test_the_benchmark_makes_ensembles_of_members_that_were_swept_apart(tmp_path
     assert combined["mean"]["top1"][0] == pytest.approx(brute(pair, sides[1])[0])
     escalated, saved = (combined["cascade"][name][0] for name in ("escalated", "macs saved"))
     assert saved == pytest.approx(1 - (1 + 9 * escalated) / 10)
+
+
+@pytest.mark.parametrize(
+    ("fp16_ms", "budget", "simulated", "precision"),
+    [
+        (2.1, "9ms", False, "fp16"),
+        (2.1, "2.05ms", False, "int8"),
+        (3, "9ms", False, "int8"),
+        (2.1, "9ms", True, "int8"),
+    ],
+)
+def test_int8_must_pay(tmp_path, fp16_ms, budget, simulated, precision):
+    """INT8 is the more accurate here, as it may be by luck."""
+    logits = {"fp16": perturb(FP32, 2), "int8": FP32}
+    run = write_run(tmp_path, IMAGES, logits, MEMBERS, keep_logits=400)
+    int8 = timing("int8", "a", 2, simulated=simulated, speed_over_fp16=fp16_ms / 2)
+    write_timings(run, [timing("fp16", "a", fp16_ms), int8])
+    selection = select(run, budget)
+    assert selection.choice.precisions == {"a": precision}
+    assert any("saves only 5%" in n for n in selection.notes) == (fp16_ms < 3 and not simulated)
