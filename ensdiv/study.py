@@ -20,6 +20,7 @@ from ensdiv.options.limits import Limits
 from ensdiv.options.recipe import Recipe
 from ensdiv.options.sweep import CombiningOptions, SweepOptions
 from ensdiv.options.timing import Settings
+from ensdiv.ranking import Ranker
 from ensdiv.records.combiner import Combiner, checked
 from ensdiv.records.info import REFERENCES
 from ensdiv.runners import choose_backend
@@ -147,7 +148,8 @@ def run(
         running = study.part(CombiningOptions)
         bench(engines, study.data, settings=timing, reuse=True, reading=study, **joined, **running)
     sweep(engines, study.data, out, limits=study.limits, **joined, **study.part(SweepOptions))
-    return compare(out, reference=study.release and Path(study.release))
+    release = study.release and Path(study.release)
+    return compare(out, reference=release, rank_layers=Ranker(study.corruptions))
 
 
 def _with_release(keys: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.manifest import PRECISIONS
+from ensdiv.formats.repair import ENDING
 
 
 def plan_variants(
@@ -15,10 +16,14 @@ def plan_variants(
     uniform = ["fp32", *(_precision(text) for text in asked if text.strip())]
     variants = {precision: dict.fromkeys(members, precision) for precision in uniform}
     for name, mix in mixes.items():
-        if name in PRECISIONS or not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", name):
+        if (
+            name in PRECISIONS
+            or name.endswith(ENDING)
+            or not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", name)
+        ):
             raise UserError(
                 f"A mix cannot be called {name!r}. Use lower-case letters, digits and hyphens, "
-                "and not the name of a precision."
+                f"and neither the name of a precision nor the ending {ENDING}."
             )
         if stray := [member for member in mix if member not in members]:
             raise unknown(f"member in the mix {name}:", stray[0], members)

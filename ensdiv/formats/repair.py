@@ -5,16 +5,23 @@ from dataclasses import dataclass
 
 from ensdiv.options.recipe import Recipe
 
+ENDING = "-repaired"
+
 
 @dataclass(frozen=True)
 class Repair:
     variant: str
     of: str
     """The variant that it was made from."""
+    precisions: dict[str, str]
     graphs: dict[str, str]
-    """The SHA-256 of every member's graph in `variant`."""
+    """With `precisions`, the SHA-256 of every member's graph in `variant`."""
     recipes: dict[str, Recipe | None]
     """How each member that changed was calibrated. None for one that went to FP16."""
+
+
+def repaired_name(variant: str) -> str:
+    return variant + ENDING
 
 
 def merged(first: Sequence[Repair], then: Sequence[Repair]) -> tuple[Repair, ...]:

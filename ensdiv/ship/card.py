@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ensdiv.analysis.class_names import class_names
+from ensdiv.analysis.run_frames import frame_of
 from ensdiv.console import printable
 from ensdiv.data.photos import as_folder
 from ensdiv.formats.frame import Frame
@@ -17,7 +18,6 @@ from ensdiv.records import Combiner, Run
 from ensdiv.records.shipment import CARD_JSON, CARD_MARKDOWN, Shipment, Tensor
 from ensdiv.runners.joined import outputs_of
 from ensdiv.ship.evidence import Evidence
-from ensdiv.ship.frames import frame_of
 from ensdiv.ship.request import Request
 from ensdiv.ship.run_verdict import Outcome, RunVerdict
 from ensdiv.ship.validation import Replay
@@ -112,6 +112,9 @@ class EnsembleCard:
         yield from self.reasons
         if self.judged:
             yield from self.judged.loosened
+        if self.judged and self.judged.repairs_tried:
+            which = f"repair {self.judged.repair}" if self.judged.repair else "none of them"
+            yield f"Repairs that were tried: {self.judged.repairs_tried}. This is {which}."
         if self.judged and self.judged.independent:
             yield "Its images count as independent on the user's word (--independent)."
         if self.simulated:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ensdiv.analysis.run_frames import frame_of
 from ensdiv.console import say
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Graph
@@ -14,7 +15,6 @@ from ensdiv.records.shipment import FILE, Shipment, Stage, stages_of
 from ensdiv.records.shipment_files import recover, require_replaceable, swapping
 from ensdiv.runners.joined import on_cpu
 from ensdiv.ship.card import EnsembleCard, describe, write_card
-from ensdiv.ship.frames import frame_of
 from ensdiv.ship.probes import has_both_branches, made_up
 from ensdiv.ship.request import Request, read_request
 from ensdiv.ship.run_verdict import RunVerdict, run_verdict

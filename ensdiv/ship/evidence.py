@@ -7,6 +7,7 @@ from typing import Any
 
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.formats.hardware import Hardware
+from ensdiv.formats.repair import number_of
 from ensdiv.records import Execution, Run
 from ensdiv.ship.request import Request
 from ensdiv.storage import file_digest
@@ -55,6 +56,9 @@ class Evidence:
     """The user stated that the images are independent."""
     score_threshold: float | None = None
     """The score from which its answers counted, in a task that has one."""
+    repairs_tried: int = 0
+    repair: int = 0
+    """Which of those made what is shipped, from 1, or 0 if none did."""
 
 
 def evidence_of(
@@ -84,6 +88,8 @@ def evidence_of(
         loosened=tuple(held.loosened()),
         independent=held.independent or bool(run.info.options.get("independent")),
         score_threshold=next(iter(thresholds), None),
+        repairs_tried=len(run.info.repairs),
+        repair=number_of(request.variant, {m: e.graph for m, e in ran.items()}, run.info.repairs),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ensdiv import study as studies
+from ensdiv.analysis.run_frames import frame_of
 from ensdiv.analysis.run_limits import RunLimits, stated
 from ensdiv.conditions import parse_conditions
 from ensdiv.console import say
@@ -17,7 +18,6 @@ from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Combiner, Run, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN, checked
 from ensdiv.records.info import FP32, REFERENCES, TF32
-from ensdiv.ship.frames import frame_of
 from ensdiv.tasks import task_for, task_of
 
 

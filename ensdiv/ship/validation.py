@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ensdiv.analysis.run_frames import NotAtHand, RunFrames
 from ensdiv.conditions import Condition, spell
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import INPUT
@@ -12,7 +13,6 @@ from ensdiv.graph.ensemble_probe import Call, Tensors
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Records, Run
 from ensdiv.records.shipment import FIRST_LOGITS, LOGITS, Stage
-from ensdiv.ship.frames import NotAtHand, RunFrames
 from ensdiv.ship.request import Request
 from ensdiv.tasks import task_of
 
@@ -41,7 +41,7 @@ def replay(request: Request, run: Run, graphs: Graphs, options: ShipOptions) -> 
     if not options.check_images:
         return Replay(left_out=("It was not run on the run's images, as --check-images is 0.",))
     try:
-        frames = RunFrames(run, options)
+        frames = RunFrames(run, options.data, options.imagenet_c, options.corruptions)
     except NotAtHand as cause:
         return Replay(left_out=(f"It was not run on the run's images, as {cause}.",))
     each = -(-options.check_images // len(run.info.conditions))

@@ -22,7 +22,7 @@ WIDE = dict.fromkeys(("clean_loss_percent", "mean_drop_points", "worst_drop_poin
 def repairs(count):
     """Only the last one's graphs are the run's."""
     graphs = [*map(str, range(count - 1)), NEW][:count]
-    return tuple(Repair(NEW, "int8", dict.fromkeys(PAIR, g), {"a": None}) for g in graphs)
+    return tuple(Repair(NEW, "int8", {}, dict.fromkeys(PAIR, g), {"a": None}) for g in graphs)
 
 
 def judge(folder, images, variants, count, **limits):

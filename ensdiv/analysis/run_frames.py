@@ -1,5 +1,6 @@
 """Make a run's frames again, as its sweep gave them to the members."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import Manifest
-from ensdiv.options.ship import ShipOptions
+from ensdiv.options.corruptions import Given
+from ensdiv.options.declare import FilePath
 from ensdiv.records import Run
 
 
@@ -33,9 +35,15 @@ def frame_of(manifest: Manifest, run: Run | None) -> Frame:
 class RunFrames:
     """A run's frames. A folder that the user gave must hold them. A recorded one may be gone."""
 
-    def __init__(self, run: Run, options: ShipOptions) -> None:
-        self._run, self._options = run, options
-        data = options.data or run.info.data
+    def __init__(
+        self,
+        run: Run,
+        data: FilePath = None,
+        imagenet_c: FilePath = None,
+        corruptions: Mapping[str, Given] | None = None,
+    ) -> None:
+        self._run, self._imagenet_c, self._functions = run, imagenet_c, corruptions or {}
+        is_given, data = bool(data), data or run.info.data
         if not data:
             raise NotAtHand("the run does not say where its photos are (--data)")
         try:
@@ -46,7 +54,7 @@ class RunFrames:
                     f"{run.folder}, such as {lacking[0]}. Give the photos that it was made from."
                 )
         except UserError as error:
-            if options.data:
+            if is_given:
                 raise
             cause = str(error).rstrip(".")
             raise NotAtHand(f"its photos cannot be taken from {data} (--data). {cause}") from error
@@ -67,11 +75,11 @@ class RunFrames:
         return self._generated(condition, np.stack(frames), keys_of(ids))
 
     def _corrupted_files(self, condition: Condition) -> dict[str, File]:
-        root = self._options.imagenet_c or self._run.info.imagenet_c or ""
+        root = self._imagenet_c or self._run.info.imagenet_c or ""
         try:
             return locate(Path(root), condition, self._run.images.ids)
         except UserError as error:
-            if self._options.imagenet_c:
+            if self._imagenet_c:
                 raise
             raise NotAtHand(f"the files are no longer all in {root} (--imagenet-c)") from error
 
@@ -79,7 +87,7 @@ class RunFrames:
         info, name, severity = self._run.info, condition.corruption, condition.severity
         if condition.is_own:
             # Code that only a run names is never imported.
-            given = (self._options.corruptions or {}).get(name)
+            given = self._functions.get(name)
             if not given:
                 raise NotAtHand("your own function made them (--corruption)")
             function = OwnFunction.load(name, given, info.own(name).seed or 0, info.frame.shape)
