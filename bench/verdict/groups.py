@@ -7,22 +7,29 @@ the hardest case for an interval. A track's length is a part of the population, 
 mean over frames. The limits are set at that truth.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
-from statistics import fmean
 
 import numpy as np
 
 from bench.record import RESULTS, record
-from bench.verdict.simulation import ROSTER, Population, at_the_limit, blind_spots, rounding
+from bench.verdict.simulation import (
+    JUDGED,
+    ROSTER,
+    Population,
+    blind_spots,
+    rounding,
+    verdict_rates,
+)
 from ensdiv.conditions import ALL_CONDITIONS
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, Averages
+from ensdiv.metrics.estimate import Z95
 from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.recall import Classes
 from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Scores
 from ensdiv.tasks.classification.metrics.measure import measure_judged
-from ensdiv.verdict import Case, Limits
+from ensdiv.tasks.classification.metrics.table import TABLE
+from ensdiv.verdict import Case
 from ensdiv.verdict.classes import ByClass
 from ensdiv.verdict.guards import Guards
 
@@ -53,13 +60,13 @@ def tabulate(population: Population, tracks: np.ndarray, lengths: np.ndarray) ->
             figures = measure_judged(
                 ROSTER, Scores(*(x.take(columns, 1) for x in vars(side).values()))
             )
-            sides.append({k: e for k, e in figures.items() if k[0] == "a+b" and "only" not in k[1]})
+            sides.append({k: e for k, e in figures.items() if k[0] == "a+b" and k[1] in JUDGED})
             total.add(condition, sides[-1])
         top1 = {("a+b", "top1"): sides[0]["a+b", "top1"]}
-        table |= rows("variant", str(condition), top1, sides[1], groups=groups)
+        table |= rows("variant", str(condition), top1, sides[1], Z95, groups, TABLE)
     ours, theirs = (total.means() for total in averages)
     for mean in (MEAN_ALL, MEAN_CORRUPTED):
-        table |= rows("variant", mean, ours[mean], theirs[mean], groups=groups)
+        table |= rows("variant", mean, ours[mean], theirs[mean], Z95, groups, TABLE)
     return table
 
 
@@ -68,23 +75,8 @@ def error_rates(population: Population, shape: Lengths, groups: int, trials: int
     lost = (population.reference.rank[2] == 0) & (population.variant.rank[2] > 0)
     lengths = shape(lost.reshape(-1, photos).any(0), np.random.default_rng(0))
     truth = tabulate(population, np.arange(photos), lengths)
-    limits, exact = at_the_limit(population.judge(truth, Limits()))
-    covers, passes, fails = defaultdict(list), defaultdict(list), 0
-    for _ in range(trials):
-        table = tabulate(population, rng.integers(photos, size=groups), lengths)
-        judgement = population.judge(table, limits)
-        fails += judgement.verdict == "fail"
-        for check in judgement.checks:
-            rule, change = exact[key := (check.rule.metric, check.rule.condition)]
-            passes[key].append(rule.decide(check.paired, z_fail=9) == "pass")
-            if not check.undefined:
-                covers[key].append(check.change.low <= change <= check.change.high)
-    return {
-        "trials": trials,
-        "worst_check_coverage": min(map(fmean, covers.values())),
-        "worst_false_pass": max(map(fmean, passes.values())),
-        "false_fail": fails / trials,
-    }
+    drawn = (rng.integers(photos, size=groups) for _ in range(trials))
+    return verdict_rates(population, truth, (tabulate(population, d, lengths) for d in drawn))
 
 
 def guard_rate(trials: int, gained: float, classes: int = 1000, images: int = 50) -> float:

@@ -11,6 +11,9 @@ from scipy.special import betainc
 FALSE_ALARM_RATE = 1e-3
 """The significance level of the sign test on each exchange."""
 
+MOST_CONFUSED = 0.55
+"""Classes that merely look alike give one wrong output about half their votes at most."""
+
 
 @dataclass(frozen=True)
 class Exchange:
@@ -26,7 +29,9 @@ def better_order(labels: np.ndarray, answers: np.ndarray, groups: np.ndarray) ->
     """The exchanges that pass a sign test. A group has one vote on each class that it holds.
 
     The arrays are int[unit]. The best order also fits the noise in these images. So each class that
-    moves spends one vote on the choice, and the rest must beat those for the present order.
+    moves spends one vote on the choice, and the rest must beat those for the present order. Weak
+    classes that are taken for each other can pass that test too. They are excused if each is
+    sometimes right, and together more often than the weakest class that stays in its place.
     """
     if not len(labels):
         return
@@ -42,8 +47,14 @@ def better_order(labels: np.ndarray, answers: np.ndarray, groups: np.ndarray) ->
     fitted[moved] = votes[moved, outputs[moved]]
     moves = csr_array((np.ones(len(moved)), (moved, outputs[moved])), (size, size))
     chain = connected_components(moves, directed=False)[1]
+    totals = votes.sum(1)
+    stay = (outputs == np.arange(size)) & (totals > 0)
+    weakest = (present[stay] / totals[stay]).min(initial=1)
     for which in np.unique(chain[moved]):
         movers = moved[chain[moved] == which]
+        now, then = (own[movers].sum() / totals[movers].sum() for own in (present, fitted))
+        if then <= MOST_CONFUSED and now > weakest and present[movers].all():
+            continue
         gained, lost = fitted[movers].sum() - len(movers), present[chain == which].sum()
         if gained > lost and betainc(gained, lost + 1, 0.5) < FALSE_ALARM_RATE:
             yield Exchange(
