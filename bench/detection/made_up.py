@@ -17,8 +17,13 @@ class World:
     """By variant: [subject, image] cells."""
 
 
-def made_up(images: int, classes: int, alarms: int, loss: float = 0.1, seed: int = 0) -> World:
-    """Crowds, hard images and the variant's `loss` all come by the image, as in real data."""
+def made_up(
+    images: int, classes: int, alarms: int, loss: float = 0.1, seed: int = 0, blind: float = 0.0
+) -> World:
+    """Crowds, hard images and the variant's `loss` all come by the image, as in real data.
+
+    With `blind`, the variant finds nothing in that share of the images, and changes no other.
+    """
     random = np.random.default_rng(seed)
     holder = np.repeat(np.arange(images), random.negative_binomial(1, 1 / 8, images))
     shares, count = 1 / np.arange(1, classes + 1), len(holder)
@@ -55,4 +60,8 @@ def made_up(images: int, classes: int, alarms: int, loss: float = 0.1, seed: int
         tight = fit + random.normal(0, 2 * noise, len(fit)) - harm
         return np.stack([subject(logit, tight) for logit in (*logits, logits.mean(0))])
 
-    return World(truth, {"fp32": variant(0, 0.0), "int8": variant(0.2, harm)})
+    fp32 = variant(0, 0.0)
+    int8 = (
+        variant(0, 20.0 * (random.random(images) < blind)[image]) if blind else variant(0.2, harm)
+    )
+    return World(truth, {"fp32": fp32, "int8": int8})

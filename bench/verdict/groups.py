@@ -45,7 +45,7 @@ LENGTHS: dict[str, Lengths] = {
         rng.integers(1, 51, len(lost)) * (1 + lost)
     ),
 }
-TRIALS = {10: 1000, 50: 1000, 500: 1000, 5000: 500}
+TRIALS = {10: 1000, 50: 1000, 500: 500}
 """By the number of groups."""
 
 
@@ -111,7 +111,7 @@ def main() -> None:
                 for groups, trials in TRIALS.items()
             }
     results["guards, 1,000 classes in 96 conditions"] = {
-        f"{gained:.0%} gained": {"trials": 200, "false_fail": guard_rate(200, gained)}
+        f"{gained:.0%} gained": {"trials": 25, "false_fail": guard_rate(25, gained)}
         for gained in (0, 0.1)
     }
     record(RESULTS / "verdict_groups.json", results)

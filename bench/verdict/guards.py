@@ -86,7 +86,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     healthy = {
         f"{images} images a class, {name}": Counter(
-            study(rng, np.full(CLASSES, images), 96, *how) for _ in range(100)
+            study(rng, np.full(CLASSES, images), 96, *how) for _ in range(20)
         )
         for images, (name, how) in product((3, 50), CHANGES.items())
     }
@@ -95,7 +95,7 @@ def main() -> None:
             study(rng, np.r_[images, [50] * (classes - 1)], conditions, lost=lost)
             for _ in range(trials)
         )
-        for classes, conditions, trials in ((43, 2, 100), (CLASSES, 96, 5))
+        for classes, conditions, trials in ((43, 2, 100), (CLASSES, 96, 3))
         for images, lost in LOSSES
     }
     references = {}

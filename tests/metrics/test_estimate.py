@@ -9,7 +9,7 @@ from scipy import stats
 
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.metrics.averages import MEAN_CORRUPTED, Averages
-from ensdiv.metrics.estimate import PSEUDO_IMAGES, Z95, Estimate, Paired, maximum
+from ensdiv.metrics.estimate import PSEUDO_IMAGES, Z95, Estimate, Paired, Spread, maximum, z95
 from ensdiv.metrics.figures import Roster
 from ensdiv.records import Scores, score
 from ensdiv.tasks.classification.metrics.measure import measure
@@ -56,6 +56,15 @@ def test_one_sided_flips_get_about_the_exact_mid_p_interval(images):
         for drop in -paired.difference().low, -paired.relative().low, 1 - paired.level().low:
             chance = stats.binom.cdf(flips, images, min(drop, 1))
             assert chance <= 0.05 and (images < 1000 or chance >= 0.02)
+
+
+def test_repeated_looks_pass_one_sided_flips_falsely_at_most_one_time_in_twenty():
+    looks, rng = np.array([250, 500, 1000, 2000, 4000]), np.random.default_rng(0)
+    for drop in np.geomspace(0.001, 0.1, 40):
+        lost = rng.binomial(np.diff(looks, prepend=0), drop, (4000, 5)).cumsum(1) / looks
+        variance = lost * (1 - lost)
+        spread = Spread(variance, variance * (1 - 2 * lost), 2 * PSEUDO_IMAGES)
+        assert (lost + spread.arm(z95(len(looks)), looks) <= drop).any(1).mean() <= 0.05
 
 
 @quick

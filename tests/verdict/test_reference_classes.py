@@ -109,6 +109,18 @@ def test_the_order_is_the_best_of_all_orders(seed):
     assert tuple(found) == best
 
 
+@pytest.mark.parametrize(
+    ("right", "twin", "is_swap"), [(8, 27, False), (0, 27, True), (8, 35, True)]
+)
+def test_weak_classes_that_look_alike_are_no_swap(right, twin, is_swap):
+    """Of 50 images each. The other classes are right on 5 to 45, and answer at random otherwise."""
+    labels, place = np.divmod(np.arange(43 * 50), 50)
+    answers = np.where(place < labels + 3, labels, np.random.default_rng(0).integers(43, size=2150))
+    weak = np.select([place < right, place < right + twin], [labels, labels ^ 1], 42)
+    answers = np.where(labels < 2, weak, answers)
+    assert any(better_order(labels, answers, np.arange(len(labels)))) == is_swap
+
+
 def test_one_track_is_one_vote_on_the_order():
     labels = np.arange(2).repeat(30)
     assert any(better_order(labels, 1 - labels, np.arange(60)))

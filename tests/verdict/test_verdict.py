@@ -97,13 +97,13 @@ def test_lost_diversity_alone_fails_and_is_named(tmp_path):
     assert "Diversity alone failed" in written["summary"]
 
 
-def test_an_undefined_kappa_is_listed_and_never_passed(tmp_path):
+def test_an_undefined_kappa_is_listed_and_blocks_nothing_that_its_rates_settle(tmp_path):
     perfect = FP32 | {CLEAN: FP32[CLEAN] + 50 * np.eye(20, dtype="f4")[IMAGES.labels]}
     comparison = compare(write_run(tmp_path, IMAGES, {"fp32": perfect, "int8": faithful(perfect)}))
     ensemble = document(comparison)["ensembles"][0]
-    undecided = [(c["metric"], c["change"]) for c in ensemble["checks"] if c["verdict"] != "pass"]
-    assert undecided == [("kappa_top1", None)]
-    assert (comparison.verdict, ensemble["undefined_kappa"]) == ("inconclusive", ["clean"])
+    (kappa,) = (c for c in ensemble["checks"] if c["metric"] == "kappa_top1")
+    assert (kappa["change"], kappa["settled_by_rates"]) == (None, True)
+    assert (comparison.verdict, ensemble["undefined_kappa"]) == ("pass", ["clean"])
 
 
 def test_the_default_limits_are_the_documented_ones(tmp_path):
