@@ -172,7 +172,7 @@ class _Reading:
         }
         self._shared = {name: images for name, images in shared.items() if images.any()}
         self._totals: dict[tuple[object, ...], _Totals] = defaultdict(
-            lambda: _Totals(Averages(joined.task.metrics.main_figures))
+            lambda: _Totals(Averages(joined.task.metrics.main_figures, joined.task.metrics.table))
         )
         self._clean: _Loaded | None = None
         self._threshold, self._thresholds = threshold, dict[object, dict[str, float]]()

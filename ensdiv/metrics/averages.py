@@ -1,12 +1,13 @@
 """Figures averaged over conditions, as the conditions stream past."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS, SEVERITIES, Condition
 from ensdiv.metrics.estimate import Estimate
 from ensdiv.metrics.figures import Figures
+from ensdiv.metrics.metric import Metric
 
 MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN = "mean_all", "mean_corrupted", "mean_main"
 """What stands in place of a condition for a mean over all, the corrupted, or the main 15 x 5."""
@@ -22,9 +23,14 @@ class Averages:
     has an undefined mean: a mean never covers less than its name says.
     """
 
-    def __init__(self, main_figures: Callable[[Condition, Figures], Figures] | None = None) -> None:
-        """`main_figures` gives those that `MEAN_MAIN` is of."""
+    def __init__(
+        self,
+        main_figures: Callable[[Condition, Figures], Figures] | None = None,
+        declared: Mapping[str, Metric] | None = None,
+    ) -> None:
+        """`main_figures` gives those that `MEAN_MAIN` is of. `declared` is the task's table."""
         self._main_figures = main_figures
+        self._ratios = {name: m.ratio_of for name, m in (declared or {}).items() if m.ratio_of}
         self._clean: Figures | None = None
         self._corrupted = _Sum()
         self._main = _Sum()
@@ -48,7 +54,16 @@ class Averages:
                 if key in corrupted
             }
         main = self._main.mean() if self._main.count == MAIN_GRID else {}
-        return {MEAN_ALL: everything, MEAN_CORRUPTED: corrupted, MEAN_MAIN: main}
+        means = {MEAN_ALL: everything, MEAN_CORRUPTED: corrupted, MEAN_MAIN: main}
+        return {name: self._pooled(mean) for name, mean in means.items()}
+
+    def _pooled(self, means: Figures) -> Figures:
+        pooled = dict(means)
+        for subject, metric in means:
+            if metric in self._ratios:
+                above, below = self._ratios[metric]
+                pooled[subject, metric] = means[subject, above] / means[subject, below]
+        return pooled
 
 
 class _Sum:

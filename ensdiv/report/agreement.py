@@ -5,7 +5,8 @@ from ensdiv.conditions import CLEAN
 from ensdiv.metrics.averages import MEAN_CORRUPTED
 from ensdiv.metrics.table import Row
 from ensdiv.report import wording
-from ensdiv.report.overview import Cell, Grid, letters
+from ensdiv.report.grid import Cell, Grid
+from ensdiv.report.overview import letters
 
 METRICS = {"disagreement": "disagree", "same_wrong": "agree and are wrong"}
 PLACES = {str(CLEAN): "clean", MEAN_CORRUPTED: "corrupted"}

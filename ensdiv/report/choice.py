@@ -6,7 +6,8 @@ from ensdiv.analysis.selection import Option, Selection
 from ensdiv.metrics.estimate import Interval
 from ensdiv.records.timings import ONE_ENGINE
 from ensdiv.report import wording
-from ensdiv.report.overview import Cell, Grid, lettered
+from ensdiv.report.grid import Cell, Grid
+from ensdiv.report.overview import lettered
 from ensdiv.report.scatter import Panel, Point, Scatter
 from ensdiv.tasks import TASKS
 
@@ -150,6 +151,7 @@ def plot(selection: Selection) -> Scatter:
         ],
         "Hollow: the latency is an estimate, summed from the members'. Dashed: the budget.",
         selection.model_labelled,
+        lettered(selection.members),
     )
 
 

@@ -5,7 +5,7 @@ from math import isfinite
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.report import wording
-from ensdiv.report.overview import letters
+from ensdiv.report.overview import lettered, letters
 from ensdiv.report.scatter import Panel, Point, Scatter
 
 QUANTITIES = {
@@ -68,4 +68,4 @@ def potential(comparison: Comparison, variant: str, points: str = EACH) -> Scatt
         return None
     key = "; ".join(f"{short[member]}: {member}" for member in joined.families)
     title = f"{wording.variant_name(comparison, variant)}, top-1, {points}"
-    return Scatter(title, panels, key, joined.model_labelled)
+    return Scatter(title, panels, key, joined.model_labelled, lettered(joined.families))

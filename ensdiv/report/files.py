@@ -16,11 +16,12 @@ from ensdiv.console import printable
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import z95
 from ensdiv.records.info import FP32, TF32
-from ensdiv.report import advice, headline, wording
+from ensdiv.report import advice, headline, provable, wording
 from ensdiv.storage import atomic, write_text
 from ensdiv.storage.paths import shown
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.blame import blame
+from ensdiv.verdict.bounds import Bound
 
 COLUMNS = (
     *("variant", "subject", "condition", "metric"),
@@ -92,6 +93,7 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "verdict": comparison.verdict,
         "summary": headline.summary(comparison),
         "tested": headline.tested(comparison),
+        "proven": list(provable.proven(comparison)),
         "simulated": any(judgement.case.simulated for judgement in comparison.judgements),
         "model_labelled": joined.model_labelled,
         "corruptions": asdict(joined.corruptions),
@@ -116,6 +118,7 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "run_hashes": run_digests(joined),
         "ensdiv": __version__,
         "ensembles": [_judgement(comparison, judgement) for judgement in comparison.judgements],
+        "baselines": [_judgement(comparison, judgement) for judgement in comparison.baselines],
     }
     document = shown(document) | {"limits": document["limits"]}  # Those are read back.
     write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
@@ -142,7 +145,7 @@ def _judgement(comparison: Comparison, judgement: Judgement) -> dict[str, object
 
 def _check(check: Check) -> dict[str, object]:
     rule, change = check.rule, check.change
-    return {
+    entry: dict[str, object] = {
         "metric": rule.metric,
         "condition": rule.condition,
         "verdict": check.verdict,
@@ -166,6 +169,16 @@ def _check(check: Check) -> dict[str, object]:
         "class_name": rule.class_name,
         "part": rule.part,
     }
+    if isinstance(rule, Bound):
+        entry |= dict.fromkeys(("reference_value", "change", "change_low", "change_high"))
+        entry |= {
+            "metric": "confusion" if rule.taken_for_name else rule.metric,
+            "bound": rule.name,
+            "value_low": _finite(change.low),
+            "value_high": _finite(change.high),
+            "taken_for": rule.taken_for_name,
+        }
+    return entry
 
 
 def _finite(number: float) -> float | None:

@@ -7,10 +7,9 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.formats.hardware import with_cpu_model, with_power_mode
 from ensdiv.records import Execution, RunInfo
 from ensdiv.records.info import UNKNOWN
-from ensdiv.report import advice, wording
+from ensdiv.report import advice, classes, provable, wording
 from ensdiv.report.wording import count, listed
 from ensdiv.verdict import Check, Judgement
-from ensdiv.verdict.checks import groups_needed
 from ensdiv.verdict.judge import WORST_FIRST
 from ensdiv.verdict.latency import LatencyCheck
 
@@ -66,7 +65,14 @@ def why(comparison: Comparison) -> str:
     checks += [j.latency for j in judgements if j.latency]
     if comparison.verdict == "pass":
         passed = "The one check passes" if len(checks) == 1 else f"All {len(checks):,} checks pass"
-        return f"{passed}: every change lies inside its limit, with 95% confidence."
+        return f"{passed}, with 95% confidence."
+    outside = [(j.case, c) for j in judgements for c in j.checks if wording.is_outside(c)]
+    if outside:
+        case, check = max(outside, key=lambda pair: pair[1].evidence)
+        return (
+            f"A limit is probably broken: in {case.variant}, {wording.finding(check)}. That whole "
+            "interval is outside the limit, but a failure must also allow for the number of checks."
+        )
     if comparison.missing:
         return "Nothing failed, but what is listed as missing rules out a pass."
     undecided = [check for check in checks if check.verdict == "inconclusive"]
@@ -80,7 +86,7 @@ def why(comparison: Comparison) -> str:
         )
     cause = f"in {case.variant}, {reason(worst)}"
     if all(isinstance(check, Check) and check.more_images for check in undecided):
-        cause = "there are too few images to tell whether each change is inside its limit"
+        cause = "there are too few images to tell whether each figure is inside its limit"
     share = f"{len(undecided):,} of the {count(len(checks), 'check')}"
     verb = "is" if len(undecided) == 1 else "are"
     return f"Nothing failed, but {share} {verb} undecided: {cause}."
@@ -114,7 +120,7 @@ def tally(comparison: Comparison) -> Iterator[str]:
             for verdict, n in counts
         ]
         said = own == [comparison.judgements[0]] and comparison.verdict == "fail"
-        if len(comparison.judgements) > 1 and not said:
+        if len(comparison.judgements) > 1 and not said and comparison.verdict != "pass":
             yield f"In {variant}, {listed(parts)}."
     failed = [j for j in comparison.judgements if j.verdict == "fail"]
     if failed and all(judgement.only_diversity_failed for judgement in failed):
@@ -134,22 +140,12 @@ def summary(comparison: Comparison) -> str:
     return " ".join((why(comparison), *tally(comparison)))
 
 
-def too_few(comparison: Comparison) -> str | None:
+def too_few(comparison: Comparison) -> list[str]:
     """Why nothing could have passed, where even unchanged answers would leave a check undecided."""
-    checks = (check for j in comparison.judgements for check in j.checks)
-    limited = (check for check in checks if not check.rule.is_guard)
-    drops = [c for c in limited if c.rule.metric == "top1" and not c.rule.relative]
-    if not drops or any(judgement.verdict == "pass" for judgement in comparison.judgements):
-        return None
-    check = min(drops, key=lambda check: -check.rule.low * check.paired.images)
-    images, needed = check.paired.images, groups_needed(check.rule, comparison.joined.looks)
-    if images >= needed:
-        return None
-    return (
-        f"A pass needs more than {count(images, 'image')}: even if no answer changes, it takes at "
-        f"least {needed:,} to show that top-1 {wording.place(check.rule.condition)} is within "
-        f"its limit of {wording.limit(check.rule)}."
-    )
+    verdicts = {judgement.verdict for judgement in comparison.judgements}
+    if "pass" in verdicts or "inconclusive" not in verdicts:
+        return []
+    return provable.out_of_reach(provable.Sample.of_comparison(comparison), comparison.limits)
 
 
 def details(comparison: Comparison) -> dict[str, list[str]]:
@@ -157,8 +153,10 @@ def details(comparison: Comparison) -> dict[str, list[str]]:
     sentences = {
         "Member": wording.culprits(comparison),
         "Class": list(filter(None, [wording.worst_class(comparison)])),
+        "Weak": list(classes.weakest(comparison)),
         "Missing": list(comparison.missing),
-        "Images": list(filter(None, [too_few(comparison)])),
+        "Proven": list(provable.proven(comparison)),
+        "Images": too_few(comparison),
         "Next": list(advice.next_steps(comparison)),
         "Notes": list(wording.caveats(comparison)),
     }

@@ -222,6 +222,7 @@ def _figure(
     comparison: Comparison, name: str, menus: Menus, heats: Sequence[Heat], notes: Sequence[str]
 ) -> HeatFigure:
     variants, what = wording.against(comparison, menus.variant), menus.condition or menus.subject
+    notes = [*notes, "A blank cell was not measured, and n/a is undefined: it divides by zero."]
     if comparison.joined.model_labelled:
         notes = [*notes, wording.MODEL_LABELLED]
     measure = _measure(comparison) or f"top-{menus.k}"

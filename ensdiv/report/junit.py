@@ -13,6 +13,9 @@ from ensdiv.verdict import Judgement, Verdict
 TAGS = {"fail": "failure", "inconclusive": "error"}
 """Inconclusive is not `skipped`, which CI systems count as a success."""
 
+NO_TIME = "0"
+"""Some CI systems require a duration. The cases are all judged at once, and have none."""
+
 MOST_CHECKS = 20
 """The most checks that one test case lists."""
 
@@ -30,6 +33,7 @@ def write_junit(comparison: Comparison, path: Path) -> None:
         _add(suite, "the comparison is complete", "inconclusive", message, comparison.notes)
     for element in (root, suite):
         element.set("tests", str(len(suite)))
+        element.set("time", NO_TIME)
         for tag in TAGS.values():
             element.set(f"{tag}s", str(len(suite.findall(f"*/{tag}"))))
     indent(root)
@@ -37,7 +41,7 @@ def write_junit(comparison: Comparison, path: Path) -> None:
 
 
 def _add(suite: Element, name: str, verdict: Verdict, message: str, lines: Iterable[str]) -> None:
-    case = SubElement(suite, "testcase", classname="ensdiv", name=_printable(name))
+    case = SubElement(suite, "testcase", classname="ensdiv", name=_printable(name), time=NO_TIME)
     if verdict in TAGS:
         said = _printable(f"{verdict}: {message}")
         body = SubElement(case, TAGS[verdict], type=verdict, message=said)

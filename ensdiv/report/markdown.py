@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ensdiv.analysis.comparison import Comparison
-from ensdiv.report import headline, overview
-from ensdiv.report.overview import Grid
+from ensdiv.report import headline, overview, standing
+from ensdiv.report.grid import Grid
 from ensdiv.storage import write_text
 from ensdiv.storage.paths import shown
 
@@ -52,11 +52,13 @@ def _lines(comparison: Comparison) -> Iterator[str]:
     yield f"## ensdiv: {comparison.verdict.upper()}\n"
     yield as_text(headline.tested(comparison)) + "\n"
     yield as_text(headline.summary(comparison)) + "\n"
+    yield as_text(" ".join(standing.figures(comparison))) + "\n"
     short = overview.letters(comparison)
     yield from (f"- **{short[m]}** is {as_text(m)}" for m in comparison.joined.families)
     yield from _table(overview.results(comparison))
     if rest := overview.left_out(comparison):
         yield f"\n{rest}"
+    yield from _table(overview.own_limits(comparison))
     yield from _table(overview.side_by_side(comparison))
     for label, sentences in headline.details(comparison).items():
         yield f"\n**{label}**\n"

@@ -1,9 +1,7 @@
 """The summary tables, as text that the terminal and the page both lay out."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from math import isnan
 from string import ascii_uppercase
 
@@ -12,8 +10,11 @@ from ensdiv.conditions import CLEAN, spell
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.records import ensemble_name
 from ensdiv.report import headline, wording
+from ensdiv.report.grid import Cell, Grid
 from ensdiv.tasks.parts import WORST, Columns
-from ensdiv.verdict import Check, Judgement, Verdict
+from ensdiv.verdict import Case, Check, Judgement
+from ensdiv.verdict.bounds import Bound
+from ensdiv.verdict.judge import urgency
 from ensdiv.verdict.latency import LatencyCheck
 
 POTENTIAL = {
@@ -25,33 +26,10 @@ POTENTIAL = {
 }
 
 
-CHECK_HEADINGS = ("check", "change [95% interval]", "limit", "images")
+CHECK_HEADINGS = ("check", "change or figure [95% interval]", "limit", "images")
 
 MOST_LEADING = 6
 """Ensembles on the first screen, unless more fail."""
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str = ""
-    verdict: Verdict | None = None
-    detail: str = ""
-    check: Check | None = None
-    """For the page to draw its interval against its limits."""
-
-
-@dataclass(frozen=True)
-class Grid:
-    title: str
-    headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-
-    @classmethod
-    def of(cls, title: str, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Grid:
-        """A grid without the columns that are empty."""
-        rows = list(rows)
-        used = [i for i in range(len(headings)) if any(row[i].text for row in rows)]
-        return cls(title, [headings[i] for i in used], [[row[i] for i in used] for row in rows])
 
 
 def lettered(members: Iterable[str]) -> dict[str, str]:
@@ -147,6 +125,26 @@ def results(comparison: Comparison) -> Grid:
     return Grid.of("Results, worst first", ["result", "", "worst check", *CHECK_HEADINGS[1:]], rows)
 
 
+def own_limits(comparison: Comparison) -> Grid:
+    """Each floor, ceiling and class limit of the user's, in each variant, at its worst."""
+    short, worst = letters(comparison), dict[object, tuple[Case, Check]]()
+    judgements = comparison.judgements or comparison.baselines
+    checks = [(judgement.case, check) for judgement in judgements for check in judgement.checks]
+    for case, check in sorted(checks, key=lambda pair: urgency(pair[1])):
+        rule = check.rule
+        if isinstance(rule, Bound) or (rule.label is not None and not rule.is_guard):
+            worst.setdefault((case.variant, replace(rule, condition="")), (case, check))
+    rows = (
+        [
+            Cell(check.verdict, check.verdict),
+            Cell(f"{short[case.subject]} in {case.variant}", detail=case.subject),
+            *_check_cells(check),
+        ]
+        for case, check in worst.values()
+    )
+    return Grid.of("Your own limits, each at its worst", ["result", "", *CHECK_HEADINGS], rows)
+
+
 def side_by_side(comparison: Comparison) -> Grid:
     """The worst ensemble and its members in every variant, where it lost the most."""
     if not comparison.damage:
@@ -182,8 +180,7 @@ def main_checks(judgement: Judgement) -> Grid:
     for check in judgement.checks:
         rule = check.rule
         one_of_many = rule.on_one_corruption or rule.is_guard
-        kind = (rule.metric, rule.member, rule.part, not rule.is_guard and rule.label)
-        kinds.setdefault(kind if one_of_many else wording.name(rule), check)
+        kinds.setdefault(replace(rule, condition="") if one_of_many else rule, check)
     checks: list[Check | LatencyCheck] = [*kinds.values(), *filter(None, [judgement.latency])]
     rows = ([Cell(_result(check), check.verdict), *_cells(check)] for check in checks)
     return Grid.of("", ("result", *CHECK_HEADINGS), rows)
@@ -255,7 +252,7 @@ def _latency_cells(check: LatencyCheck) -> list[Cell]:
 def _check_cells(check: Check) -> list[Cell]:
     return [
         Cell(wording.name(check.rule)),
-        Cell(wording.interval(check.change, check.rule.metric, check.rule.relative), check=check),
+        Cell(wording.measured(check), check=check),
         Cell(wording.limit(check.rule)),
         Cell(_sample(check.paired.images, check.paired.groups, check.rule.unit)),
     ]
@@ -272,7 +269,8 @@ def _change(
 ) -> Cell:
     places = [condition]
     if condition == WORST:
-        places = [str(c) for c in comparison.joined.conditions if c != CLEAN]
+        conditions = comparison.joined.conditions
+        places = [] if conditions == (CLEAN,) else list(map(str, conditions))
     rows = {place: comparison.row(variant, subject, place, metric) for place in places}
     found = {
         place: row.paired.relative() if relative else row.paired.difference()
@@ -282,7 +280,7 @@ def _change(
     if not found:
         return Cell()
     place = min(found, key=lambda place: found[place].estimate)
-    checks = judgement.checks if judgement else ()
+    checks = judgement.changes if judgement else ()
     own = (c for c in checks if c.rule.metric == metric and c.rule.label is None)
     behind = (check.verdict for check in own if check.rule.condition in rows)
     detail = (

@@ -17,12 +17,14 @@ from ensdiv.metrics.averages import MEAN_MAIN
 from ensdiv.report import (
     agreement,
     choice,
+    classes,
     ensemble_gain,
     headline,
     heat,
     overview,
     photos,
     speed,
+    standing,
     wording,
 )
 from ensdiv.report.heat import HeatFigure, Menus
@@ -158,6 +160,8 @@ def _templates() -> Environment:
     environment.globals.update(
         agreement=agreement,
         choice=choice,
+        classes=classes,
+        standing=standing,
         headline=headline,
         potential=ensemble_gain,
         overview=overview,

@@ -4,10 +4,10 @@
 installs, and its import would slow every report.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from math import ceil, floor, hypot, log10
 from statistics import median
 from typing import ClassVar
@@ -32,6 +32,8 @@ MARKERS = (
 MOST_LABELS, OUTLIERS = 24, 3
 """With more than MOST_LABELS labelled points, only the OUTLIERS farthest out show their labels."""
 LETTER_WIDTH, LINE_HEIGHT = 8, 12
+OFFSETS = ((9, -8), (9, 8), (14, -20), (14, 20))
+"""Where a label may start, from its point, on either side."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,27 @@ class Point:
     """Its name and its figures, by which the reader finds it."""
     label: str = ""
     hollow: bool = False
+
+
+@dataclass(frozen=True)
+class Label:
+    """A point's name. Its text runs away from the point, from the end of a line that joins them."""
+
+    point: Point
+    x: float
+    y: float
+    side: int
+    """1 for right of the point, and -1 for left."""
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom."""
+        left, right = sorted((self.x, self.x + self.side * LETTER_WIDTH * len(self.point.label)))
+        return left, self.y - LINE_HEIGHT / 2, right, self.y + LINE_HEIGHT / 2
+
+    def covers(self, left: float, top: float, right: float, bottom: float) -> bool:
+        own = self.box
+        return own[0] < right and left < own[2] and own[1] < bottom and top < own[3]
 
 
 @dataclass(frozen=True)
@@ -125,31 +148,28 @@ class Panel:
         pairs = pairwise(self.series[series]) if self.by_severity else ()
         return [(a, b) for a, b in pairs if b.x - a.x == 1]
 
-    def labels(self) -> list[tuple[Point, float, float]]:
-        """Where each label starts. One that would cover another is left to the pointer."""
-        spots = {p: (self.x_at(p.x), self.y_at(p.y)) for p in self.points if p.label}
-        if not spots:
+    def labels(self) -> list[Label]:
+        """One that would cover another, or one of few points, is left to the pointer."""
+        spots = {point: (self.x_at(point.x), self.y_at(point.y)) for point in self.points}
+        named = [point for point in spots if point.label]
+        if not named:
             return []
         mid_x, mid_y = map(median, zip(*spots.values(), strict=True))
-        outermost = sorted(spots, key=lambda p: -hypot(spots[p][0] - mid_x, spots[p][1] - mid_y))
-        placed: list[tuple[Point, float, float]] = []
-
-        def is_free(left: float, base: float, wide: float) -> bool:
-            on_label = any(
-                abs(base - y) < LINE_HEIGHT and -wide < left - x < LETTER_WIDTH * len(other.label)
-                for other, x, y in placed
-            )
-            on_point = len(spots) <= MOST_LABELS and any(
-                -3 < x - left < wide + 3 and -3 < base - y < LINE_HEIGHT for x, y in spots.values()
-            )
-            inside = 0 <= left <= self.PLOT_WIDTH + 22 - wide and base <= self.PLOT_HEIGHT
-            return inside and not on_label and not on_point
-
-        for point in outermost if len(spots) <= MOST_LABELS else outermost[:OUTLIERS]:
-            (x, y), wide = spots[point], LETTER_WIDTH * len(point.label)
-            corners = [(left, base) for base in (y - 4, y + 12) for left in (x + 6, x - 6 - wide)]
-            if free := next((corner for corner in corners if is_free(*corner, wide)), None):
-                placed.append((point, round(free[0], 1), round(free[1], 1)))
+        named.sort(key=lambda p: -hypot(spots[p][0] - mid_x, spots[p][1] - mid_y))
+        is_sparse = len(named) <= MOST_LABELS
+        taken = [(x - 4, y - 4, x + 4, y + 4) for x, y in spots.values() if is_sparse]
+        placed = []
+        for point in named if is_sparse else named[:OUTLIERS]:
+            x, y = spots[point]
+            for (right, down), side in product(OFFSETS, (1, -1)):
+                label = Label(point, round(x + side * right, 1), round(y + down, 1), side)
+                left, top, end, bottom = label.box
+                is_across = left >= 0 and end <= self.PLOT_WIDTH + 22
+                is_inside = is_across and top >= -LINE_HEIGHT and bottom <= self.PLOT_HEIGHT
+                if is_inside and not any(label.covers(*box) for box in taken):
+                    placed.append(label)
+                    taken.append(label.box)
+                    break
         return placed
 
 
@@ -160,6 +180,8 @@ class Scatter:
     key: str = ""
     """What hollow points and the dashed line stand for."""
     model_labelled: bool = False
+    letters: Mapping[str, str] = field(default_factory=dict)
+    """Each member's letter, so that the page finds a point by its members' names too."""
 
     @property
     def notes(self) -> list[str]:

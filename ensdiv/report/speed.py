@@ -7,7 +7,8 @@ from ensdiv.conditions import CLEAN
 from ensdiv.metrics.averages import MEAN_CORRUPTED
 from ensdiv.records.timings import Paced, Speed
 from ensdiv.report import wording
-from ensdiv.report.overview import Cell, Grid, letters
+from ensdiv.report.grid import Cell, Grid
+from ensdiv.report.overview import lettered, letters
 from ensdiv.report.scatter import Panel, Point, Scatter
 
 
@@ -79,6 +80,7 @@ def plot(comparison: Comparison) -> Scatter | None:
         [panel],
         " ".join(filter(keys.get, keys)),
         comparison.joined.model_labelled,
+        lettered(comparison.joined.families),
     )
 
 

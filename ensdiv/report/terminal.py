@@ -13,8 +13,8 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import Selection
 from ensdiv.console import printable
 from ensdiv.formats.report_files import FILES
-from ensdiv.report import choice, headline, overview, wording
-from ensdiv.report.overview import Cell, Grid
+from ensdiv.report import choice, headline, overview, standing, wording
+from ensdiv.report.grid import Cell, Grid
 
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", None: ""}
 
@@ -53,11 +53,21 @@ def print_summary(comparison: Comparison, console: Console) -> None:
         ]
         _print_labelled(console, [*results, (Text(), [overview.left_out(comparison)])])
 
+    own = overview.own_limits(comparison)
+    if own.rows:
+        console.print(Text(f"\n{own.title}", "bold"))
+        said = (
+            (_text(result), [f"{who.text}: {what.text}: {figure.text}, limit {limit.text}."])
+            for result, who, what, figure, limit, _ in own.rows
+        )
+        _print_labelled(console, said)
+
     console.print()
     verdict = Text(comparison.verdict.upper(), f"bold {STYLES[comparison.verdict]}")
     lines = [
         (Text("Test"), [headline.tested(comparison)]),
         (verdict, [headline.summary(comparison)]),
+        (Text("Figures"), list(standing.figures(comparison))),
         *((Text(label), said) for label, said in headline.details(comparison).items()),
     ]
     _print_labelled(console, lines)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from math import isinf, isnan
+from statistics import NormalDist
 
 from ensdiv.analysis.comparison import Comparison
-from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED
+from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN
 from ensdiv.metrics.estimate import Interval
 from ensdiv.metrics.rule import RECALL, Rule
 from ensdiv.tasks import metric_named
 from ensdiv.verdict import Case, Check, Judgement
 from ensdiv.verdict.blame import blame
+from ensdiv.verdict.bounds import Bound
 from ensdiv.verdict.latency import LatencyCheck
 
 CHANGE_UNITS = {
@@ -25,6 +27,7 @@ MEANS = {MEAN_ALL: "mean", MEAN_CORRUPTED: "corrupted mean"}
 PLACES = {
     MEAN_ALL: "on average",
     MEAN_CORRUPTED: "on average under corruption",
+    MEAN_MAIN: "on average over the main corruptions",
     "clean": "on clean images",
 }
 
@@ -90,12 +93,20 @@ def share(rule: Rule) -> str | None:
     return f"{rule.unit}s of {which}" if which else None
 
 
+def more_of(number: int, rule: Rule) -> str:
+    """Such as `1 more image of stop`."""
+    what = share(rule) or ""
+    return f"{number:,} more {what if number > 1 else what.replace(f'{rule.unit}s', rule.unit, 1)}"
+
+
 def _is_of_one_kind(rule: Rule) -> bool:
     """Such as `small`, which its metric names too. A slice is spelled `column=value`."""
     return rule.part is not None and "=" not in rule.part
 
 
 def _figure(rule: Rule) -> str:
+    if isinstance(rule, Bound) and rule.taken_for_name:
+        return f"the share of {rule.class_name} taken for {rule.taken_for_name}"
     which = None if _is_of_one_kind(rule) else rule.class_name or rule.part
     return metric_named(rule.metric).words + (f" of {which}" if which else "")
 
@@ -110,6 +121,26 @@ def level(value: float, metric: str = RECALL) -> str:
     if kind == "per image":
         return f"{value:.2f} an image"
     return signed(value, 4 if kind == "variance" else 3).removeprefix("+")
+
+
+def level_interval(found: Interval, metric: str = RECALL, digits: int = 2) -> str:
+    """Such as `91.20% [89.90, 92.50]`."""
+    if isnan(found.estimate):
+        return "undefined"
+    scale = metric_named(metric).scale
+    digits, sign = (digits, "%") if scale == 100 else (4, "")
+    estimate, low, high = (
+        signed(scale * x, digits).removeprefix("+") for x in (found.estimate, found.low, found.high)
+    )
+    return f"{estimate}{sign} [{low}, {high}]"
+
+
+def measured(check: Check) -> str:
+    """What a check holds against its limit: a change, or under a bound the figure itself."""
+    rule = check.rule
+    if isinstance(rule, Bound):
+        return level_interval(check.change, rule.metric)
+    return interval(check.change, rule.metric, rule.relative)
 
 
 def number(value: float, metric: str = RECALL, relative: bool = False) -> str:
@@ -137,16 +168,26 @@ def interval(change: Interval, metric: str = RECALL, relative: bool = False) -> 
 
 
 def limit(rule: Rule) -> str:
+    if isinstance(rule, Bound):
+        scale = metric_named(rule.metric).scale
+        side, value = ("least", rule.low) if rule.is_floor else ("most", rule.high)
+        return f"at {side} {scale * value:g}{'%' if scale == 100 else ''}"
     suffix = unit(rule.metric, rule.relative)
     bound = rule.low if isinf(rule.high) else rule.high
     sign = "+/-" if rule.low == -rule.high else "+" if bound > 0 else "-"
     return f"{sign}{abs(bound) * (100 if suffix else 1):g}{suffix}"
 
 
+def is_outside(check: Check) -> bool:
+    """Whether it is undecided although its own 95% interval lies beyond its limit."""
+    beyond = check.change.high < check.rule.low or check.change.low > check.rule.high
+    return beyond and check.verdict == "inconclusive" and not check.lacks_condition
+
+
 def outlook(check: Check) -> str:
     """What would settle a check."""
     if check.settled:
-        return "pass, as joint error and 0/1 diversity barely moved"
+        return f"pass, {_by_rates(check)}"
     if check.verdict != "inconclusive":
         return check.verdict
     if check.undefined and not check.more_images:
@@ -154,20 +195,30 @@ def outlook(check: Check) -> str:
     if check.lacks_condition:
         return "lacks a condition"
     if check.rule.is_guard and check.more_of_its_own and share(check.rule):
-        return f"needs about {check.more_of_its_own:,} more {share(check.rule)}"
+        return f"needs about {more_of(check.more_of_its_own, check.rule)}"
     more = check.more_images
     return f"needs about {count(more, 'more image')}" if more else "too near its limit to decide"
+
+
+def _by_rates(check: Check) -> str:
+    if check.rule.rates[1:]:
+        return "as joint error and 0/1 diversity barely moved"
+    return "as joint error is held"
 
 
 def finding(check: Check) -> str:
     """What a check found, as a clause."""
     rule, paired = check.rule, check.paired
+    if isinstance(rule, Bound):
+        return f"{name(rule)} is {measured(check)} where it must be {limit(rule)}"
+    settled = f", which passes {_by_rates(check)}" if check.settled else ""
     if check.undefined:
-        return f"the change in {name(rule)} is undefined"
+        return f"the change in {name(rule)} is undefined{settled}"
     return (
         f"{name(rule)} went from {level(paired.reference, rule.metric)} to "
         f"{level(paired.value, rule.metric)}, a change of "
         f"{interval(check.change, rule.metric, rule.relative)} where the limit is {limit(rule)}"
+        f"{settled}"
     )
 
 
@@ -178,20 +229,23 @@ def latency_finding(check: LatencyCheck) -> str:
 
 
 def worst_class(comparison: Comparison) -> str | None:
-    """The class that most surely lost recall, in any ensemble that was judged."""
+    """The class that most surely lost recall in any ensemble, unless luck explains its loss."""
     found = [
-        (c, j.case) for j in comparison.judgements for c in j.worst_classes if not c.rule.member
+        (check, j.case)
+        for j in comparison.judgements
+        for check in j.worst_classes
+        if not check.rule.member
+        and (check.verdict != "pass" or _is_sure(comparison, check, j.case))
     ]
-    if not found:
-        return None
-    check, case = min(found, key=lambda pair: pair[0].change.high)
-    change = check.paired.unbounded.difference()
-    if change.low < -1 and change.high > 0:  # Its few images rule nothing out.
-        return None
-    said = class_loss(check, case)
-    if check.verdict != "pass" or check.change.estimate >= check.rule.low:
-        return said
-    return f"{said} Luck can explain that. A --class-limit would have to be proven."
+    return class_loss(*min(found, key=lambda pair: pair[0].change.high)) if found else None
+
+
+def _is_sure(comparison: Comparison, check: Check, case: Case) -> bool:
+    """After allowing for all the classes and conditions that it is the worst of."""
+    recall = comparison.by_class.recalls[case.variant, case.subject, check.rule.condition]
+    normal, places = NormalDist(), len(recall.value) * len(case.scopes)
+    z = -normal.inv_cdf(normal.cdf(-check.paired.z) / places)
+    return check.paired.unbounded.difference(z).high < 0
 
 
 def class_loss(check: Check, case: Case) -> str:
@@ -218,7 +272,7 @@ def culprit(comparison: Comparison, judgement: Judgement) -> str | None:
     who = f"{found.member} in {judgement.case.variant}"
     if found.metric == "flip_rate":
         return f"{who} moved most: {found.change.estimate:.1%} of its answers changed."
-    rule, paired = judgement.checks[0].rule, found.paired
+    rule, paired = judgement.changes[0].rule, found.paired
     what = _figure(rule) if found.metric == rule.metric else metric_named(found.metric).words
     also = f" {listed(found.others)} clearly lost too." if found.others else ""
     return (

@@ -9,7 +9,7 @@ from ensdiv.analysis.join import join
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.analysis.speeds import speeds
 from ensdiv.records import Run
-from ensdiv.records.info import FP32
+from ensdiv.records.info import FP32, REFERENCES
 from ensdiv.ship.evidence import Entry, Evidence
 from ensdiv.ship.request import Request
 from ensdiv.tasks import task_of
@@ -49,6 +49,18 @@ def reference_latency(request: Request, run: Run, held: RunLimits) -> Entry | No
     timed = speeds(join([request.records_in(run)]), request.bench)
     check = LatencyCheck(limit, timed.found.get((FP32, request.subject)))
     return (check.of_one_engine if request.is_one_engine else check).entry
+
+
+def reference_bounds(request: Request, held: RunLimits, verdict: Entry) -> Iterator[Objection]:
+    """Hold the reference to the floors and ceilings, although it loses nothing."""
+    if not any(held.limits.targets()):
+        return
+    own = (e for e in verdict["baselines"] if e["variant"] in REFERENCES)
+    entry = next((e for e in own if e["ensemble"] == request.subject), None)
+    if entry:
+        yield from of_entry(entry, None)
+    else:
+        yield "inconclusive", f"{FP32} was not held to its floors. Compare the run by itself."
 
 
 def beside(request: Request, entries: list[Entry]) -> Iterator[Objection]:
@@ -95,10 +107,11 @@ def _unmet(checks: list[Entry]) -> Iterator[Objection]:
         if found := [check for check in checks if check["verdict"] == verdict]:
             worst = found[0]
             whose = "".join(f" of {worst[k]}" for k in ("class_name", "member") if worst.get(k))
+            what = worst.get("bound") or f"{worst['metric']}{whose}"
             yield (
                 verdict,
-                f"{len(found)} of the {len(checks)} checks {verb}, such as that on "
-                f"{worst['metric']}{whose} in {worst['condition']}.",
+                f"{len(found)} of the {len(checks)} checks {verb}, such as that on {what} in "
+                f"{worst['condition']}.",
             )
 
 

@@ -138,6 +138,7 @@ def _read(request: Request, run: Run, held: RunLimits, verdict: dict[str, Any]) 
     elif request.variant == FP32 and all(e["variant"] != FP32 for e in entries):
         latency = blockers.reference_latency(request, run, held)
         found = [("inconclusive", gap) for gap in verdict["missing"]]
+        found += blockers.reference_bounds(request, held, verdict)
         if latency and latency["verdict"] != "pass":
             found.append((latency["verdict"], blockers.slow(latency, "What is shipped")))
     else:

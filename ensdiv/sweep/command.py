@@ -19,12 +19,13 @@ from ensdiv.options.sweep import SHARD_SIZE, JobOptions, SweepOptions
 from ensdiv.records import Combiner, Run, RunInfo, timings
 from ensdiv.records.combiner import checked
 from ensdiv.records.info import FP32, Audited
+from ensdiv.report import provable
 from ensdiv.storage import atomic, exclusive, read_json, shared
 from ensdiv.storage.ownership import claim
 from ensdiv.sweep import rounds, tuning, work
 from ensdiv.sweep.compute import compute
 from ensdiv.sweep.forecast import forecast
-from ensdiv.sweep.inputs import Inputs, carried_over, choose_inputs
+from ensdiv.sweep.inputs import NO_PASS, Inputs, carried_over, choose_inputs
 from ensdiv.sweep.reuse import with_stored_variants
 from ensdiv.sweep.setup import Setup, Sweep, announce, compiling, describe, prepare, variants_of
 from ensdiv.sweep.worker import Host, ThisProcess
@@ -97,6 +98,7 @@ def sweep(
         run = Run(out, info, inputs.images)
         described = Sweep(setup, inputs, run, with_stored_variants(run))
         announce(described)
+        _say_what_can_pass(run, held.limits, options.until_decided)
         if beside_others and Run.open(out).stored_info != described.run.stored_info:
             raise UserError(
                 f"Another job is sweeping into {out} with other settings, data or hardware. Give "
@@ -116,6 +118,17 @@ def claim_run(out: Path) -> None:
     """Stop if a file of the user's is where a sweep writes. Units are checked in `_finish`."""
     Run.claim(out)
     claim([out / timings.FILE, out / tuning.FILE, out / run_limits.FILE])
+
+
+def _say_what_can_pass(run: Run, limits: Limits, until_decided: bool) -> None:
+    if set(run.info.variants) == {run.info.reference}:
+        return
+    sample = provable.Sample.of_run(run, len(rounds.looks_at(run.images)) if until_decided else 1)
+    obstacles = [*provable.unswept(sample, limits), *provable.out_of_reach(sample, limits)]
+    for text in obstacles:
+        say(f"{NO_PASS} {text}")
+    if not obstacles:
+        say(provable.within_reach(sample))
 
 
 def host_for(options: SweepOptions) -> AbstractContextManager[Host]:

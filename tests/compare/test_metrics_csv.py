@@ -72,9 +72,8 @@ def oracle(logits, clean, reference, rows):
         found["gain_top1"] = found["top1"] - max(accuracy(logits[row], 1) for row in rows)
         hits = logits[rows].argmax(2) == labels
         found["some_right_top1"] = hits.any(0).mean()
-        found["headroom_realised_top1"] = found["gain_top1"] / (
-            hits.any(0).mean() - hits.mean(1).max()
-        )
+        found["headroom_top1"] = hits.any(0).mean() - hits.mean(1).max()
+        found["headroom_realised_top1"] = found["gain_top1"] / found["headroom_top1"]
         found["kappa_position_top1"] = np.mean([position(*pair) for pair in combinations(hits, 2)])
         found["disagreement"] = split.mean()
         found["same_wrong"] = np.mean(~split & (logits[rows[0]].argmax(1) != labels))
@@ -139,6 +138,16 @@ def test_means_weigh_their_conditions_equally(study, metric):
     values = [v for k, v in expected.items() if (*k[:2], k[3]) == ("int8", "cnn1+vit", metric)]
     for scope, mean in {"mean_all": np.mean(values), "mean_corrupted": np.mean(values[1:])}.items():
         assert float(rows["int8", "cnn1+vit", scope, metric]["value"]) == pytest.approx(mean, 1e-5)
+
+
+def test_the_mean_headroom_realised_is_the_mean_gain_over_the_mean_headroom(study):
+    rows, expected = study
+    gain, headroom = (
+        sum(v for k, v in expected.items() if (*k[:2], k[3]) == ("int8", "cnn1+vit", metric))
+        for metric in ("gain_top1", "headroom_top1")
+    )
+    found = rows["int8", "cnn1+vit", "mean_all", "headroom_realised_top1"]["value"]
+    assert float(found) == pytest.approx(gain / headroom, 1e-5)
 
 
 def test_mce_needs_the_whole_main_grid_and_ignores_the_extras(tmp_path):

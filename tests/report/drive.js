@@ -20,7 +20,7 @@ function choose(figure, choices) {
 function look() {
   seen.width = innerWidth;
   seen.overflow = document.documentElement.scrollWidth - innerWidth;
-  seen.firstScreen = every("header, dd, tr")
+  seen.firstScreen = every("header, #figures, #summary dd, #summary tr")
     .filter((node) => node.getBoundingClientRect().bottom <= innerHeight)
     .map((node) => node.innerText)
     .join("\n");
@@ -53,6 +53,9 @@ function findAPoint() {
   seen.points = points();
   seen.labels = panel.querySelectorAll(".label").length;
   seen.markers = new Set([...view.querySelectorAll(".legend path")].map((p) => p.outerHTML)).size;
+  view.querySelector("input").value = "mixer_l vit_b fog:2";
+  view.querySelector("input").dispatchEvent(new Event("input", { bubbles: true }));
+  seen.byName = points();
   view.querySelector("select").value = "A+B";
   view.querySelector("input").value = "contrast:4";
   view.querySelector("input").dispatchEvent(new Event("input", { bubbles: true }));
@@ -62,6 +65,15 @@ function findAPoint() {
   seen.named = view.querySelector(".readout").textContent;
 }
 
+function findAClassAndABlank() {
+  const search = document.querySelector("#classes input");
+  search.value = "class17";
+  search.dispatchEvent(new Event("input"));
+  seen.classes = visible("#classes tbody tr").map((row) => row.cells[0].textContent);
+  choose(every("#heat-map figure")[0], { variant: "fp32" });
+  seen.absent = visible("#heat-map .absent").map((note) => note.textContent);
+}
+
 addEventListener("error", (event) => seen.errors.push(event.message));
 HTMLAnchorElement.prototype.click = function () {
   seen.saved.push(this.href);
@@ -69,7 +81,7 @@ HTMLAnchorElement.prototype.click = function () {
 
 addEventListener("load", () => {
   try {
-    [look, useMenus, findAPoint].forEach((step) => step());
+    [look, useMenus, findAPoint, findAClassAndABlank].forEach((step) => step());
   } catch (error) {
     seen.errors.push(error.stack);
   }

@@ -4,6 +4,7 @@ import html
 import re
 import shutil
 from dataclasses import replace
+from math import dist
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,8 +16,9 @@ from ensdiv.compare import compare, print_summary
 from ensdiv.errors import UserError
 from ensdiv.metrics.estimate import Estimate, Paired
 from ensdiv.metrics.rule import Rule
-from ensdiv.report import headline, overview
+from ensdiv.report import headline, overview, speed
 from ensdiv.report.markdown import as_text
+from ensdiv.report.scatter import Panel, Point
 from ensdiv.verdict.blame import blame
 from ensdiv.verdict.checks import check
 from ensdiv.verdict.judge import urgency
@@ -26,7 +28,9 @@ from tests.compare.synthetic import (
     make_images,
     make_logits,
     perturb,
+    timing,
     write_run,
+    write_timings,
 )
 
 ODD = "<b>&amp;|@all`#1\x07]]>"
@@ -95,13 +99,82 @@ def test_blame_looks_beyond_the_worst_checks_condition(tmp_path):
     assert (found.member, found.condition, found.others) == ("b", "gaussian_blur:5", ())
 
 
-def test_the_images_that_a_pass_is_said_to_take_are_the_fewest(tmp_path):
-    assert "at least 304 " in headline.too_few(unchanged(tmp_path / "few", 20))
-    for count, verdict in (303, "inconclusive"), (304, "pass"):
-        comparison = unchanged(tmp_path / str(count), count)
-        checks = {c.rule.condition: c.verdict for c in comparison.judgements[0].checks}
-        assert checks["mean_corrupted"] == verdict
-        assert (headline.too_few(comparison) is None) == (verdict == "pass")
+def test_a_failed_limit_on_class_0_is_shown_with_what_the_class_is_taken_for(tmp_path):
+    images = make_images(1000)
+    fp32 = make_logits(images, 2)
+    int8 = faithful(fp32)
+    int8[CONDITIONS[1]][:, images.labels == 0, 7] += 50
+    int8[CONDITIONS[0]][:, images.labels == 3, 9] += 50
+    run = write_run(tmp_path, images, {"fp32": fp32, "int8": int8}, PAIR)
+    comparison = compare(run, limits={"classes": {"class0": 5, "class1": 50}})
+    rows = [
+        [cell.text for cell in row] for row in overview.main_checks(comparison.judgements[0]).rows
+    ]
+    assert ["fail", "recall of class0 in contrast:4"] in [row[:2] for row in rows]
+    own = [(row[0].text, row[2].text.split()[2]) for row in overview.own_limits(comparison).rows]
+    assert own == [("fail", "class0"), ("pass", "class1")]
+    assert "recall of class1" in shown(comparison, 200)
+    assert "recall of class1" in (run / "summary.md").read_text()
+    assert headline.details(comparison)["Weak"] == [
+        "a+b in int8 gets 0.0% of 50 images of class3 right on clean images. It takes them for "
+        "class9 (50)."
+    ]
+    # The worst condition is the clean one, in the table as beside it.
+    changes = overview.changes(comparison, "int8")
+    worst = changes.rows[-1][changes.headings.index("worst top-1 pt")]
+    assert worst.detail.startswith("clean: ") and str(comparison.damage[0].condition) == "clean"
+
+
+def test_a_pass_names_no_class_that_lost_by_luck_but_says_that_a_member_is_better(tmp_path):
+    images = make_images(1000)
+    fp32 = {c: x + perturb({c: 0 * x}, [0, 6])[c] for c, x in make_logits(images, 2).items()}
+    int8 = faithful(fp32)
+    right = np.flatnonzero(images.labels[:, None] == fp32[CONDITIONS[0]].argmax(2).T) // 2
+    int8[CONDITIONS[0]][:, right[:20], images.labels[right[:20]] - 1] += 50
+    run = write_run(tmp_path, images, {"fp32": fp32, "int8": int8}, PAIR)
+    comparison = compare(run, limits={"clean_loss_percent": 10, "joint_error_points": 3})
+    assert comparison.verdict == "pass" and comparison.judgements[0].worst_classes
+    assert not {"Class", "Weak"} & headline.details(comparison).keys()
+    alone = np.mean([int8[c][0].argmax(1) == images.labels for c in CONDITIONS[1:]])
+    both = comparison.row("int8", "a+b", "mean_corrupted", "top1").value
+    said = (
+        f"a+b is worse than a alone on average under corruption: {both:.1%} against {alone:.1%}, a"
+    )
+    assert said in shown(comparison, 300) and said in (run / "report.html").read_text("utf-8")
+    assert f"and {both:.1%} [" in shown(comparison, 300)
+
+
+def test_a_gpus_timings_are_shown_with_their_schedule_and_the_one_engine(tmp_path):
+    fp32 = make_logits(IMAGES, 2)
+    run = write_run(tmp_path, IMAGES, {"fp32": fp32, "fp16": faithful(fp32)}, PAIR, device="Orin")
+    schedules = {"in turn": 0.9, "concurrent": 0.6, "one engine": 0.8}
+    timed = [timing("fp16", "a+b", ms, schedule) for schedule, ms in schedules.items()]
+    write_timings(run, [timing("fp32", "a", 2), *timed], device="Orin")
+    comparison = compare(run, limits={"max_latency": "0.7ms"})
+    grid = speed.table(comparison)
+    member, pair = (dict(zip(grid.headings, row, strict=True)) for row in grid.rows)
+    wanted = "members run", "mean ms", "p99 ms", "one engine, mean ms"
+    assert [pair[heading].text for heading in wanted] == ["concurrent", "0.300", "0.600", "0.400"]
+    assert [member[heading].text for heading in wanted] == ["", "1.00", "2.00", ""]
+    assert pair["p99 ms"].verdict == "pass"
+    plot = speed.plot(comparison)
+    assert plot.title == "Latency on Orin (ort)" and plot.tiles[0].limit == 0.7
+    assert [(p.x, p.hollow) for p in plot.tiles[0].points] == [(2, False), (0.6, False)]
+    assert "<dfn>one engine</dfn>" in (run / "report.html").read_text("utf-8")
+
+
+def test_no_label_covers_a_point_or_another_label_and_each_starts_at_its_own():
+    rng = np.random.default_rng(0)
+    for count in (5, 12, 24):
+        points = [Point(*rng.normal(size=2), "s", label=f"A+B fog:{i}") for i in range(count)]
+        panel = Panel.of("x", "y", points)
+        labels = panel.labels()
+        assert labels
+        for label in labels:
+            spots = {p: (panel.x_at(p.x), panel.y_at(p.y)) for p in points}
+            assert dist(spots[label.point], (label.x, label.y)) < 25
+            assert not any(label.covers(x, y, x, y) for x, y in spots.values())
+            assert not any(label.covers(*other.box) for other in labels if other != label)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +202,7 @@ def test_junit_has_a_case_for_each_ensemble_and_only_a_pass_succeeds(many):
         for j in many.judgements
     }
     assert [root.get(count) for count in ("tests", "failures", "errors")] == ["10", "7", "3"]
+    assert all(float(node.get("time")) >= 0 for node in (root, root[0], *root.iter("testcase")))
 
 
 def test_junit_is_green_for_a_pass_and_not_when_nothing_was_judged_and_gone_after_an_error(

@@ -53,6 +53,16 @@ def test_an_inconclusive_run_no_run_and_no_replay_need_force(here):
     assert shipped(variant="fp32").verdict == "reference"
 
 
+def test_a_floor_holds_for_the_reference_too_and_is_on_the_card(here):
+    compare("run", limits={"floors": {"top1": 99.9}})
+    for variant in ("int8", "fp32"):
+        refused("floors.top1 in clean", variant=variant)
+    compare("run", limits={"floors": {"top1": 10}})
+    assert shipped(variant="fp32").verdict == "reference"
+    card = Path("ship/card.md").read_text("utf-8")
+    assert "| floors: top1 | 10" in card and "loosened from 99.9 to 10" in card
+
+
 def test_one_image_and_no_accuracy_are_not_shipped_even_as_the_reference(here, judged):
     sweep("export", "photos", "lone", limit=1, independent=True, **FEW)
     for right, wrong in (("0-red", "1"), ("1-green", "2"), ("2-blue", "0")):

@@ -8,6 +8,8 @@ const SVG = "http://www.w3.org/2000/svg";
 
 const all = (root, selector) => [...root.querySelectorAll(selector)];
 const show = (node, shown) => node.setAttribute("display", shown ? "inline" : "none");
+const wordsOf = (input) => input.value.toLowerCase().split(/[\s,]+/);
+const hasAll = (text, words) => words.every((word) => text.toLowerCase().includes(word));
 
 function add(parent, tag, attributes, text = "") {
   const node = parent.appendChild(document.createElementNS(SVG, tag));
@@ -51,6 +53,9 @@ function redraw(figure) {
   if (!figure.querySelector(".heat")) return;
   const menus = { ...figure.dataset, ...Object.fromEntries(chosen) };
   all(figure, ".heat").forEach((heat) => refill(heat, menus));
+  const empty = all(figure, ".heat[display=none] > text").map((title) => title.textContent);
+  figure.querySelector(".absent").hidden = !empty.length;
+  figure.querySelector(".absent span").textContent = empty.join("; ");
   const measure = lookup.measure ?? `top-${menus.k}`;
   figure.querySelector(".title").textContent =
     `${titles.get(menus.variant)}, ${menus.condition ?? menus.subject}, ${measure}`;
@@ -63,6 +68,8 @@ function explore(filter) {
   const pointsOf = (root) => all(root, "[data-series] > :not(.line)");
   const shownIn = (root) => pointsOf(root).filter((p) => p.getAttribute("display") !== "none");
   const place = (point) => point.getAttribute("d").match(/-?[\d.]+/g).slice(0, 2).map(Number);
+  const members = new Map(JSON.parse(filter.dataset.letters).map(([member, letter]) => [letter, member]));
+  const withNames = (text) => `${text} ${text.split(/[\s+:]/).map((word) => members.get(word)).join(" ")}`;
   let current;
 
   function name(point) {
@@ -75,9 +82,9 @@ function explore(filter) {
   }
 
   filter.addEventListener("input", () => {
-    const words = search.value.toLowerCase().split(/[\s,]+/);
-    const inSeries = (node) => !series.value || node.closest("[data-series]").dataset.series === series.value;
-    const wanted = (node, text) => inSeries(node) && words.every((word) => text.toLowerCase().includes(word));
+    const words = wordsOf(search);
+    const inSeries = (node) => !series.value || (node.dataset.of ?? node.parentNode.dataset.series) === series.value;
+    const wanted = (node, text) => inSeries(node) && hasAll(withNames(text), words);
     for (const point of pointsOf(view)) show(point, wanted(point, point.textContent));
     for (const label of all(view, ".label")) show(label, wanted(label, label.dataset.name));
     for (const line of all(view, ".line")) show(line, inSeries(line) && !search.value);
@@ -150,6 +157,9 @@ function save(figure) {
 
 for (const controls of all(document, ".controls")) controls.hidden = false;
 all(document, ".filter").forEach(explore);
+document.querySelector("#classes input")?.addEventListener("input", ({ target }) => {
+  for (const row of all(document, "#classes tbody tr")) row.hidden = !hasAll(row.cells[0].textContent, wordsOf(target));
+});
 // The page may have been handed on without its folder of photos.
 for (const image of all(document, ".mistakes img")) {
   if (image.complete && !image.naturalWidth) image.remove();

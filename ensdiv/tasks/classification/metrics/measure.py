@@ -73,7 +73,9 @@ def _potential(
 ) -> Iterator[tuple[str, Estimate]]:
     some_right = Estimate.mean(np.logical_or.reduce(correct))
     yield "some_right_top1", some_right
-    yield "headroom_realised_top1", gain / (some_right - best)
+    headroom = some_right - best
+    yield "headroom_top1", headroom
+    yield "headroom_realised_top1", gain / headroom
     yield "kappa_position_top1", average(kappa_position(*pair) for pair in combinations(correct, 2))
 
 
