@@ -289,7 +289,8 @@ class _Reading:
         for ensemble in roster.groups if condition in HEADLINE else ():
             if (ensemble, accuracy) in figures:
                 best = max(roster.members_of(ensemble), key=lambda m: figures[m, accuracy].value)
-                lead = Paired.of(figures[ensemble, accuracy], figures[best, accuracy], z, groups)
+                sides = figures[ensemble, accuracy], figures[best, accuracy]
+                lead = Paired.of(*sides, z, groups, table[accuracy].range)
                 self._tables.leads[name, ensemble, condition] = best, lead
 
     def _of_classes(self, name: str, images: np.ndarray, hits: dict[str, np.ndarray]) -> Figures:

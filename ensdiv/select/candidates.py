@@ -68,7 +68,7 @@ class Trial(Protocol):
 
 
 def clipped(rate: Interval) -> Interval:
-    return Interval(rate.estimate, max(rate.low, 0.0), min(rate.high, 1.0))
+    return rate.within(0.0, 1.0)
 
 
 def candidates_of(parts: Sequence[Part], max_members: int) -> list[Candidate]:

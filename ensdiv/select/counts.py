@@ -11,6 +11,7 @@ from scipy.special import softmax
 from ensdiv.analysis.join import Joined
 from ensdiv.metrics.estimate import Z95, Estimate, Interval, Paired, level, z95
 from ensdiv.metrics.groups import Groups
+from ensdiv.metrics.metric import SHARE
 from ensdiv.records import score
 from ensdiv.select.candidates import Candidate, clipped, read
 
@@ -49,7 +50,7 @@ class Counts:
 
     def gain_over(self, other: "Counts") -> Interval:
         ours, theirs = self._mean(self.by_image), other._mean(other.by_image)
-        return Paired.of(ours, theirs, Z95, self.groups).difference()
+        return Paired.of(ours, theirs, Z95, self.groups, SHARE).difference()
 
     @property
     def worst(self) -> Interval:

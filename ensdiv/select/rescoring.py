@@ -13,6 +13,7 @@ from ensdiv.conditions import Condition
 from ensdiv.metrics.estimate import Z95, Estimate, Interval, Paired, average, level, z95
 from ensdiv.metrics.figures import Roster
 from ensdiv.metrics.groups import Groups
+from ensdiv.metrics.metric import SHARE
 from ensdiv.records import Combiner, ensemble_name
 from ensdiv.select.candidates import Candidate, Part, clipped
 
@@ -53,7 +54,7 @@ class Measured:
 
     def gain_over(self, other: "Measured") -> Interval:
         ours, theirs = average(self.accuracy), average(other.accuracy)
-        return Paired.of(ours, theirs, Z95, self.groups).difference()
+        return Paired.of(ours, theirs, Z95, self.groups, SHARE).difference()
 
 
 def can_judge(joined: Joined, candidate: Candidate) -> bool:
