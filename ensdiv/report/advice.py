@@ -5,6 +5,7 @@ from math import ceil, inf
 from shlex import quote
 
 from ensdiv.analysis.comparison import Comparison
+from ensdiv.report import repairs
 from ensdiv.report.wording import class_loss, count, listed, measure, share
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.blame import blame
@@ -31,10 +32,12 @@ def next_steps(comparison: Comparison) -> Iterator[str]:
         yield "First settle what is listed as missing: until then, nothing that it names can pass."
     if len(comparison.missing) > len({doubt.text for doubt in comparison.doubts}):
         yield "Finish the sweep, or judge only what is there with --conditions."
+    commands = list(repairs.commands(comparison))
+    yield from commands
     if not judgements:
         yield "Sweep another variant, or name what to judge against with --reference."
     elif comparison.verdict == "fail":
-        yield from _repairs(comparison, judgements[0])
+        yield from _remedies(comparison, judgements[0], bool(commands))
     elif comparison.verdict == "inconclusive":
         yield from _more_evidence(comparison, [c for j in judgements for c in j.checks])
     if any(j.too_slow for j in judgements):
@@ -46,7 +49,7 @@ def next_steps(comparison: Comparison) -> Iterator[str]:
         yield f"Before signing, sweep {listed(simulated)} on the target, not in simulation."
 
 
-def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
+def _remedies(comparison: Comparison, worst: Judgement, can_repair: bool) -> Iterator[str]:
     case, joined = worst.case, comparison.joined
     if worst.only_diversity_failed:
         yield _diversity_advice(comparison)
@@ -60,11 +63,8 @@ def _repairs(comparison: Comparison, worst: Judgement) -> Iterator[str]:
         yield f"Find what changed in {found.member} since {case.reference}: it lost no precision."
     else:
         members = " and ".join((found.member, *found.others))
-        yield f"Keep {members} in a higher precision than {ran.precision}, and sweep again."
-        failed = (check.rule for check in worst.checks if check.verdict == "fail")
-        corruption = next((rule.condition for rule in failed if rule.on_one_corruption), None)
-        if corruption and ran.precision in ("int8", "fp8"):
-            yield f"Or export it with the default recipe, and {corruption} in --search-conditions."
+        keep = "Or keep" if can_repair else "Keep"
+        yield f"{keep} {members} in a higher precision than {ran.precision}, and sweep again."
     passed = [j.case for j in comparison.judgements if j.verdict == "pass"]
     if others := [other.variant for other in passed if other.members == case.members]:
         yield f"The same members pass in {listed(others)}."

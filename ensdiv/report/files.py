@@ -102,6 +102,7 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "groups": joined.groups.count,
         "skipped": joined.skipped,
         "looks": joined.looks,
+        "repairs_tried": len(joined.repairs),
         "conditions": [str(condition) for condition in joined.conditions],
         "slices": list(joined.slices),
         "missing": comparison.missing,
@@ -121,6 +122,7 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "baselines": [_judgement(comparison, judgement) for judgement in comparison.baselines],
     }
     document = shown(document) | {"limits": document["limits"]}  # Those are read back.
+    document["harmful_layers"] = list(map(asdict, comparison.harms))  # A name may look like a path.
     write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
@@ -133,6 +135,7 @@ def _judgement(comparison: Comparison, judgement: Judgement) -> dict[str, object
         "verdict": judgement.verdict,
         "simulated": case.simulated,
         "only_diversity_failed": judgement.only_diversity_failed,
+        "repair": case.repair,
         "blame": culprit.member if culprit else None,
         "missing": case.missing,
         "undefined_kappa": wording.undefined_kappa(comparison, case),

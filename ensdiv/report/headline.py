@@ -7,7 +7,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.formats.hardware import with_cpu_model, with_power_mode
 from ensdiv.records import Execution, RunInfo
 from ensdiv.records.info import UNKNOWN
-from ensdiv.report import advice, classes, provable, wording
+from ensdiv.report import advice, classes, provable, repairs, wording
 from ensdiv.report.wording import count, listed
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.judge import WORST_FIRST
@@ -128,6 +128,7 @@ def tally(comparison: Comparison) -> Iterator[str]:
     if slow := sum(judgement.too_slow for judgement in failed):
         limit = comparison.limits.max_latency
         yield f"Over the latency limit of {limit}: {count(slow, _noun(failed[0]))}."
+    yield from repairs.tried(comparison)
     yield from dict.fromkeys(filter(None, (doubt.headline for doubt in comparison.doubts)))
     excluded = comparison.limits.exclude_classes
     if excluded:
@@ -153,6 +154,8 @@ def details(comparison: Comparison) -> dict[str, list[str]]:
     sentences = {
         "Member": wording.culprits(comparison),
         "Class": list(filter(None, [wording.worst_class(comparison)])),
+        "Layers": list(map(repairs.harmful_layers, comparison.harms)),
+        "Repairs": list(repairs.repaired(comparison)),
         "Weak": list(classes.weakest(comparison)),
         "Missing": list(comparison.missing),
         "Proven": list(provable.proven(comparison)),

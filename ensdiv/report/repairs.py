@@ -1,0 +1,61 @@
+"""What the verdict says of harmful layers, and of repairs."""
+
+from collections.abc import Iterator
+from shlex import quote
+
+from ensdiv.analysis.comparison import Comparison
+from ensdiv.analysis.losses import losses
+from ensdiv.formats.repair import repaired_name
+from ensdiv.metrics.estimate import tries
+from ensdiv.records.harm import Harm
+from ensdiv.report.wording import count, listed
+
+
+def harmful_layers(harm: Harm) -> str:
+    who = f"{harm.member} in {harm.variant}"
+    if harm.why_not:
+        return f"The layers of {who} were not ranked: {harm.why_not}."
+    layers = listed(  # Unquoted, a name such as /stem/Conv would be shortened as a path is.
+        f"“{layer.name}” ({layer.harm_share:.0%} of the harm, {layer.mac_share:.1%} of the MACs)"
+        for layer in harm.layers
+    )
+    return (
+        f"In {harm.condition}, {who} is harmed most by {layers}. Without that rounding, "
+        f"{harm.left_without:.0%} of its distance from fp32 is left, on "
+        f"{count(harm.images, 'image')}."
+    )
+
+
+def tried(comparison: Comparison) -> Iterator[str]:
+    """The count, which stands beside the verdict."""
+    total = len(comparison.joined.repairs)
+    if total:
+        yield f"{count(total, 'repair')} {'was' if total == 1 else 'were'} tried."
+
+
+def repaired(comparison: Comparison) -> Iterator[str]:
+    cases = (judgement.case for judgement in comparison.judgements if judgement.case.repair)
+    repairs = comparison.joined.repairs
+    for variant, number in dict.fromkeys((case.variant, case.repair) for case in cases):
+        repair = repairs[number - 1]
+        changes = listed(
+            f"{member} was calibrated again" if recipe else f"{member} went to fp16"
+            for member, recipe in repair.recipes.items()
+        )
+        yield (
+            f"{variant} is repair {number} of {len(repairs)}, of {repair.of}: {changes}. Each try "
+            "is another chance to pass by luck, so its checks take "
+            f"{100 - 5 / tries(number):.4g}% intervals in place of 95% ones."
+        )
+
+
+def commands(comparison: Comparison) -> Iterator[str]:
+    """How to repair each variant that lost, unless its repair is in the run already."""
+    for variant in dict.fromkeys(judgement.case.variant for judgement in comparison.judgements):
+        source, lost = comparison.joined.variants[variant].sources[0], losses(comparison, variant)
+        info, name = source.run.info, source.stored_as
+        if lost and info.export and repaired_name(name) not in info.variants:
+            yield (
+                f"Calibrate {listed(loss.member for loss in lost)} again where the loss is: "
+                f"`ensdiv repair {quote(str(source.run.folder))} --variant {name}`."
+            )
