@@ -5,6 +5,9 @@ GPU_PLATFORMS := $(foreach tag,2014 _2_17 _2_27 _2_28,--platform manylinux$(tag)
 # The tests reuse freed memory, where they would otherwise fault each tensor's pages in again.
 MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x80000000
 
+# $(call install,environment) is a command. Set UV to the path of uv, which is faster than pip.
+install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install) --quiet
+
 .PHONY: demo test lint board gpu-wheels
 
 demo: .venv/.demo
@@ -23,7 +26,7 @@ lint: .venv/.test
 # What a Jetson has: Python 3.10 and no PyTorch. ONNX Runtime stands in for its TensorRT.
 board:
 	python3.10 -m venv .venv/board
-	.venv/board/bin/pip install --quiet --no-compile -r docker/board.txt onnxruntime
+	$(call install,.venv/board) --no-compile -r docker/board.txt onnxruntime
 
 # $(call wheels,pip,folder,pip's options)
 define wheels
@@ -45,5 +48,5 @@ gpu-wheels:
 # Installing compiles the C++, so it is repeated when that changes.
 .venv/.%: pyproject.toml $(shell find ensdiv -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(call install,.venv) --editable '.[$*]'
 	touch $@
