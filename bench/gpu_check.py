@@ -12,6 +12,7 @@ This file needs only the standard library until the wheels are unpacked. The mea
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import re
@@ -117,6 +118,7 @@ class Worker:
 def _serve(pipe: Connection, environment: dict[str, str]) -> None:
     os.setpgid(0, 0)
     os.environ.update(environment)
+    gc.set_threshold(50_000)  # as the command line does
     multiprocessing.set_start_method(None, force=True)  # or a DataLoader would spawn, slowly
     with suppress(EOFError):
         while True:
@@ -280,13 +282,14 @@ def check(scratch: Path, device: str, out: Path | None, tests: bool, minutes: fl
     with ExitStack() as stack:
         # Nothing is timed until these have ended: they would take the cores and the GPU.
         beside: dict[str, Worker] = {}
-        for member in dict.fromkeys(name for group in groups.values() for name in group.members):
-            beside[f"export: {member}"] = job = Worker(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
+        members = dict.fromkeys(name for group in groups.values() for name in group.members)
+        exports = [(f"export: {name}", ("export_member", scratch, name)) for name in members]
+        exports.append(("export: detector", ("prepare_detector", scratch, device)))
+        apart = len(exports) if gpu else 1  # A toy takes less time than importing PyTorch.
+        for name, (function, *arguments) in exports[:apart]:
+            beside[name] = job = Worker(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
             stack.callback(job.close)
-            job.start("bench.gpu.sections:export_member", scratch, member)
-        beside["export: detector"] = job = Worker(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
-        stack.callback(job.close)
-        job.start("bench.gpu.detector:prepare_detector", scratch, device)
+            job.start(f"bench.gpu.sections:{function}", *arguments)
         if tests:
             log.parent.mkdir(parents=True, exist_ok=True)
             log.write_text("")
@@ -301,6 +304,8 @@ def check(scratch: Path, device: str, out: Path | None, tests: bool, minutes: fl
         backends += results["back ends"].get("usable", [])
         sizes = sorted({group.images for group in groups.values()})
         measure("images", 120, ("make_images", scratch, sizes))
+        for name, call in exports[apart:]:
+            measure(name, PREPARING, call)
         for name, job in beside.items():
             result = job.finish(min(start + PREPARING * stretch, deadline) - monotonic())
             job.close()
