@@ -52,7 +52,9 @@ def build(folder: str | Path, *, options: BuildOptions) -> Manifest:
             start = time.perf_counter()
             try:
                 path, profile = verified(folder, graph), builder.profile(graph.engine)
-                check = partial(check_member, path, precision, profile.max_batch)
+                card = manifest.members[member].card
+                unordered = card.unordered if card else 0
+                check = partial(check_member, path, precision, profile.max_batch, unordered)
                 inputs = {INPUT: manifest.frame.shape}
                 blueprint = Blueprint(path, [precision], graph.macs, inputs, check)
                 engine = build_engine(builder.trt, builder.gpu, blueprint, profile)

@@ -110,7 +110,7 @@ def describe_engine(graph: Graph, precisions: Sequence[str], seconds: float) -> 
 
 
 def check_member(
-    graph: Path, precision: str, max_batch: int, engine: tensorrt.LoadedEngine
+    graph: Path, precision: str, max_batch: int, unordered: int, engine: tensorrt.LoadedEngine
 ) -> float:
     """The worst distance from the export's logits: at batch 1, 2, the most, and a short batch.
 
@@ -118,12 +118,13 @@ def check_member(
     """
     images, expected, reference = read_probe(graph)
     classes = expected.shape[1]
-    limit, worst = rounding_limit(precision, expected, reference), 0.0
+    limit, worst = rounding_limit(precision, expected, reference, unordered), 0.0
     for batch in sorted({1, min(2, max_batch), max_batch}):
         [runner] = tensorrt.runners([engine], batch, classes, cuda.stream())
         for size in sorted({batch, batch // 2 + 1}, reverse=True):
             rows = (size + np.arange(size)) % len(images)  # other images at each size
-            error = distance(infer(runner, images[rows], classes), expected[rows], reference)
+            outputs = infer(runner, images[rows], classes)
+            error = distance(outputs, expected[rows], reference, unordered)
             if error > limit:
                 raise UserError(
                     f"The engine of {graph.name} does not reproduce it on {size} images at batch "

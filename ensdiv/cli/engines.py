@@ -77,7 +77,7 @@ def export(
     detector: Annotated[
         list[str] | None,
         _detectors(
-            help="[MEMBER=]yolox, yolov8, detr or MODULE:FUNCTION: the form of its head.",
+            help="[MEMBER=]yolox, yolov5, yolov8, yolo26, detr, rtdetr or MODULE:FUNCTION.",
             metavar="FORM",
         ),
     ] = None,
@@ -120,6 +120,7 @@ def export(
     recipe: Given,
 ) -> None:
     """Write checked ONNX graphs in each precision, and engines where TensorRT can run."""
+    from ensdiv.export.sources import recognised
     from ensdiv.formats.manifest import Source
 
     sources = named([Source.parse(text) for text in members], called)
@@ -133,12 +134,14 @@ def export(
     files = [source.member for source in sources if source.is_onnx]
     outputs = each(output, "--output", "mine=logits", unnamed=files or names)
     own = [s.member for s in sources if s.checkpoint or s.is_onnx or s.member in graphs] or names
-    forms = each(detector, "--detector", "mine=yolox", unnamed=own)
+    stated = {s.member: s.detector for s in map(recognised, sources) if s.detector}
+    unstated = [member for member in own if member not in stated]
+    forms = each(detector, "--detector", "mine=yolox", unnamed=unstated or own)
     classes = each(class_names, "--class-names", "mine=classes.txt", unnamed=own)
     pads = each(pad, "--pad", "mine=0", unnamed=own)
     overlaps = each(nms_iou, "--nms-iou", "mine=0.6", unnamed=own)
     # A known form implies its preprocessing, so a bare value is for the other members.
-    own = [member for member in own if ":" in forms.get(member, ":")] or own
+    own = [member for member in own if ":" in (stated | forms).get(member, ":")] or own
     means = each(mean, "--mean", "mine=0.5,0.5,0.5", unnamed=own)
     stds = each(std, "--std", "mine=0.5,0.5,0.5", unnamed=own)
     sources = [

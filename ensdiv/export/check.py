@@ -14,7 +14,7 @@ from ensdiv.formats.manifest import is_quantized
 from ensdiv.graph.half import to_half
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.layers import quantized_nodes
-from ensdiv.graph.probe import TOLERANCE, distance, probe_file, rounding_limit
+from ensdiv.graph.probe import SET_TOLERANCE, TOLERANCE, distance, probe_file, rounding_limit
 from ensdiv.runners import infer
 from ensdiv.runners.onnxruntime import cpu_runner
 from ensdiv.storage import atomic
@@ -26,7 +26,9 @@ FAINT = 0.01
 """Logits that vary by less than this share of their size can be drowned by any rounding."""
 
 
-def check(path: Path, precision: str, images: np.ndarray, expected: np.ndarray) -> float:
+def check(
+    path: Path, precision: str, images: np.ndarray, expected: np.ndarray, unordered: int = 0
+) -> float:
     """Run the file at batch sizes 1 and 3, as it was traced at 2. Return its distance."""
 
     def run(optimise: bool) -> np.ndarray:
@@ -34,8 +36,9 @@ def check(path: Path, precision: str, images: np.ndarray, expected: np.ndarray) 
         return np.concatenate([infer(runner, part, classes) for part in np.split(images, [1])])
 
     logits = run(optimise=True)
-    error = distance(logits, expected, expected)
-    if not np.isfinite(error) or error > TOLERANCE.get(precision, np.inf):
+    error = distance(logits, expected, expected, unordered)
+    limit = SET_TOLERANCE if unordered and precision == "fp16" else TOLERANCE.get(precision, np.inf)
+    if not np.isfinite(error) or error > limit:
         fix = "Try another release of torch or timm." if precision == "fp32" else "Use fp32 for it."
         if np.isfinite(error) and expected.std(0).mean() < FAINT * np.abs(expected).mean():
             fix = "Its logits hardly depend on the image: check that its weights are trained ones."
@@ -46,7 +49,8 @@ def check(path: Path, precision: str, images: np.ndarray, expected: np.ndarray) 
     if is_quantized(precision):
         # A large error may be quantization's or the simulator's. Running node by node tells which.
         literal = run(optimise=False)
-        if distance(logits, literal, expected) > rounding_limit(precision, literal, expected):
+        limit = rounding_limit(precision, literal, expected, unordered)
+        if distance(logits, literal, expected, unordered) > limit:
             raise UserError(
                 f"ONNX Runtime's optimiser changes what {path} computes, so its simulation would "
                 "be wrong. Try another release of onnxruntime."
@@ -73,6 +77,7 @@ def halved(
     too_large: Collection[str],
     images: np.ndarray,
     reference: np.ndarray,
+    unordered: int = 0,
 ) -> ir.Model | None:
     """A user's quantized graph with the rest in FP16, unless that changes more than rounding does.
 
@@ -81,5 +86,5 @@ def halved(
     half = model.clone()
     to_half(half, too_large, quantized_nodes(half.graph))
     before, after = (Interpreter(m)(torch.from_numpy(images)).numpy() for m in (model, half))
-    limit = rounding_limit(precision, before, reference)
-    return half if distance(after, before, reference) <= limit else None
+    limit = rounding_limit(precision, before, reference, unordered)
+    return half if distance(after, before, reference, unordered) <= limit else None

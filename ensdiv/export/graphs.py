@@ -131,7 +131,8 @@ class MemberExport:
                 card, calibration = self.card, self.calibration
                 batches = chain(calibration.clean(card), calibration.corrupted(card))
                 near_overflow = _near_overflow(self._peaks(model, batches))
-                if half := halved(model, own.precision, near_overflow, self._probe, self._expected):
+                probed = self._probe, self._expected, card.unordered
+                if half := halved(model, own.precision, near_overflow, *probed):
                     model, too_large = half, near_overflow
                 else:
                     why_not = "FP16 changes its logits by more than rounding"
@@ -152,7 +153,7 @@ class MemberExport:
         shares, problems = layers.mac_shares(model.graph, macs), lint.problems(model.graph)
         if precision != "fp32":  # The others are made from that one.
             files.drop_weights(model)
-        error = check(path, precision, self._probe, self._expected)
+        error = check(path, precision, self._probe, self._expected, self.card.unordered)
         sha256 = str(artefact_digest(path))
         return Graph(
             path.name, sha256, made_from, error, shares, macs, tuple(problems), revision=REVISION

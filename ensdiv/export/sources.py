@@ -11,13 +11,14 @@ from ensdiv.export.graphs import file_stem
 from ensdiv.formats.manifest import Source
 from ensdiv.members.sources import check_source
 from ensdiv.options.recipe import Recipe
-from ensdiv.tasks import task_for
+from ensdiv.tasks import DEFAULT, TASKS, task_for
 
 _FAMILIES = {"cnn": "CNN", "vit": "ViT", "mixer": "Mixer"}
 
 
 def checked_sources(members: Sequence[str | Source]) -> dict[str, Source]:
     sources = [Source.parse(m) if isinstance(m, str) else m for m in members]
+    sources = [recognised(source) for source in sources]
     if not sources:
         raise UserError("No members were given. Name some, such as resnet50.a1_in1k.")
     stems = Counter(file_stem(source.member).lower() for source in sources)
@@ -50,6 +51,14 @@ def checked_sources(members: Sequence[str | Source]) -> dict[str, Source]:
             family=source.family and _FAMILIES.get(source.family.lower(), source.family),
         )
     return dict(sorted(named.items()))
+
+
+def recognised(source: Source) -> Source:
+    """The `source`, with the kind of model that its files name, unless the user named one."""
+    for task in TASKS.values():
+        if task_for(source) is DEFAULT:
+            source = task.members.recognised(source)
+    return source
 
 
 def _form(detector: str) -> str:

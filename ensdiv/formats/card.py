@@ -40,6 +40,16 @@ class Card:
     def input(self) -> str:
         return f"{spell(self.size)} {self.channels}"
 
+    @property
+    def frame_size(self) -> Size:
+        """The frame that it asks for."""
+        return IMAGENET_SIZE if self.imagenet else self.size
+
+    @property
+    def unordered(self) -> int:
+        """How many boxes it gives in no fixed order, or 0 if each output has its place."""
+        return self.head.candidates if self.head and self.head.unordered else 0
+
     def bars(self, frame: Frame) -> int | None:
         """The grey level that the frame's bars must have, if the member has one."""
         outputs = self.head or self.grid
@@ -53,11 +63,13 @@ class Card:
         return f"mean {mean}, std {std}"
 
     def fit(self, frame: Frame) -> str:
-        stretches, steps = self.head and self.head.stretches, [str(frame)]
+        stretches, steps = self.head and self.head.stretches and frame.has_bars, [str(frame)]
         if stretches:
             steps.append(f"then the photo alone stretched to {spell(self.size)} in its graph")
         elif self.bars(frame) is not None:
             steps.append(f"with bars of level {self.bars(frame)}")
+            if self.head and self.head.centres:
+                steps.append("then centred in its graph")
         if self.size != frame.size and not stretches:
             steps.append(f"then resized to {spell(self.size)} in its graph")
         if shrinks(frame.size, self.size):

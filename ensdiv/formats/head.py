@@ -25,6 +25,10 @@ class Head:
     """NMS drops a box whose IoU with a higher-scoring one of its class is above this."""
     stretches: bool = False
     """Whether its graph stretches the photo over the padding."""
+    centres: bool = False
+    """Whether its graph moves the photo to the middle of the padding."""
+    unordered: bool = False
+    """Whether rounding can make the candidates change places, so that they must be matched."""
 
     @property
     def width(self) -> int:

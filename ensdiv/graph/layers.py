@@ -11,6 +11,9 @@ PRODUCTS = ("Conv", "MatMul", "Gemm")
 DECODING = "decoding/"
 """Starts the names of the nodes that ensdiv adds around a network. They stay FP32."""
 
+SOME_ATTENTION = 0.05
+"""Of the products. A CNN may have so much, as YOLO11 and YOLO26 have in one or two blocks."""
+
 _PRECISIONS = {
     ir.DataType.FLOAT: "fp32",
     ir.DataType.FLOAT16: "fp16",
@@ -62,12 +65,15 @@ def sees_images(value: ir.Value) -> bool:
 
 
 def family(graph: ir.Graph) -> str:
-    """ViT if it has attention, CNN if it has overlapping convolutions, and otherwise Mixer."""
+    """ViT if it is built on attention, CNN if on overlapping convolutions, and otherwise Mixer."""
     # Attention multiplies two activations, with a softmax between or, as in EfficientViT, without.
-    joins = (
-        node for node in graph if node.op_type in ("MatMul", "Einsum") and not is_decoding(node)
+    # The deformable kind samples one at places that the other gives.
+    joins = (n for n in graph if n.op_type in ("MatMul", "Einsum", "GridSample"))
+    attending = sum(
+        not is_decoding(node) and sum(map(sees_images, filter(None, node.inputs))) > 1
+        for node in joins
     )
-    if any(sum(map(sees_images, filter(None, node.inputs))) > 1 for node in joins):
+    if attending > SOME_ATTENTION * len(list(products(graph))):
         return "ViT"
     for node in graph:
         if node.op_type == "Conv":

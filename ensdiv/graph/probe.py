@@ -8,6 +8,7 @@ from PIL import Image
 
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET_SIZE
+from ensdiv.graph.box_sets import set_distance
 from ensdiv.options.frame import Size
 from ensdiv.storage import NPZ_ERRORS
 
@@ -15,6 +16,9 @@ COUNT = 4
 
 TOLERANCE = {"fp32": 0.002, "tf32": 0.1, "fp16": 0.1}
 """The largest `distance` that rounding explains."""
+
+SET_TOLERANCE = 0.25
+"""The same for boxes in no fixed order. Other queries are picked, and those change the rest."""
 
 
 def synthetic_images(count: int = COUNT, seed: int = 0, size: Size = IMAGENET_SIZE) -> np.ndarray:
@@ -35,22 +39,30 @@ def _clouds(count: int, seed: int, size: Size) -> np.ndarray:
     return images
 
 
-def distance(logits: np.ndarray, expected: np.ndarray, reference: np.ndarray) -> float:
+def distance(
+    logits: np.ndarray, expected: np.ndarray, reference: np.ndarray, unordered: int = 0
+) -> float:
     """The worst image's error, in units of how much `reference` varies from image to image.
 
     On this scale a model that ignores its input or mixes up a batch scores about 1 or more.
+    `unordered` is that of the member's `Card`.
     """
+    if unordered:
+        return set_distance(logits, expected, reference, unordered)
     spread = np.sqrt(reference.var(axis=0, dtype=np.float64).sum())
     worst = np.linalg.norm(logits.astype(np.float64) - expected, axis=1).max()
     return float(worst / spread) if np.isfinite(worst) else float("inf")
 
 
-def rounding_limit(precision: str, logits: np.ndarray, reference: np.ndarray) -> float:
+def rounding_limit(
+    precision: str, logits: np.ndarray, reference: np.ndarray, unordered: int = 0
+) -> float:
     """The largest `distance` between two correct runs of a graph, one of which gave `logits`."""
+    limit = SET_TOLERANCE if unordered else TOLERANCE.get(precision, TOLERANCE["fp16"])
     if precision in TOLERANCE:
-        return TOLERANCE[precision]
+        return limit
     # One flipped rounding flips others, until correct runs differ as much as they do from FP32.
-    return TOLERANCE["fp16"] + 1.5 * distance(logits, reference, reference)
+    return limit + 1.5 * distance(logits, reference, reference, unordered)
 
 
 def probe_file(graph: Path) -> Path:

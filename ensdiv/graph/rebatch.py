@@ -4,6 +4,7 @@ A transformer's Reshape nodes have the 1 among their constants, and its class to
 The batch is followed from the input through each node, to learn which axis has to grow.
 """
 
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -33,6 +34,9 @@ def rebatch(model: ir.Model, image: np.ndarray) -> None:
         batched = next((value for value in node.inputs if value in places), None)
         if batched is None or node.op_type in ("Shape", "Size"):
             continue
+        if node.op_type.startswith("Gather") and node.inputs[1] in places:
+            places[node.outputs[0]] = _gather_in_each_image(node, places, shapes)
+            continue
         for output in node.outputs:
             places[output] = _moved(node, places[batched], shapes[batched], shapes[output])
         axis = places[node.outputs[0]].axis
@@ -48,6 +52,30 @@ def rebatch(model: ir.Model, image: np.ndarray) -> None:
         for value in node.outputs:
             value.shape = None
     RemoveUnusedNodesPass()(model)
+
+
+def _gather_in_each_image(
+    node: ir.Node, places: dict[ir.Value | None, Place], shapes: dict[ir.Value, list[int]]
+) -> Place:
+    """Make indices that were computed from an image, as a top-k's are, pick from that image."""
+    table, indices = operand(node, 0), operand(node, 1)
+    place, rank = places[indices], len(shapes[indices])
+    axis = attribute(node, "axis", 0) % len(shapes[table])
+    if node.op_type == "GatherElements":
+        if table not in places:
+            node.replace_input_with(0, _repeated(node, table, indices, place.axis, rank))
+        return place
+    if table in places and places[table].axis == axis and not attribute(node, "batch_dims"):
+        # The images lie one after another in the table, and the trace knew only the first's start.
+        step = [shapes[table][axis]]
+        if node.op_type == "GatherND":
+            step += [0] * (shapes[indices][-1] - 1)
+        made, numbers = partial(_made, node), partial(_numbers, node.graph)
+        count = made("Gather", made("Shape", indices), numbers(place.axis))
+        image = made("Range", numbers(0), count, numbers(1))
+        image = made("Reshape", image, numbers([-1 if i == place.axis else 1 for i in range(rank)]))
+        node.replace_input_with(1, made("Add", indices, made("Mul", image, numbers(step))))
+    return Place(axis + place.axis, place.outer)
 
 
 def _moved(node: ir.Node, place: Place, before: list[int], after: list[int]) -> Place:
@@ -85,19 +113,21 @@ def _axes(node: ir.Node, rank: int) -> list[int]:
 
 def _repeated(user: ir.Node, value: ir.Value, like: ir.Value, axis: int, rank: int) -> ir.Value:
     """`value`, expanded along `axis` to the length that `like` has there."""
-    graph = user.graph
-    assert graph is not None
-
-    def made(op: str, *inputs: ir.Value) -> ir.Value:
-        node = ir.node(op, inputs)
-        graph.insert_before(user, node)
-        node.outputs[0].name = f"rebatch_{op}_{len(graph)}"
-        return node.outputs[0]
-
+    made, numbers = partial(_made, user), partial(_numbers, user.graph)
     only = [int(i == axis) for i in range(rank)]
-    length = made("Mul", made("Shape", like), _numbers(graph, only))
-    return made("Expand", value, made("Add", length, _numbers(graph, [1 - i for i in only])))
+    length = made("Mul", made("Shape", like), numbers(only))
+    return made("Expand", value, made("Add", length, numbers([1 - i for i in only])))
 
 
-def _numbers(graph: ir.Graph, numbers: list[int]) -> ir.Value:
+def _made(user: ir.Node, op: str, *inputs: ir.Value) -> ir.Value:
+    """The output of a new node, before `user`."""
+    graph, node = user.graph, ir.node(op, inputs)
+    assert graph is not None
+    graph.insert_before(user, node)
+    node.outputs[0].name = f"rebatch_{op}_{len(graph)}"
+    return node.outputs[0]
+
+
+def _numbers(graph: ir.Graph | None, numbers: int | list[int]) -> ir.Value:
+    assert graph is not None
     return constant(graph, f"rebatch_{len(graph.initializers)}", np.array(numbers, np.int64))

@@ -46,9 +46,9 @@ def load(path: str, as_reference: bool) -> tuple[ir.Model, list[Path]]:
     model.ir_version = max(model.ir_version, 4)  # Before that, each weight had to be an input too.
     passes.RemoveInitializersFromInputsPass()(model)
     # A fixed batch size is often only declared. Whether it is more than that shows when it runs.
-    shape = model.graph.inputs[0].shape
-    if shape is not None:
-        model.graph.inputs[0].shape = ir.Shape(["batch", *list(shape)[1:]])
+    for value in model.graph.inputs:
+        if value.shape:
+            value.shape = ir.Shape(["batch", *list(value.shape)[1:]])
     for node in model.graph:
         for value in node.outputs:
             value.shape = None

@@ -36,31 +36,34 @@ class OwnOnnx(ABC):
     width: int
     """The length of an image's row of outputs."""
 
-    _stretches, _resampling = False, "bilinear"
+    _moves_photo = False
+    """Whether `_prepare` computes on the pixels, whatever their size and channels."""
+    _resampling = "bilinear"
 
     def __init__(self, path: str, source: Source) -> None:
         self._path, self._source = path, source
         self._left_out: list[str] = []
         model, self._files = self._open()
+        source = self._source  # `_open` may add what the file says.
         self._model, graph, images = model, model.graph, model.graph.inputs[0]
         self._channels_first, channels, self.size = layout(path, model, source)
         """`size` is None where the file's sides are dynamic, and the user gave none."""
         fixed = layout(path, model, Source(path))[2]
         self._sized_by_user = self.size != fixed
         self._channels, self._raw = channels_of(source, channels), images.dtype == UINT8
-        if not self._raw and (images.dtype != FP32 or not source.mean):
-            raise UserError(
-                f"{path} must take uint8, or float32 with its normalisation given, as in "
-                "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."
-            )
         precisions = {layers.precision_of(node) for node in layers.products(graph)}
         self.precision = next((p for p in ("int8", "fp8", "fp16") if p in precisions), "fp32")
         self.has_fp16_scales = any(
             node.op_type == "DequantizeLinear" and layers.operand(node, 1).dtype == FP16
             for node in graph
         )
-        if self.precision == "fp16":
+        if self.precision == "fp16" or (images.dtype == FP16 and self.precision == "fp32"):
             raise UserError(f"{path} is FP16. Give the FP32 file, which FP16 is measured against.")
+        if not self._raw and (images.dtype != FP32 or not source.mean):
+            raise UserError(
+                f"{path} must take uint8, or float32 with its normalisation given, as in "
+                "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."
+            )
 
         given = (None, None) if self._raw else (source.mean, source.std)
         self._mean, self._std = (values and values[:channels] for values in given)
@@ -141,19 +144,31 @@ class OwnOnnx(ABC):
         images = torch.from_numpy(synthetic_images(3, size=size))
         alone, x = self(images), self._prepared(images)
         model = self._taking(self._model, x.dtype != np.uint8)
-        if _agrees(model, x, alone):
+        if self._takes_batch(model, x, alone):
             return alone
         with suppress(Exception):  # Whatever stops it, the fix is the same.
             model = model.clone()
             rebatch(model, x[:1])
             model = tidy(model)
-            if _agrees(model, x, alone):
+            if self._takes_batch(model, x, alone):
                 self._model = model
                 return alone
         raise UserError(
             f"{path} runs only on one image at a time, in a way that ensdiv cannot rewrite. Export "
             "it with a dynamic batch."
         )
+
+    def _takes_batch(self, model: ir.Model, x: np.ndarray, alone: torch.Tensor) -> bool:
+        try:
+            together = _run(plain_session(model), x)
+        except Exception:  # ONNX Runtime's exceptions share no base class
+            return False
+        return together.shape == alone.shape and self._agree(together, alone)
+
+    def _agree(self, together: torch.Tensor, alone: torch.Tensor) -> bool:
+        """Whether a batch gave roughly the outputs that its images give one at a time."""
+        room = 0.1 * (alone - alone[0]).abs().max() + 1e-5 * alone.abs().max()
+        return not ((together - alone).abs() > room).any()
 
     def digest(self) -> str:
         files = list(map(file_digest, self._files))
@@ -183,7 +198,7 @@ class OwnOnnx(ABC):
     def graph(self, frame: Frame) -> ir.Model:
         self.fit_to(frame)
         resized = self.size not in (None, frame.size)
-        floats = not self._raw or resized or self._channels == "grey" or self._stretches
+        floats = not self._raw or resized or self._channels == "grey" or self._moves_photo
         model = tidy(self._body(floats))
         graph = model.graph
         for value in (*graph.inputs, *(v for node in graph for v in node.outputs)):
@@ -215,13 +230,3 @@ def plain_session(model: ir.Model) -> ort.InferenceSession:
 def _run(session: ort.InferenceSession, x: np.ndarray) -> torch.Tensor:
     (output,) = session.run(None, {session.get_inputs()[0].name: x})
     return torch.from_numpy(np.atleast_1d(output)).float()
-
-
-def _agrees(model: ir.Model, x: np.ndarray, alone: torch.Tensor) -> bool:
-    """Whether a batch gives roughly the logits that its images give one at a time."""
-    try:
-        together = _run(plain_session(model), x)
-    except Exception:  # ONNX Runtime's exceptions share no base class
-        return False
-    room = 0.1 * (alone - alone[0]).abs().max() + 1e-5 * alone.abs().max()
-    return together.shape == alone.shape and not ((together - alone).abs() > room).any()

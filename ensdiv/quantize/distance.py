@@ -13,32 +13,11 @@ It is 0 where the two are equal, and PyTorch can differentiate it twice in the s
 
 PROBES = 8
 
-FAINT, SHIFT = 0.05, 2.0
-"""The score below which a candidate hardly counts, and the weight of a box's shift."""
-
 
 def kl(reference: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
     """The KL divergence between the softmax of two sets of logits, for each image."""
     p, q = (logits.double().log_softmax(1) for (logits,) in (reference, outputs))
     return (p.exp() * (p - q)).sum(1)
-
-
-def box_distance(candidates: int, reference: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
-    """The distance between two sets of candidates in `Head`'s layout, per unit of FP32's scores.
-
-    Scores are compared by Hellinger's distance. Boxes are compared by the squared shifts of their
-    sides, as shares of their size, weighted by their best score. On this scale the default budget
-    costs under a point of AP in the detectors that were measured.
-    """
-    (before, p), (after, q) = (
-        (part.unflatten(1, (candidates, -1)) for part in rows.tensor_split([4 * candidates], 1))
-        for (rows,) in (reference, outputs)
-    )
-    of_scores = ((p + FAINT).sqrt() - (q + FAINT).sqrt()).square()
-    extent = (before[..., 2:] - before[..., :2]).clamp(min=1 / 100).repeat(1, 1, 2)
-    weights = (p - FAINT).clamp(min=0)
-    of_boxes = weights.amax(2) * ((after - before) / extent).square().sum(2)
-    return (of_scores.sum((1, 2)) + SHIFT * of_boxes.sum(1)) / (1 + weights.sum((1, 2)))
 
 
 def directions(

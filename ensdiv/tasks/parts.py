@@ -70,6 +70,10 @@ Classes = tuple[int, tuple[str, ...] | None]
 class Members(ABC):
     """Loads a task's models for `export`. Only this part may import torch."""
 
+    def recognised(self, source: Source) -> Source:
+        """The `source`, which no task claims, made this task's if its files say that it is."""
+        return source
+
     @abstractmethod
     def load_graph(self, path: str, source: Source) -> OwnOnnx:
         """`path` is the source's model, or its quantized graph."""

@@ -29,11 +29,11 @@ from ensdiv.graph.layers import is_decoding
 from ensdiv.members.shrinking import SHRINKING
 from ensdiv.native import cpu
 from ensdiv.options.timing import Settings
-from ensdiv.quantize.distance import box_distance
 from ensdiv.records import Run
 from ensdiv.records.boxes import BOX, flat
 from ensdiv.runners.backend import Backend
 from ensdiv.tasks.detection.members import Members
+from ensdiv.tasks.detection.members.distance import box_distance
 from ensdiv.tasks.detection.members.transformers_detr import as_preprocessed, find_detr, load_detr
 from ensdiv.tasks.detection.metrics.overlap import corners
 from ensdiv.tasks.detection.scores import nms
@@ -200,7 +200,7 @@ def test_bench_times_suppression_and_fusion_too(detectors, tmp_path, monkeypatch
         ("yolov8", {"detector": "yolo8"}, "Did you mean 'yolov8'"),
         ("yolov8", {"pad": 300}, "--pad from 0 to 255"),
         ("own", {"detector": None, "pad": None, "class_names": None}, "with its --detector"),
-        ("own", {"detector": "yolov8"}, r"also gives \w+, which --detector yolov8 does not read"),
+        ("own", {"detector": "yolov8"}, "which --detector yolov8 cannot read"),
         ("own", {"detector": None}, "are for detectors"),
         ("own", {"class_names": "two.txt"}, "classes, and .* has 3"),
         ("own", {"mean": None, "std": None}, "normalisation given"),

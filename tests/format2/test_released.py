@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.compare import compare
 from ensdiv.export import export
+from ensdiv.formats.frame import framed
 from ensdiv.formats.manifest import Manifest, verified
 from ensdiv.records import Run
 from ensdiv.records.shipment import Shipment
@@ -18,6 +20,7 @@ from ensdiv.storage import read_json
 from ensdiv.study import read_study
 from ensdiv.sweep import sweep
 from ensdiv.tasks import task_for
+from ensdiv.tasks.detection.members.forms import FORMS
 from tests.format1.test_released import is_whole, metrics, native, redone, written
 from tests.format2.make import borrow
 
@@ -80,9 +83,12 @@ def test_the_export_keeps_its_graphs_and_earlier_releases_refuse_what_is_written
         assert json.loads(Path(file).read_text())["format"] > 2
 
 
-def test_a_detectors_hash_changes_only_with_what_its_decode_computes():
+def test_a_detectors_hash_changes_only_with_what_its_decode_computes(monkeypatch):
     built_in, own = read_study("detectors.toml").members
     stored = Manifest.open(Path("detector-export")).members["c"].weights
+    # The release left a YOLOv8's photo at the top left. Nothing else in the hash has changed.
+    assert framed(task_for(built_in).members.load(built_in).digest(), (64, 64)) != stored
+    monkeypatch.setitem(FORMS, "yolov8", replace(FORMS["yolov8"], centres=False))
     assert export([built_in], "detector-export", engines=False).members["c"].weights == stored
 
     def hashed(code):

@@ -1,6 +1,7 @@
 """Read a DETR that the `transformers` library saved, without that library (Carion et al., 2020)."""
 
 import json
+import re
 from dataclasses import replace
 from functools import lru_cache
 from math import pi
@@ -19,9 +20,15 @@ from ensdiv.formats.manifest import Source
 from ensdiv.members.trace import traced
 from ensdiv.options.frame import Size
 
+SIZE = 800
+"""The side of the input of a DETR from the hub: the shorter one in its makers' evaluation."""
+
 _USUAL = {"model_type": "detr", "activation_function": "relu", "position_embedding_type": "sine"}
 _RENAMES = {
-    "model.backbone.conv_encoder.model.": "backbone.",
+    "conv_encoder.": "",
+    "model.backbone.model.": "backbone.",
+    ".o_proj.": ".out_proj.",
+    ".mlp.": ".",
     "model.decoder.layernorm.": "norm.",
     "model.": "",
     ".layers.": ".",
@@ -70,10 +77,7 @@ class Detr(nn.Module):
 
     def __init__(self, config: dict[str, Any], classes: int) -> None:
         super().__init__()
-        width, stride = config["d_model"], 16 if config.get("dilation") else 32
-        self.backbone = timm.create_model(
-            config["backbone"], features_only=True, out_indices=[4], output_stride=stride
-        )
+        width, self.backbone = config["d_model"], _backbone(config)
         channels = self.backbone.feature_info.channels()[-1]  # type: ignore[operator, union-attr]
         self.input_projection = nn.Conv2d(channels, width, 1)
         self.query_position_embeddings = nn.Embedding(config["num_queries"], width)
@@ -98,6 +102,40 @@ class Detr(nn.Module):
         return self.class_labels_classifier(x), last(second(first(x).relu()).relu()).sigmoid()
 
 
+def _backbone(config: dict[str, Any]) -> nn.Module:
+    """Since version 5, `transformers` describes even timm's in a `backbone_config`."""
+    described = config.get("backbone_config") or config | (config.get("backbone_kwargs") or {})
+    name = _timm_resnet(described) if _has_own_resnet(config) else described["backbone"]
+    stride = described.get("output_stride") or (16 if described.get("dilation") else None)
+    last = (described.get("out_indices") or [4])[-1]
+    return timm.create_model(name, features_only=True, out_indices=[last], output_stride=stride)
+
+
+def _has_own_resnet(config: dict[str, Any]) -> bool:
+    """Whether the backbone is `transformers`' own ResNet, which is timm's under other names."""
+    return (config.get("backbone_config") or {}).get("model_type") == "resnet"
+
+
+def _timm_resnet(config: dict[str, Any]) -> str:
+    if config.get("downsample_in_first_stage") or config.get("downsample_in_bottleneck"):
+        raise ValueError("its ResNet has its strides in unusual places")
+    if config.get("hidden_act", "relu") != "relu":
+        raise ValueError("its ResNet has another activation than ReLU")
+    convolutions = 3 if config["layer_type"] == "bottleneck" else 2
+    return f"resnet{convolutions * sum(config['depths']) + 2}"
+
+
+def _as_timms(key: str) -> str:
+    """The name in timm's ResNet of a weight in `transformers`'."""
+    key = key.replace("embedder.embedder.", "layer.0.")
+    key = re.sub(r"encoder\.stages\.(\d)", lambda found: f"layer{int(found[1]) + 1}", key)
+    for old, new, place in ("convolution", "conv", 0), ("normalization", "bn", 1):
+        key = key.replace(f"shortcut.{old}", f"downsample.{place}")
+        if found := re.search(rf"layer\.(\d)\.{old}", key):
+            key = key.replace(found[0], f"{new}{int(found[1]) + 1}")
+    return key
+
+
 def _sine_places(channels: int, height: int, width: int) -> Tensor:
     """[height x width, channels]: the row's sines and cosines in turn, and then the column's."""
     periods = 10_000 ** (torch.arange(0, channels // 2, 2) / (channels // 2))
@@ -108,6 +146,11 @@ def _sine_places(channels: int, height: int, width: int) -> Tensor:
 
     rows, columns = waves(height)[:, None], waves(width)[None]
     return torch.cat(torch.broadcast_tensors(rows, columns), -1).flatten(0, 1)
+
+
+def is_detr(folder: str) -> bool:
+    config = Path(folder, "config.json")
+    return config.is_file() and json.loads(config.read_bytes()).get("model_type") == "detr"
 
 
 def find_detr(model: str) -> tuple[Path, Path]:
@@ -130,7 +173,9 @@ def find_detr(model: str) -> tuple[Path, Path]:
 
 
 def as_preprocessed(source: Source) -> Source:
-    """A folder's `source`, with what the user left out taken from its preprocessor's config."""
+    """The `source`, with what the user left out taken from a folder's preprocessor's config."""
+    if not Path(source.model).is_dir():
+        return replace(source, input_size=source.size or SIZE)
     file = Path(source.model, "preprocessor_config.json")
     try:
         config = json.loads(file.read_bytes()) if file.is_file() else {}
@@ -149,12 +194,12 @@ def as_preprocessed(source: Source) -> Source:
 
 def load_detr(config: Path, weights: Path) -> Detr:
     try:
-        tensors = {}
+        tensors, settings = {}, json.loads(config.read_bytes())
         for key, tensor in load_file(weights).items():
             for old, new in _RENAMES.items():
                 key = key.replace(old, new)
-            tensors[key] = tensor
-        net = Detr(json.loads(config.read_bytes()), len(tensors["class_labels_classifier.bias"]))
+            tensors[_as_timms(key) if _has_own_resnet(settings) else key] = tensor
+        net = Detr(settings, len(tensors["class_labels_classifier.bias"]))
         counters = {k: v for k, v in net.state_dict().items() if k.endswith("num_batches_tracked")}
         net.load_state_dict(counters | tensors)
     except Exception as error:  # timm, torch and safetensors each raise their own kinds
