@@ -135,7 +135,7 @@ class Spread:
     observed: Any
     """The groups' squared influences, summed and divided by the number of images."""
     cubed: Any
-    """The same of their cubes."""
+    """The same of their cubes. Only a change's is needed."""
     worst: Any
     """The sum of the pseudo-images' squared influences."""
 
@@ -187,16 +187,17 @@ class Paired:
         # A pseudo-image stands for a whole group.
         own, other = (PSEUDO_IMAGES * (weight * side.reach) ** 2 for side in (variant, reference))
 
-        def spread(influence: np.ndarray, worst: float) -> Spread:
-            return Spread(summed(influence, 2) / images, summed(influence, 3) / images, worst)
+        def spread(influence: np.ndarray, worst: float, cubed: float = nan) -> Spread:
+            return Spread(summed(influence, 2) / images, cubed / images, worst)
 
+        change = variant.influence - reference.influence
         return cls(
             variant.value,
             reference.value,
             images,
             spread(variant.influence, own),
-            Spread(summed(reference.influence, 2) / images, nan, other),
-            spread(variant.influence - reference.influence, own + other),
+            spread(reference.influence, other),
+            spread(change, own + other, summed(change, 3)),
             max(variant.slack, reference.slack) * sqrt(weight),  # both biases point the same way
             z,
             groups.count if groups else None,
@@ -207,16 +208,6 @@ class Paired:
     def unbounded(self) -> "Paired":
         """For decisions. A reference that scores 0 on a few images may still have much to lose."""
         return replace(self, bounds=ANY)
-
-    @property
-    def alone(self) -> "Paired":
-        """The variant's own figure, as a change from zero."""
-        own = self.value_spread
-        zero, both = Spread(0.0, 0.0, own.worst), replace(own, worst=2 * own.worst)
-        return replace(self, reference=0.0, reference_spread=zero, change_spread=both)
-
-    def level(self, z: float | None = None) -> Interval:
-        return self.alone.difference(z)
 
     def difference(self, z: float | None = None) -> Interval:
         """`value - reference`, at the confidence of `z` standard errors."""

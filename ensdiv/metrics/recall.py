@@ -1,7 +1,7 @@
 """Each class's recall and its change: the intervals of `estimate`, for all classes at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from math import nan
 
 import numpy as np
@@ -32,7 +32,7 @@ class Classes:
         self._cells_by_class = _adder(self._class_of_cell)
         self.groups = np.bincount(self._class_of_cell)
         largest = np.maximum.reduceat(self._cell_sizes, np.cumsum(self.groups) - self.groups)
-        self._worst = PSEUDO_IMAGES * largest**2.0
+        self._worst = 2 * PSEUDO_IMAGES * largest**2.0
         self.draws = self.images**2 / np.bincount(self._class_of_cell, self._cell_sizes**2)
         """By class: how many independent images its groups are worth (Kish's effective size)."""
 
@@ -43,20 +43,17 @@ class Classes:
             return Recall(self, self._mean(hits))
         changes = hits - reference
         value, change, churn = map(self._mean, (hits, changes, np.abs(changes)))
-        own = self._spread(hits, value, self._worst)
-        return Recall(
-            self, value, change, own, self._spread(changes, change, 2 * self._worst), churn
-        )
+        return Recall(self, value, change, self._spread(changes, change), churn)
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         return (self._by_class @ values / self.images).astype("f4")
 
-    def _spread(self, values: np.ndarray, mean: np.ndarray, worst: np.ndarray) -> Spread:
+    def _spread(self, values: np.ndarray, mean: np.ndarray) -> Spread:
         influence = self._by_cell @ values - self._cell_sizes * mean[self._class_of_cell]
         squares = influence * influence
         sums = (self._cells_by_class @ powers for powers in (squares, squares * influence))
         observed, cubed = ((total / self.images).astype("f4") for total in sums)
-        return Spread(observed, cubed, worst.astype("f4"))
+        return Spread(observed, cubed, self._worst)
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,6 @@ class Recall:
     classes: Classes
     value: np.ndarray
     change: np.ndarray | None = None
-    value_spread: Spread | None = None
     change_spread: Spread | None = None
     churn: np.ndarray | None = None
     """The share of the answers that went from right to wrong, or back."""
@@ -96,16 +92,15 @@ class Recall:
     def paired(self, label: int | str, z: float) -> Paired:
         """Undefined for a class that has no image here."""
         classes, unused = self.classes, Spread(nan, nan, nan)
-        if label not in classes.labels or self.change is None:
+        if label not in classes.labels or self.change is None or self.change_spread is None:
             return Paired(nan, nan, 1, unused, unused, unused, 0, z)
         i = np.searchsorted(classes.labels, label)
-        own, change = (
-            Spread(float(spread.observed[i]), float(spread.cubed[i]), float(spread.worst[i]))
-            for spread in filter(None, (self.value_spread, self.change_spread))
-        )
+        spread = Spread(*(float(by_class[i]) for by_class in astuple(self.change_spread)))
         value, images, groups = float(self.value[i]), int(classes.images[i]), int(classes.groups[i])
         reference = round(value - float(self.change[i]), 7) + 0.0  # float32's own digits
-        return Paired(round(value, 7), reference, images, own, unused, change, 0, z, groups, SHARE)
+        return Paired(
+            round(value, 7), reference, images, unused, unused, spread, 0, z, groups, SHARE
+        )
 
 
 def harmless_churn(recalls: Sequence[Recall]) -> np.ndarray:

@@ -9,7 +9,16 @@ from scipy import stats
 
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.metrics.averages import MEAN_CORRUPTED, Averages
-from ensdiv.metrics.estimate import PSEUDO_IMAGES, Z95, Estimate, Paired, Spread, maximum, z95
+from ensdiv.metrics.estimate import (
+    PSEUDO_IMAGES,
+    Z95,
+    Estimate,
+    Paired,
+    Spread,
+    level,
+    maximum,
+    z95,
+)
 from ensdiv.metrics.figures import Roster
 from ensdiv.records import Scores, score
 from ensdiv.tasks.classification.metrics.measure import measure
@@ -52,8 +61,9 @@ def test_one_sided_flips_get_about_the_exact_mid_p_interval(images):
     """So they are passed falsely at most one time in twenty, by the binomial distribution."""
     reference = np.ones(images, bool)
     for flips in range(images // 2):
-        paired = pair(np.arange(images) >= flips, reference)
-        for drop in -paired.difference().low, -paired.relative().low, 1 - paired.level().low:
+        variant = np.arange(images) >= flips
+        paired, own = pair(variant, reference), level(Estimate.mean(variant))
+        for drop in -paired.difference().low, -paired.relative().low, 1 - own.low:
             chance = stats.binom.cdf(flips, images, min(drop, 1))
             assert chance <= 0.05 and (images < 1000 or chance >= 0.02)
 
@@ -72,7 +82,7 @@ def test_repeated_looks_pass_one_sided_flips_falsely_at_most_one_time_in_twenty(
 def test_every_interval_lies_within_what_is_possible(correct):
     variant, reference = map(Estimate.mean, correct)
     paired = Paired.of(variant, reference, bounds=(0, 1))
-    ends = [(paired.difference(), reference.value, 1), (paired.level(), 0, 1)]
+    ends = [(paired.difference(), reference.value, 1), (level(variant, bounds=(0, 1)), 0, 1)]
     if reference.value:
         ends.append((paired.relative(), reference.value, reference.value))
     for found, start, scale in ends:

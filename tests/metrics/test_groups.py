@@ -43,7 +43,6 @@ def test_a_classs_interval_is_that_of_its_own_images(seed):
         assert astuple(found.difference()) == pytest.approx(
             astuple(expected.difference()), abs=1e-5
         )
-        assert astuple(found.level()) == pytest.approx(astuple(expected.level()), abs=1e-5)
         ends = [recall.change_at(z)[recall.classes.labels == label][0] for z in (0, -Z95, Z95)]
         assert ends == pytest.approx(astuple(expected.difference()), abs=1e-5)
 
