@@ -133,7 +133,7 @@ def test_the_demo_exits_with_0_whatever_the_verdict_and_then_has_nothing_to_do(
     assert {e["variant"] for e in verdict["ensembles"]} == {"int8-plain", "int8"}
     assert len(read("engines/demo/manifest.json")["calibration"]) == 4
     assert 'id="speed"' in Path("runs/demo/report.html").read_text("utf-8")
-    assert "A pass needs more than 20 images" in first
+    assert "cannot pass as it is. 20 images cannot prove" in first.partition("Swept")[0]
     assert "Swept 60 images" in first and "Swept" not in again
 
 

@@ -28,7 +28,8 @@ def bounds_of(
         ends = (value, inf) if target.is_floor else (-inf, value)
         bound = Bound(metric.name, "", False, *ends, name=target.name)
         if target.class_name and images is not None:
-            bound = replace(_of_class(bound, target, images), unit=task.labels.unit)
+            bound = _of_class(bound, target, images)
+            bound = replace(bound, unit=task.labels.unit) if bound.counts_a_class else bound
         bounds += [replace(bound, condition=place) for place in _places(target.where, conditions)]
     return bounds
 
@@ -42,12 +43,7 @@ def uncovered(bound: Bound, whose: str) -> str:
 
 def _metric(target: Target, task: Task) -> Metric:
     table = task.metrics.table
-    if target.class_name:
-        if target.metric not in (RECALL, task.metrics.hit_rate):
-            raise UserError(
-                f"The limit {target.name} is on a class, whose only figure is its recall. Write "
-                f"{RECALL}:{target.class_name}."
-            )
+    if target.class_name and target.metric == task.metrics.hit_rate:
         return table[RECALL]
     # KL has no interval, and a relative loss has a limit of its own.
     figures = [name for name in table if name != "kl" and not name.startswith("relative_loss")]

@@ -86,6 +86,10 @@ def doubted(joined: Joined, tables: Tables, limits: Limits, independent: bool) -
     found = [Doubt(text, validation.NEAR_CHANCE) for text in validation.at_chance(joined)]
     by_class = _by_class(joined, tables, limits)
     found = found or list(validation.doubts(joined, tables.evidence, tables.table, by_class))
+    if joined.model_labelled and tables.bounds:
+        fix = "Sweep labelled photos, or take the floors, ceilings and confusion limits back."
+        text = f"A model's own answers stand in for labels, so they prove no floor. {fix}"
+        found.append(Doubt(text, "A floor needs true labels."))
     return [*found, *validation.described(joined), *validation.dependence(joined, independent)]
 
 

@@ -245,7 +245,7 @@ class _Reading:
     ) -> None:
         z, sample = z95(self.joined.looks), self._sample(images)
         done = () if self._first else self._rosters[name].members
-        of_classes = {bound.figure for bound in self._tables.bounds if bound.label is not None}
+        of_classes = {bound.figure for bound in self._tables.bounds if bound.counts_a_class}
         figures = {
             (subject, metric): estimate
             for (subject, metric), estimate in own.figures.items()
@@ -278,7 +278,7 @@ class _Reading:
         wanted = {accuracy: (groups, table[accuracy].range)} if condition in HEADLINE else {}
         for bound in (bound for bound in self._tables.bounds if bound.condition == condition):
             own = groups
-            if bound.label is not None:
+            if bound.counts_a_class:
                 labels, holder = joined.images.units(images)
                 own = groups.among(holder[labels == bound.label])
             wanted[bound.figure] = own, table[bound.metric].range
@@ -296,7 +296,7 @@ class _Reading:
     def _of_classes(self, name: str, images: np.ndarray, hits: dict[str, np.ndarray]) -> Figures:
         """The recalls and the confusions that have a bound, each on its own class's units."""
         joined, figures = self.joined, Figures()
-        bounds = [bound for bound in self._tables.bounds if bound.label is not None]
+        bounds = [bound for bound in self._tables.bounds if bound.counts_a_class]
         if not bounds:
             return figures
         labels, answers = joined.images.units(images)[0], {}

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from math import ceil, inf
 from shlex import quote
 
+from ensdiv.analysis import coverage
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.report import repairs
-from ensdiv.report.wording import class_loss, count, listed, measure, share
+from ensdiv.report.wording import class_loss, count, is_outside, listed, measure, more_of, share
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.blame import blame
+from ensdiv.verdict.bounds import Bound
 
 OBSTACLES = {
     "not timed": "Run `ensdiv bench` on the export, or give its file as --bench.",
@@ -28,9 +30,10 @@ def next_steps(comparison: Comparison) -> Iterator[str]:
     if comparison.at_chance:
         yield "Correct the labels and sweep again: until then, no figure here means anything."
         return
-    if comparison.doubts:
+    is_unfinished = coverage.is_unfinished(comparison.joined)
+    if comparison.doubts or (comparison.missing and not is_unfinished):
         yield "First settle what is listed as missing: until then, nothing that it names can pass."
-    if len(comparison.missing) > len({doubt.text for doubt in comparison.doubts}):
+    if is_unfinished:
         yield "Finish the sweep, or judge only what is there with --conditions."
     commands = list(repairs.commands(comparison))
     yield from commands
@@ -53,6 +56,7 @@ def _remedies(comparison: Comparison, worst: Judgement, can_repair: bool) -> Ite
     case, joined = worst.case, comparison.joined
     if worst.only_diversity_failed:
         yield _diversity_advice(comparison)
+    yield from _bound_advice(comparison, worst)
     found = blame(comparison.table, worst, comparison.by_class)
     if not found:
         return
@@ -65,15 +69,34 @@ def _remedies(comparison: Comparison, worst: Judgement, can_repair: bool) -> Ite
         members = " and ".join((found.member, *found.others))
         keep = "Or keep" if can_repair else "Keep"
         yield f"{keep} {members} in a higher precision than {ran.precision}, and sweep again."
-    passed = [j.case for j in comparison.judgements if j.verdict == "pass"]
-    if others := [other.variant for other in passed if other.members == case.members]:
-        yield f"The same members pass in {listed(others)}."
+    # Against an earlier release, it is no comfort that a variant matches its own FP32.
+    peers = [
+        j
+        for j in comparison.judgements
+        if (j.case.members, j.case.retrained) == (case.members, case.retrained)
+    ]
+    if passed := [j.case.variant for j in peers if j.verdict == "pass"]:
+        yield f"The same members pass in {listed(passed)}."
     elif unfailed := [
         j.case.variant
-        for j in comparison.judgements
-        if j.case.members == case.members and j.verdict == "inconclusive" and not j.case.missing
+        for j in peers
+        if j.verdict == "inconclusive" and not j.case.missing and not any(map(is_outside, j.checks))
     ]:
         yield f"The same members fail no check in {listed(unfailed)}, but have not passed yet."
+
+
+def _bound_advice(comparison: Comparison, worst: Judgement) -> Iterator[str]:
+    """Whether quantization is why a floor or a ceiling failed."""
+    case = worst.case
+    failed = (check.rule for check in worst.checks if check.verdict == "fail")
+    rule = next((rule for rule in failed if isinstance(rule, Bound)), None)
+    if rule is None:
+        return
+    before = comparison.levels.get(rule.key(case.reference, case.subject))
+    if before and rule.low <= before.value <= rule.high:
+        yield f"{case.reference} scores within {rule.name}, so it is {case.variant} that lost it."
+    elif before:
+        yield f"{case.reference} misses {rule.name} too, so it takes better members."
 
 
 def _diversity_advice(comparison: Comparison) -> str:
@@ -105,12 +128,12 @@ def _diversity_advice(comparison: Comparison) -> str:
 
 def _probable_losses(undecided: list[Check]) -> Iterator[str]:
     """For each class or part, the fewest more of it that would decide one of its guards."""
-    needs: dict[str, float] = {}
-    for check in undecided:
-        what = share(check.rule) if check.rule.is_guard else None
-        if what:
-            needs[what] = min(needs.get(what, inf), check.more_of_its_own or inf)
-    if asked := [f"about {n:,} more {w}" if n < inf else f"more {w}" for w, n in needs.items()]:
+    guards = [check for check in undecided if check.rule.is_guard and share(check.rule)]
+    needs: dict[str | None, str] = {}
+    for check in sorted(guards, key=lambda check: check.more_of_its_own or inf):
+        more, what = check.more_of_its_own, share(check.rule)
+        needs.setdefault(what, f"about {more_of(more, check.rule)}" if more else f"more {what}")
+    if asked := list(needs.values()):
         rest = f" verdict.json has {len(asked) - MOST_ASKED} more." if asked[MOST_ASKED:] else ""
         yield (
             f"Add {listed(asked[:MOST_ASKED])}, from new groups if they have any: the loss there "
@@ -124,7 +147,7 @@ def _more_evidence(comparison: Comparison, checks: list[Check]) -> Iterator[str]
     ]
     yield from _probable_losses(undecided)
     undecided = [check for check in undecided if not (check.rule.is_guard and share(check.rule))]
-    needs = sorted(check.more_images or inf for check in undecided if not check.undefined)
+    needs = sorted(c.more_images or inf for c in undecided if c.more_images or not c.undefined)
     if finite := [int(need) for need in needs if need < inf]:
         half, most = finite[(len(finite) - 1) // 2], finite[-1]
         groups, images = comparison.joined.groups.count, len(comparison.joined.images)
@@ -138,6 +161,6 @@ def _more_evidence(comparison: Comparison, checks: list[Check]) -> Iterator[str]
                 "images of the same groups add little."
             )
     if len(finite) < len(needs):
-        yield "A change sits right at its limit, where more images may never decide it."
+        yield "A figure sits right at its limit, where more images may never decide it."
     if len(needs) < len(undecided):
         yield "For an undefined check, sweep images on which the members are not always alike."

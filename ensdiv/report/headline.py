@@ -69,8 +69,9 @@ def why(comparison: Comparison) -> str:
     outside = [(j.case, c) for j in judgements for c in j.checks if wording.is_outside(c)]
     if outside:
         case, check = max(outside, key=lambda pair: pair[1].evidence)
+        lead = "A loss is probably real" if check.rule.is_guard else "A limit is probably broken"
         return (
-            f"A limit is probably broken: in {case.variant}, {wording.finding(check)}. That whole "
+            f"{lead}: in {case.variant}, {wording.finding(check)}. That whole "
             "interval is outside the limit, but a failure must also allow for the number of checks."
         )
     if comparison.missing:

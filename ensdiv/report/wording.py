@@ -127,8 +127,8 @@ def level_interval(found: Interval, metric: str = RECALL, digits: int = 2) -> st
     """Such as `91.20% [89.90, 92.50]`."""
     if isnan(found.estimate):
         return "undefined"
-    scale = metric_named(metric).scale
-    digits, sign = (digits, "%") if scale == 100 else (4, "")
+    kind, scale = metric_named(metric).unit, metric_named(metric).scale
+    digits, sign = (digits, "%") if kind == "share" else (4 if kind == "variance" else 3, "")
     estimate, low, high = (
         signed(scale * x, digits).removeprefix("+") for x in (found.estimate, found.low, found.high)
     )

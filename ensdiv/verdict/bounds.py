@@ -5,7 +5,7 @@ from math import isfinite
 
 from ensdiv.metrics.averages import MEAN_MAIN
 from ensdiv.metrics.estimate import Paired
-from ensdiv.metrics.rule import Rule
+from ensdiv.metrics.rule import RECALL, Rule
 from ensdiv.metrics.table import Key
 
 Levels = dict[Key, Paired]
@@ -29,9 +29,16 @@ class Bound(Rule):
         return isfinite(self.low)
 
     @property
+    def counts_a_class(self) -> bool:
+        """Whether it is a recall or a confusion, which rest on one class's images or objects."""
+        return self.label is not None and self.metric == RECALL
+
+    @property
     def figure(self) -> str:
-        """What stands for its metric in `Levels`."""
-        return self.metric if self.label is None else f"{self.label} as {self.taken_for}"
+        """What stands for its metric in `Levels`. A task may have its own, such as `iou:road`."""
+        if self.counts_a_class:
+            return f"{self.label} as {self.taken_for}"
+        return f"{self.metric}:{self.class_name}" if self.class_name else self.metric
 
     def key(self, variant: str, subject: str) -> Key:
         return Key(variant, subject, self.condition, self.figure)

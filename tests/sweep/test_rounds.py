@@ -96,6 +96,15 @@ def test_conditions_stop_on_their_own_and_compare_agrees(tmp_path):
     )
 
 
+def test_a_floor_keeps_its_own_condition_going_until_it_is_proven(tmp_path):
+    int8, fog = faithful(FP32), CONDITIONS[1]
+    top5 = 100 * np.mean(score(int8[fog], IMAGES.labels, [[0, 1]]).rank[-1] < 5)
+    sweep = Sweep(tmp_path, int8)
+    sweep.play(Limits(floors={f"top5@{fog}": top5 - 2}))
+    assert sweep.computed[fog] > sweep.computed[CONDITIONS[2]]
+    assert compare(tmp_path).verdict == "pass" and compare(tmp_path).limits.floors
+
+
 def test_a_likely_failure_goes_first_and_spares_the_other_conditions(tmp_path):
     int8 = perturb(FP32, 0.4)
     int8[CONDITIONS[1]][:, np.arange(len(IMAGES)), IMAGES.labels] -= 0.2

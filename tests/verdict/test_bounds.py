@@ -12,8 +12,10 @@ from scipy.stats import binomtest
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.compare import compare
 from ensdiv.errors import UserError
+from ensdiv.metrics.rule import Rule
 from ensdiv.options.limits import Limits
 from ensdiv.report import headline
+from ensdiv.report.wording import more_of
 from ensdiv.study import read_study
 from tests.compare.synthetic import CONDITIONS, faithful, make_images, make_logits, write_run
 
@@ -84,6 +86,7 @@ def test_a_floor_is_proven_by_its_interval_and_kept_with_the_run(run):
     failed = compare(run, limits={"floors": {"top1": top1 + 5}})
     assert failed.verdict == compare(run).verdict == "fail"
     assert "Member" not in headline.details(failed)
+    assert "fp32 misses floors.top1 too" in headline.details(failed)["Next"][0]
     lowered = compare(run, limits={"floors": {"top1": 80}})
     assert lowered.verdict == "pass" and "floors.top1 was loosened" in lowered.limits_from
     assert compare(run, reset_limits=["floors.top1"]).limits == Limits()
@@ -91,12 +94,25 @@ def test_a_floor_is_proven_by_its_interval_and_kept_with_the_run(run):
 
 @pytest.mark.parametrize(
     ("floor", "conditions"),
-    [("top1@night", None), ("top1@time=dusk", None), ("top1", "contrast:4"), ("recall", None)],
+    [("top1@night", None), ("top1@time=dusk", None), ("top1", "contrast:4"), ("top5:0", None)],
 )
 def test_a_floor_that_the_data_does_not_cover_is_never_a_pass(run, floor, conditions):
     comparison = compare(run, limits={"floors": {floor: 10}}, conditions=conditions)
     assert comparison.verdict == "inconclusive"
     assert f"floors.{floor} is not covered" in comparison.missing[0]
+    assert not any("Finish the sweep" in step for step in headline.details(comparison)["Next"])
+
+
+def test_model_labelled_images_prove_no_floor(tmp_path):
+    variants = {"fp32": FP32, "int8": faithful(FP32)}
+    run = write_run(tmp_path, IMAGES, variants, PAIR, keep_logits=0, model_labelled=True)
+    assert compare(run).verdict == "pass"
+    assert compare(run, limits={"floors": {"top1": 50}}).verdict == "inconclusive"
+
+
+def test_one_more_image_is_singular():
+    rule = Rule("recall", "clean", False, -0.1, np.inf, 0, "stop", is_guard=True)
+    assert [more_of(n, rule) for n in (1, 2)] == ["1 more image of stop", "2 more images of stop"]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +126,6 @@ def test_a_floor_that_the_data_does_not_cover_is_never_a_pass(run, floor, condit
         ("floors", "same_wrong=5", "--ceiling"),
         ("ceilings", "top1=90", "--floor"),
         ("floors", "recall:stop=90", "Unknown class"),
-        ("floors", "ece:class0=90", "only figure is its recall"),
         ("confusions", "class0=1", "cannot read"),
         ("confusions", "class0:0=1", "one class twice"),
     ],
