@@ -4,7 +4,7 @@ import sys
 import pytest
 
 COMMANDS = ["export", "build", "bench", "sweep", "compare", "select", "run", "demo", "import"]
-COMMANDS += ["corrupt", "doctor", "ship"]
+COMMANDS += ["corrupt", "doctor", "ship", "repair"]
 
 
 def imported_by(code):

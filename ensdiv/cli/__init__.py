@@ -25,8 +25,9 @@ app = typer.Typer(
     cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
 for command in (
-    *(engines.export, engines.build, engines.bench, runs.sweep, results.compare, results.select),
-    *(results.ship, runs.run, runs.demo, runs.import_logits, photos.corrupt, photos.doctor),
+    *(engines.export, engines.build, engines.bench, runs.sweep, results.compare, results.repair),
+    *(results.select, results.ship, runs.run, runs.demo, runs.import_logits, photos.corrupt),
+    photos.doctor,
 ):
     kind = results.Withdrawing if command in (results.compare, runs.run) else Command
     app.command(command.__name__.removesuffix("_logits"), cls=kind)(command)

@@ -1,4 +1,4 @@
-"""The commands that read runs: `compare`, `select` and `ship`."""
+"""The commands that read runs: `compare`, `repair`, `select` and `ship`."""
 
 import shlex
 from contextlib import suppress
@@ -13,7 +13,9 @@ from ensdiv.cli.help import Command
 from ensdiv.console import say
 from ensdiv.errors import UserError
 from ensdiv.options.analysis import CompareOptions, SelectOptions
+from ensdiv.options.corruptions import OwnCorruptionOptions
 from ensdiv.options.limits import Limits
+from ensdiv.options.repair import RepairOptions
 from ensdiv.options.ship import ShipOptions
 
 
@@ -46,7 +48,7 @@ def _withdraw(typed: Given, stray: list[str]) -> None:
         withdraw(folder)
 
 
-@flags(given=CompareOptions, limits=Limits)
+@flags(given=CompareOptions, limits=Limits, own=OwnCorruptionOptions)
 def compare(
     runs: Runs,
     out: Annotated[
@@ -64,16 +66,34 @@ def compare(
     *,
     given: Given,
     limits: Given,
+    own: Given,
 ) -> None:
     """Say whether accuracy and diversity survived. Exits 0 pass, 1 fail, 3 inconclusive.
 
     A run keeps the limits that it is given, here or by a study, in place of the defaults.
     """
     from ensdiv.compare import compare, print_summary
+    from ensdiv.ranking import Ranker
 
-    comparison = compare(runs, out, limits=limits, reset_limits=reset_limit or (), **given)
+    rank, reset = Ranker(OwnCorruptionOptions(**own).corruptions), reset_limit or ()
+    comparison = compare(runs, out, limits=limits, reset_limits=reset, rank_layers=rank, **given)
     print_summary(comparison, Console())
     raise Exit(comparison.exit_status)
+
+
+@flags(given=RepairOptions)
+def repair(
+    run: Annotated[Path, Argument(help="A folder that sweep wrote.")], *, given: Given
+) -> None:
+    """Calibrate the members that lost again, as VARIANT-repaired. Exits with that one's verdict."""
+    from ensdiv.compare import print_summary
+    from ensdiv.repair import repair
+
+    repaired = repair(run, **given)
+    if repaired.comparison:
+        print_summary(repaired.comparison, Console())
+    say(f"\n{repaired}")
+    raise Exit(repaired.exit_status)
 
 
 @flags(given=SelectOptions)

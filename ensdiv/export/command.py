@@ -28,6 +28,7 @@ from ensdiv.formats.manifest import (
     number_format,
     versions,
 )
+from ensdiv.formats.repair import ENDING
 from ensdiv.formats.targets import read_target
 from ensdiv.graph.probe import probe_file
 from ensdiv.members.own_onnx import OwnOnnx
@@ -88,7 +89,7 @@ def export(
     if to_plan and not calib and not calibration.plans:
         raise _needs_photos(*to_plan[0])
 
-    claim([out / "manifest.json", *_files_of(out, needed)])
+    claim([out / "manifest.json", *files_of(out, needed)])
     found = _inspect(sources, options, task)
     weights, calibration = found.weights, calibration.in_frame(found.frame)
     for name, graph in own.items():
@@ -114,14 +115,17 @@ def export(
             check_frame(found.frame.size, calibration.conditions(recipe), fix)
 
     with exclusive(out):
-        kept = _reusable(out, weights, found.frame)
+        path = out / "manifest.json"
+        earlier = read_json(path, Manifest) if path.exists() else None
+        kept = _reusable(out, earlier, weights, found.frame) if earlier else {}
+        of_repairs = earlier.calibration if earlier and earlier.repairs else {}
         manifest = Manifest(
             kept,
             variants,
             found.classes,
             versions(),
             found.class_names,
-            calibration.seen,
+            of_repairs | calibration.seen,
             calib=str(Path(calib).resolve()) if calib else None,
             recipe=recipe,
             target=chip,
@@ -133,6 +137,7 @@ def export(
             calib_labels=str(Path(options.calib_labels).resolve())
             if options.calib_labels
             else None,
+            repairs=earlier.repairs if earlier else (),
         )
         manifest.save(out)
         for name, source in sources.items():
@@ -141,11 +146,16 @@ def export(
             job = MemberExport(
                 source, weights[name], card, out, calibration, kept.get(name), own.get(name), scales
             )
-            manifest = _export_member(job, needed[name], manifest)
+            manifest = export_member(job, needed[name], manifest)
             del job
             gc.collect()  # Its graphs have cycles, which would keep the weights.
         in_order = {name: manifest.members[name] for name in sources}
-        manifest = replace(manifest, members=in_order, finished=True)
+        manifest = replace(manifest, members=in_order, finished=True).with_repaired_variants()
+        if manifest.variants.keys() == variants.keys():
+            manifest = replace(manifest, calibration=calibration.seen)
+        for name in earlier.variants if earlier else ():
+            if name.endswith(ENDING) and name not in manifest.variants:
+                say(f"{name} is no longer a variant, as one of its graphs has changed.")
         manifest.save(out)
 
     if not engines:
@@ -160,7 +170,7 @@ def export(
     return build(out, max_batch=options.max_batch)
 
 
-def _files_of(folder: Path, precisions: dict[str, list[str]]) -> Iterator[Path]:
+def files_of(folder: Path, precisions: dict[str, list[str]]) -> Iterator[Path]:
     for member in precisions:
         for precision in precisions[member]:
             graph = folder / f"{file_stem(member)}.{precision}.onnx"
@@ -169,10 +179,9 @@ def _files_of(folder: Path, precisions: dict[str, list[str]]) -> Iterator[Path]:
                 yield graph.with_suffix(".plan.json")
 
 
-def _reusable(folder: Path, weights: dict[str, str], frame: Frame) -> dict[str, Exported]:
-    if not (folder / "manifest.json").exists():
-        return {}
-    earlier = read_json(folder / "manifest.json", Manifest)
+def _reusable(
+    folder: Path, earlier: Manifest, weights: dict[str, str], frame: Frame
+) -> dict[str, Exported]:
     before = earlier.members
     # The new manifest may drop these, and in a folder of an earlier release only it lists them.
     graphs = [graph for member in before.values() for graph in member.graphs.values()]
@@ -205,7 +214,7 @@ def _own_quantized(source: Source) -> OwnOnnx | None:
     return graph
 
 
-def _export_member(job: MemberExport, precisions: list[str], manifest: Manifest) -> Manifest:
+def export_member(job: MemberExport, precisions: list[str], manifest: Manifest) -> Manifest:
     name, start = job.source.member, time.perf_counter()
     manifest = replace(manifest, members={**manifest.members, name: job.describe()})
     for precision in precisions:

@@ -14,6 +14,7 @@ from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.hardware import Hardware
 from ensdiv.formats.head import Head
+from ensdiv.formats.repair import Repair
 from ensdiv.formats.targets import Target
 from ensdiv.options.frame import Size, parse_size
 from ensdiv.options.recipe import Recipe
@@ -38,7 +39,8 @@ DETECTION, SEGMENTATION = "detection", "segmentation"
 
 
 def number_format(precision: str) -> str:
-    return precision.removesuffix("-plain")
+    """`int8` for `int8-plain` and `int8-repaired` too."""
+    return precision.partition("-")[0]
 
 
 def is_quantized(precision: str) -> bool:
@@ -211,6 +213,8 @@ class Manifest:
     """Where the function of each of the user's own in the recipe was. It is never imported."""
     calib_labels: str | None = None
     """The label file that chose among the photos in `calib`, or gave their boxes."""
+    repairs: tuple[Repair, ...] = ()
+    """Every repair that was tried, in order, whether or not its variant is still there."""
 
     @classmethod
     def open(cls, folder: Path) -> "Manifest":
@@ -229,7 +233,21 @@ class Manifest:
     def with_graph(self, name: str, precision: str, graph: Graph) -> "Manifest":
         member = self.members[name]
         member = replace(member, graphs={**member.graphs, precision: graph})
-        return replace(self, members={**self.members, name: member})
+        return replace(self, members={**self.members, name: member}).with_repaired_variants()
+
+    def with_repaired_variants(self) -> "Manifest":
+        """With just those whose graphs are still the repair's, so that none goes uncounted."""
+        names = {repair.variant for repair in self.repairs}
+        variants = {name: mix for name, mix in self.variants.items() if name not in names}
+        for repair in self.repairs:
+            graphs = {
+                name: member.graphs[repair.precisions[name]].sha256
+                for name, member in self.members.items()
+                if repair.precisions.get(name) in member.graphs
+            }
+            if graphs == repair.graphs and len(graphs) == len(self.members):
+                variants[repair.variant] = repair.precisions
+        return replace(self, variants=variants)
 
     def graph(self, name: str, precision: str) -> Graph:
         graphs = self.members[name].graphs

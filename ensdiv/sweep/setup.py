@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ensdiv.analysis import run_validation
 from ensdiv.build import build, shortfall, unverified
@@ -126,12 +127,11 @@ def describe(
     given |= {name: getattr(inputs.frame, name) for name in options.part(FitOptions)}
     for flag in ("partial_labels", "independent", "skip_calibration"):  # Earlier runs lack them.
         given[flag] = given[flag] or None
-    keys = {n: list(v) if isinstance(v, tuple) else v for n, v in given.items() if v is not None}
+    keys = _as_json({name: value for name, value in given.items() if value is not None})
     if options.reference == TF32:
         keys |= {"reference": TF32, "audit": options.audit}
     if manifest.calib:
-        searched = {"conditions": list(manifest.recipe.conditions)}  # as JSON gives it back
-        keys |= {"calib": manifest.calib, "recipe": asdict(manifest.recipe) | searched}
+        keys |= {"calib": manifest.calib, "recipe": _as_json(asdict(manifest.recipe))}
         if manifest.calib_labels:
             keys["calib_labels"] = manifest.calib_labels
         if manifest.scales != "fp16":
@@ -162,7 +162,13 @@ def describe(
         own_corruptions=inputs.own_corruptions,
         frame=inputs.frame,
         stratified=bool(options.limit),
+        repairs=manifest.repairs,
     )
+
+
+def _as_json(keys: dict[str, Any]) -> dict[str, Any]:
+    """As JSON gives them back, so that a stored description equals a new one."""
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in keys.items()}
 
 
 def announce(sweep: Sweep) -> None:

@@ -17,14 +17,14 @@ _results = {}
 
 
 class RememberingSession(ort.InferenceSession):
-    def __init__(self, graph, options=None, *more, **named):
-        super().__init__(graph, options, *more, **named)
+    def __init__(self, graph, sess_options=None, *more, **named):
+        super().__init__(graph, sess_options, *more, **named)
         self._identity = None
         if "disabled_optimizers" in named:  # It is `cpu_session`, and not some test's oracle.
             if not isinstance(graph, bytes) and Path(f"{graph}.data").exists():
                 return
             content = graph if isinstance(graph, bytes) else Path(graph).read_bytes()
-            how = options.graph_optimization_level, options.intra_op_num_threads, named
+            how = sess_options.graph_optimization_level, sess_options.intra_op_num_threads, named
             self._identity = sha1(content).digest(), repr(how)
 
     def run(self, names, fed, *more):

@@ -1,0 +1,119 @@
+"""`ensdiv repair` as a function."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from shlex import quote
+
+from ensdiv.analysis.comparison import EXIT_STATUS, Comparison
+from ensdiv.analysis.harm import harms
+from ensdiv.analysis.losses import Loss, losses
+from ensdiv.compare import compare
+from ensdiv.console import say
+from ensdiv.errors import UserError, unknown
+from ensdiv.formats.manifest import Manifest
+from ensdiv.options.declare import with_options
+from ensdiv.options.repair import RepairOptions
+from ensdiv.ranking import Ranker
+from ensdiv.records import Run
+from ensdiv.repair.recalibration import add_repaired_variant
+from ensdiv.repair.same_sweep import SameSweep
+from ensdiv.report.repairs import harmful_layers
+from ensdiv.report.wording import listed
+from ensdiv.storage import exclusive
+from ensdiv.verdict import Verdict, overall
+
+
+@dataclass(frozen=True)
+class Repaired:
+    variant: str
+    """The new variant's name."""
+    verdict: Verdict
+    """The new variant's. That of the `comparison` still includes the one that failed."""
+    losses: tuple[Loss, ...]
+    comparison: Comparison | None
+    """None where the run is of another device, on which the new variant has yet to be swept."""
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]
+
+    def __str__(self) -> str:
+        said = f"{self.verdict.upper()} for {self.variant}."
+        if self.comparison and self.comparison.verdict != self.verdict:
+            said += f" The run's own verdict, {self.comparison.verdict}, is of its worst variant."
+        return said
+
+
+@with_options
+def repair(run: str | Path, *, options: RepairOptions) -> Repaired:
+    """Add `<variant>-repaired` to a run's export, sweep what it changes, and compare.
+
+    The run says where to look harder. What is learned comes from the calibration photos alone.
+    """
+    swept = Run.open(run)
+    folder = _export_of(swept)
+    before = compare(swept.folder, bench=options.bench)
+    variant = _variant(before, options.variant)
+    lost, rank = _losses(before, variant), Ranker(options.corruptions)
+    again = SameSweep.of(swept, Manifest.open(folder), variant, options.corruptions)
+    for loss in lost:
+        classes = f" Its worst classes are {listed(loss.classes)}." if loss.classes else ""
+        say(f"{loss.member} lost most in {listed(map(str, loss.conditions))}.{classes}")
+        with exclusive(swept.folder):
+            for harm in harms(before, [loss], rank):
+                say(harmful_layers(harm))
+
+    name = add_repaired_variant(folder, before, lost, again.photos, options)
+    if elsewhere := again.why_not_here(name):
+        say(
+            f"{name} is in {folder}, and was not swept here, which would replace the run's "
+            f"records: {elsewhere}. Copy the export there, repeat the sweep with {name} among its "
+            f"variants, and then `ensdiv compare {quote(str(run))}`."
+        )
+        return Repaired(name, "inconclusive", tuple(lost), None)
+    again.sweep(name)
+    after = compare(swept.folder, bench=options.bench, rank_layers=rank)
+    return Repaired(name, _verdict_of(after, name), tuple(lost), after)
+
+
+def _export_of(run: Run) -> Path:
+    if not run.info.export:
+        raise UserError(
+            f"{run.folder} was imported, so it has no graphs to repair. Export the members, with "
+            "your own INT8 graph as --quantized, and sweep them."
+        )
+    folder = Path(run.info.export)
+    if not (folder / "manifest.json").is_file():
+        raise UserError(f"The export of {run.folder} is no longer at {folder}. Put it back there.")
+    return folder
+
+
+def _verdict_of(comparison: Comparison, variant: str) -> Verdict:
+    return overall(j.verdict for j in comparison.judgements if j.case.variant == variant)
+
+
+def _variant(comparison: Comparison, asked: str | None) -> str:
+    judged = list(comparison.joined.references)
+    if asked:
+        if asked.strip().lower() not in judged:
+            raise unknown("judged variant", asked, judged)
+        return asked.strip().lower()
+    lost = [variant for variant in judged if losses(comparison, variant)] or judged
+    if len(lost) != 1:
+        choice = f"Give one of {listed(lost)} as --variant." if lost else "Sweep a quantized one."
+        raise UserError(f"The run does not have just one variant that lost. {choice}")
+    return lost[0]
+
+
+def _losses(comparison: Comparison, variant: str) -> list[Loss]:
+    """What there is to repair. A try counts against later ones, so none is spent on nothing."""
+    lost, verdict = losses(comparison, variant), _verdict_of(comparison, variant)
+    if lost:
+        return lost
+    if verdict == "pass":
+        raise UserError(f"{variant} passes, so there is nothing to repair.")
+    state = "fails" if verdict == "fail" else "is undecided"
+    raise UserError(
+        f"{variant} {state}, but no quantized member of it shows a probable loss, so calibrating "
+        f"again would not help. {comparison.out / 'report.html'} says what to try next."
+    )
