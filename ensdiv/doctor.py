@@ -30,6 +30,7 @@ from ensdiv.native import cpu as on_cpu
 from ensdiv.native import gpu as on_gpu
 from ensdiv.options.data import DataOptions
 from ensdiv.options.declare import with_options
+from ensdiv.records.info import keeps_size
 from ensdiv.runners import choose_backend, tensorrt
 from ensdiv.runners.backend import BACKENDS, why_unusable
 from ensdiv.sweep import sweep
@@ -147,8 +148,10 @@ def examine(
             made = " from `ensdiv corrupt`" if origin_of(folders).generator else ""
             yield Finding("ImageNet-C", True, f"{held} of the 95 conditions{made}")
         yield from _own_conditions(chosen, frame, options)
-        roots = [*folders.values()]
-        damaged = yield from _decoding(photos, roots, frame, skip_unreadable, seen.decoding)
+        roots, cropped = [*folders.values()], not keeps_size(task_of(manifest).name)
+        damaged = yield from _decoding(
+            photos, roots, frame, skip_unreadable, seen.decoding, cropped
+        )
     except UserError as error:
         yield Finding("ImageNet-C" if imagenet_c else "images", False, str(error))
         return
@@ -192,11 +195,16 @@ def _label_order(
 
 
 def _decoding(
-    photos: list[Photo], folders: list[Path], frame: Frame, skip: bool, decoding: Decoding
+    photos: list[Photo],
+    folders: list[Path],
+    frame: Frame,
+    skip: bool,
+    decoding: Decoding,
+    cropped: bool,
 ) -> Generator[Finding, None, set[str]]:
     """Decode every image, and return the ids of those that are unreadable in any condition."""
     damaged: set[str] = set()
-    for count, (photo, fault) in enumerate(faults(photos, folders, frame, decoding)):
+    for count, (photo, fault) in enumerate(faults(photos, folders, frame, decoding, cropped)):
         damaged.add(photo.id)
         if count < LISTED:
             yield Finding("images", skip, str(fault), warning=skip)

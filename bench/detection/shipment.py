@@ -30,7 +30,7 @@ def shipped_ap(shipment: Path, photos: Path, instances: Path) -> float:
         ids = {kind["name"]: id for id, kind in truth.cats.items()}
         for id, entry in truth.imgs.items():
             photo = Image.open(photos / entry["file_name"]).convert("RGB")
-            size = (photo.size * (side / photo.size).min()).round().astype(int)
+            size = (np.array(photo.size) * (side / photo.size).min()).round().astype(int)
             frame = Image.new("RGB", tuple(side), (114, 114, 114))
             frame.paste(photo.resize(tuple(size), Image.Resampling.BILINEAR))
             outputs = ["boxes", "scores", "classes", "count"]

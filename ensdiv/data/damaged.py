@@ -22,6 +22,7 @@ from ensdiv.data.decode import (
     is_cropped_jpeg,
     jpeg_size,
     open_header,
+    photo_size,
 )
 from ensdiv.data.feed import CHUNK
 from ensdiv.data.files import Crop, File, Packed, Unreadable, read
@@ -29,6 +30,7 @@ from ensdiv.data.imagenet_c import find_files
 from ensdiv.data.jpegs import whole_jpeg_sizes
 from ensdiv.data.photos import Photo, files_of
 from ensdiv.device.cpu import cores
+from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.options.frame import Size
 
@@ -57,14 +59,33 @@ def refuse_damaged_cropped(
     _refuse(_suspects(unsure, frame.size), frame, cropped=True)
 
 
+def refuse_unlike_photos(files: Sequence[File], sizes: np.ndarray) -> None:
+    """Raise for a corrupted file that is damaged, or lacks its photo's height and width."""
+    for file, size, found in zip(files, sizes.tolist(), whole_jpeg_sizes(files), strict=True):
+        if found.tolist() == size:
+            continue
+        refuse_damaged_photos([file])
+        height, width = photo_size(file)
+        if [height, width] != size:
+            raise UserError(
+                f"{file} is {width} wide and {height} high, and its photo {size[1]} and {size[0]}, "
+                "so the labels do not fit it. Use corrupted photos of their own size, which "
+                "`ensdiv corrupt --keep-size` writes, or leave out --imagenet-c."
+            )
+
+
 def faults(
-    photos: Sequence[Photo], folders: Sequence[Path], frame: Frame, decoding: Decoding = AS_STORED
+    photos: Sequence[Photo],
+    folders: Sequence[Path],
+    frame: Frame,
+    decoding: Decoding = AS_STORED,
+    cropped: bool = True,
 ) -> Iterator[tuple[Photo, Unreadable]]:
     """Decode the photos, and their copies in these folders. Yield each failure."""
     for row, fault in _unreadable(files_of(photos), frame, cropped=False, decoding=decoding):
         yield photos[row], fault
     for files in find_files(folders, photos):
-        for row, fault in _unreadable(files, frame, cropped=True, decoding=decoding):
+        for row, fault in _unreadable(files, frame, cropped, decoding):
             yield photos[row], fault
 
 

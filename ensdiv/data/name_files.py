@@ -1,13 +1,19 @@
 """A detector's classes in their order, as YOLO's tools keep them."""
 
+import re
 from pathlib import Path
+from typing import Any
 
 from ensdiv.data.text import read_lines
 from ensdiv.errors import UserError
 
-NAME_FILES = ("classes.txt", "obj.names", "data.yaml")
-"""The files that are tried for class names, in the folder of labels."""
+NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", "data.yaml")
+"""The files that are tried for class names."""
 YAML = (".yaml", ".yml")
+
+_WITHIN_A_DATA_SET = re.compile(
+    r"labels|images|obj_\w+_data|(train|val|valid|validation|test)\d*", re.I
+)
 
 
 def read_names(path: Path) -> tuple[str, ...]:
@@ -16,6 +22,43 @@ def read_names(path: Path) -> tuple[str, ...]:
     if not any(names):
         raise UserError(f"{path} names no class. List them in the order of their numbers.")
     return tuple(name or f"(class {index})" for index, name in enumerate(names))
+
+
+def find_names(labels: Path) -> Path | None:
+    """The file that names the classes of a folder of labels: in it, or at its data set's root."""
+    folders = [labels.resolve()]
+    while len(folders) < 4 and _WITHIN_A_DATA_SET.fullmatch(folders[-1].name):
+        folders.append(folders[-1].parent)
+    for folder in folders:
+        named = next(filter(Path.is_file, (folder / name for name in NAME_FILES)), None)
+        if found := named or find_yaml(folder):
+            return found
+    return None
+
+
+def find_yaml(folder: Path) -> Path | None:
+    """A data set's YAML file, whatever its name."""
+    if (folder / "data.yaml").is_file():
+        return folder / "data.yaml"
+    files = sorted(path for suffix in YAML for path in folder.glob(f"[!.]*{suffix}"))
+    found = [path for path in files if re.search(rb"(?m)^names\s*:", path.read_bytes())]
+    if len(found) > 1:
+        raise UserError(
+            f"Both {found[0]} and {found[1]} describe a data set. Give the right one as --data."
+        )
+    return next(iter(found), None)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        # This loader leaves `no` and `30` as text.
+        document = yaml.load("\n".join(read_lines(path)), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise UserError(f"{path} is not valid YAML: {cause} Correct it.") from error
+    return document if isinstance(document, dict) else {}
 
 
 def _from_text(path: Path) -> list[str]:
@@ -33,15 +76,8 @@ def _from_text(path: Path) -> list[str]:
 
 
 def _from_yaml(path: Path) -> list[str]:
-    import yaml
-
-    try:
-        # This loader leaves `no` and `30` as text.
-        document = yaml.load("\n".join(read_lines(path)), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise UserError(f"{path} is not valid YAML: {cause} Correct it.") from error
-    names = document.get("names") if isinstance(document, dict) else None
+    document = read_yaml(path)
+    names = document.get("names")
     if not names:
         raise UserError(f"{path} has no `names`. Add them, in the order of their numbers.")
     if isinstance(names, str):

@@ -15,7 +15,9 @@ from ensdiv.data import parquet
 from ensdiv.data.decode import read_photo
 from ensdiv.data.files import Box, Crop, File, Packed, Spool, read, stamp
 from ensdiv.data.listing import list_files, refuse_unread
+from ensdiv.data.name_files import YAML
 from ensdiv.data.order import class_of, dealt, hashes, main_class
+from ensdiv.data.splits import split_of
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.records import Images
@@ -84,10 +86,12 @@ def find_photos(folder: str | Path) -> list[Photo]:
 
 
 def find_data(data: str | Path) -> FoundPhotos:
-    """A folder of image files, a folder of Parquet files, or one of those."""
+    """A folder of image files, a folder of Parquet files, one of those, or a data.yaml."""
     data = Path(data)
     if data.is_file() and data.suffix.lower() == parquet.SUFFIX:
         return _in_parquet([data])
+    if data.is_file() and data.suffix.lower() in YAML:
+        return FoundPhotos(_photos(split_of(data)[1], [], data))
     if not data.is_dir():
         fix = "Unpack it, if it is an archive" if data.exists() else "Check the path"
         raise UserError(f"{data} is not a folder of photos, nor a Parquet file. {fix}.")

@@ -13,6 +13,7 @@ from ensdiv.data.files import File
 from ensdiv.data.imagenet_c import choose_conditions, find_files
 from ensdiv.data.photos import Photo, files_of, find_data
 from ensdiv.records import RunInfo
+from ensdiv.records.info import keeps_size
 
 
 def read_from(info: RunInfo, condition: Condition) -> Condition:
@@ -38,7 +39,7 @@ def decoding_of(info: RunInfo) -> Decoding:
 def decode_frame(info: RunInfo, condition: Condition, file: File, data: bytes) -> np.ndarray:
     """uint8[height, width, 3], from the `data` of a file that `locate` found."""
     pixels = np.empty(info.frame.shape, np.uint8)
-    if condition == CLEAN:
+    if condition == CLEAN or keeps_size(info.task):
         decode_photo(data, pixels, file, info.frame, decoding_of(info))
     else:
         decode_cropped(data, pixels, file, decoding_of(info))

@@ -54,7 +54,7 @@ class DepthOptions(Options):
 class LabelOptions(Options):
     labels: FilePath = _data(
         None,
-        "A label file, a run, COCO JSON, a YOLO folder, or a folder of masks.",
+        "A label file, a run, masks, or boxes as COCO, YOLO, KITTI, BDD100K or VOC has them.",
         shown="the class folders",
         metavar="PATH",
     )

@@ -30,6 +30,11 @@ def ensemble_name(members: Iterable[str]) -> str:
     return "+".join(sorted(members))
 
 
+def keeps_size(task: str) -> bool:
+    """Whether corrupted files have a photo's size, as labels in pixels need, or the frame's."""
+    return task != CLASSIFICATION
+
+
 @dataclass(frozen=True)
 class Member:
     family: str

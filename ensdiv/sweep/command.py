@@ -239,5 +239,5 @@ def _model_labelled(
     records = run.records(FP32, CLEAN)
     assert records is not None
     rows = {id: row for row, id in enumerate(run.images.ids)}
-    labels = records.scores.top[-1, [rows[id] for id in inputs.images.ids]].astype("i8")
-    return replace(inputs, images=replace(inputs.images, labels=labels))
+    places, labels = [rows[id] for id in inputs.images.ids], task_of(info).labels
+    return replace(inputs, images=labels.from_answers(inputs.images, records.scores, places))

@@ -43,6 +43,7 @@ from ensdiv.formats.manifest import Manifest
 from ensdiv.options.data import DataOptions
 from ensdiv.options.sweep import SweepOptions
 from ensdiv.records import Corruptions, Images, OwnCorruption, Run
+from ensdiv.records.info import keeps_size
 from ensdiv.tasks import DEFAULT, Task, task_of
 
 NO_PASS = "Warning: this run cannot pass as it is."
@@ -67,6 +68,8 @@ class Inputs:
     """The user's own corruptions, by name."""
     missed_slices: tuple[str, ...] = ()
     """The labels' slices and classes that have no image here, such as `class=stop`."""
+    keeps_size: bool = False
+    """Whether the files in `folders` are fitted to the frame, as the photos are."""
     _files: dict[Path | None, Sequence[File]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -182,17 +185,18 @@ def choose_inputs(
     generated = Corruptions("generated", seed, pixel_version(chosen))
     corruptions = generated if imagenet_c is None else origin_of(folders)
     check_frame(frame.size, set(chosen) - set(folders), "Sweep with --conditions clean")
-    for fit in sorted(fits_of(folders) - {str(frame)}):
+    cropped = not keeps_size(export.task)
+    for fit in sorted(fits_of(folders) - {str(frame)}) if cropped else ():
         notes.append(
             f"Clean photos have {frame}, but the corrupted files were made with {fit}. "
             "Retention and other comparisons with clean include that difference."
         )
     skipped = set(found.skipped)
     if options.skip_unreadable:
-        photos, left_out = _readable(eligible, [*folders.values()], frame, seed, limit)
+        photos, left_out = _readable(eligible, [*folders.values()], frame, seed, limit, cropped)
         skipped |= left_out
     images = images_of(photos, found.labels, found.truth)
-    if len(images) and not len(images.units()[0]):
+    if len(images) and not (len(images.units()[0]) or options.unlabelled):
         raise UserError(
             f"The sample holds no labelled {task_of(export).labels.unit}. Raise --limit."
         )
@@ -222,6 +226,7 @@ def choose_inputs(
         seen.decoding,
         functions,
         missed_slices=missed,
+        keeps_size=not cropped,
     )
 
 
@@ -285,7 +290,7 @@ def check_data(
     if not options.skip_unreadable:
         refuse_damaged_photos(files_of(photos))
     for files in find_files(folders.values(), photos):
-        if not options.skip_unreadable:
+        if not (options.skip_unreadable or keeps_size(task.name)):
             sizes = [stamp(file)[0] for file in files]
             frame = frame or _frame_of(files[0])
             refuse_damaged_cropped(files, sizes, OPENED // len(folders), frame)
@@ -346,7 +351,12 @@ def _tell_of_new_pixels(before: Run, inputs: Inputs) -> None:
 
 
 def _readable(
-    photos: list[Photo], folders: Sequence[Path], frame: Frame, seed: int, limit: int | None
+    photos: list[Photo],
+    folders: Sequence[Path],
+    frame: Frame,
+    seed: int,
+    limit: int | None,
+    cropped: bool,
 ) -> tuple[list[Photo], set[str]]:
     """The sample without unreadable photos, and the ids of those that were found."""
     say("Decoding every image once, to find the unreadable ones.")
@@ -362,7 +372,7 @@ def _readable(
         if not new:
             break
         tried.update(photo.id for photo in new)
-        for photo, fault in faults(new, folders, frame):
+        for photo, fault in faults(new, folders, frame, cropped=cropped):
             if photo.id not in left_out and len(left_out) < LISTED:
                 say(f"Skipping {photo.id}: {fault}")
             left_out.add(photo.id)

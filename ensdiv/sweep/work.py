@@ -10,7 +10,12 @@ from pathlib import Path
 
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
-from ensdiv.data.damaged import OPENED, refuse_damaged_cropped, refuse_damaged_photos
+from ensdiv.data.damaged import (
+    OPENED,
+    refuse_damaged_cropped,
+    refuse_damaged_photos,
+    refuse_unlike_photos,
+)
 from ensdiv.data.decode import Decoding
 from ensdiv.data.files import File, Unreadable, read_ahead, stamps
 from ensdiv.data.imagenet_c import find_files
@@ -89,7 +94,9 @@ def pending(run: Run, inputs: Inputs) -> Iterator[Item]:
                     steps.append(_step(shard, folder, c, left))
             if not steps:
                 continue
-            if folder:
+            if folder and inputs.keeps_size:
+                refuse_unlike_photos(files, run.images.targets.sizes[span])
+            elif folder:
                 refuse_damaged_cropped(files, [stamp[0] for stamp in taken], opened, inputs.frame)
                 opened -= len(files)
             else:
@@ -159,7 +166,7 @@ def readings(run: Run, inputs: Inputs, items: Iterable[Item]) -> Iterator[Readin
     groups = [list(group) for _, group in groupby(items, lambda item: item.folder)]
     for group, following in zip_longest(groups, [group[0].folder for group in groups[1:]]):
         folder = group[0].folder
-        fit_to = None if folder else inputs.frame
+        fit_to = None if folder and not inputs.keeps_size else inputs.frame
         for turn, item in enumerate(group):
             state = item.stamp if isinstance(item.stamp, str) else item.stamp.result()
             files = inputs.files(folder)[run.shards[item.shard]]

@@ -340,13 +340,17 @@ def test_yolo_labels_are_the_same_objects(tmp_path, scenes, line, start, file, n
         ("3 0.5 0.5 0.1 0.1", "off by one"),
         ("0 60 60 20 20", "looks like pixels"),
         ("0 0,5 0,5 0,1 0,1", "with decimal points"),
+        ("0 0,1 0,1 0,1 0,1", "with decimal points"),
+        ("0 0.5 0.5 0.1 0.1 45", "is not an object"),
+        ("0 0.5 0.5 0.4 0.4 0.4 0.4 0.6 0.6 0 0", "with keypoints"),
         ("red 0.5 0.5 0.1 0.1", "class's number"),
     ],
 )
 def test_a_bad_yolo_line_is_named(tmp_path, scenes, line, said):
     (tmp_path / "000.txt").write_text(line)
+    (tmp_path / "classes.txt").write_text("red\ngreen\nblue")
     with pytest.raises(UserError, match=said):
-        label_objects(scenes / "photos", tmp_path, None, Columns(), ("red", "green", "blue"))
+        label_objects(scenes / "photos", tmp_path, None, Columns())
 
 
 def test_images_that_never_ran_do_not_dilute_a_loss(tmp_path):

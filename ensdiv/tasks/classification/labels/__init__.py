@@ -1,5 +1,6 @@
 """Read the labels of a classifier's photos."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ensdiv.data.columns import Columns
@@ -7,6 +8,7 @@ from ensdiv.data.labelled import LabelledPhotos
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
 from ensdiv.options.data import DataOptions
+from ensdiv.records import Images, Scores
 from ensdiv.tasks import parts
 from ensdiv.tasks.classification.labels.photos import label_photos
 
@@ -32,3 +34,6 @@ class Labels(parts.Labels):
             options.unlabelled,
             Columns.of(options),
         )
+
+    def from_answers(self, images: Images, scores: Scores, rows: list[int]) -> Images:
+        return replace(images, labels=scores.top[-1, rows].astype("i8"))

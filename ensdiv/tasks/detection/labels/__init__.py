@@ -11,9 +11,11 @@ from ensdiv.formats.manifest import Manifest
 from ensdiv.metrics.units import size_names
 from ensdiv.options.data import DataOptions
 from ensdiv.records import Images
+from ensdiv.records.boxes import Detections, Truth
 from ensdiv.tasks import parts
-from ensdiv.tasks.detection.labels.class_order import check_classes, shared_names
-from ensdiv.tasks.detection.labels.objects import LabelledObjects, label_objects
+from ensdiv.tasks.detection.labels import model_labels
+from ensdiv.tasks.detection.labels.class_order import check_classes
+from ensdiv.tasks.detection.labels.objects import label_objects
 
 
 class Labels(parts.Labels):
@@ -21,26 +23,27 @@ class Labels(parts.Labels):
 
     def read(
         self, data: str | Path, export: Manifest | None, options: DataOptions
-    ) -> LabelledObjects:
-        lacking = {
-            "--unlabelled": (options.unlabelled, "Give --labels."),
-            "--box": (options.box, "Leave it out: --labels has the boxes."),
-            "--imagenet-c": (
-                options.imagenet_c,
-                "Let the corruptions be generated, or run the detectors on those files yourself "
-                "and use `ensdiv import`.",
-            ),
-        }
-        for flag, (given, fix) in lacking.items():
-            if given:
-                raise UserError(f"{flag} does not serve detectors. {fix}")
+    ) -> LabelledPhotos:
+        if options.box:
+            raise UserError("--box does not serve detectors. Leave it out: --labels has the boxes.")
         check_fit(options.fit, options.crop_pct)
-        heads = export.heads if export else {}
-        found = label_objects(
-            data, options.labels, options.class_map, Columns.of(options), shared_names(heads)
-        )
+        heads, columns = export.heads if export else {}, Columns.of(options)
+        if options.unlabelled:
+            if options.labels or options.class_map:
+                raise UserError(
+                    "--unlabelled leaves no use for --labels or --class-map. Give one of them."
+                )
+            return model_labels.unlabelled(data, heads, columns)
+        if options.labels and Path(options.labels, "run.json").is_file():
+            found = model_labels.of_run(data, Path(options.labels), columns)
+        else:
+            found = label_objects(data, options.labels, options.class_map, columns, heads)
+        assert isinstance(found.truth, Truth)
         check_classes(heads, found.truth)
         return found
+
+    def from_answers(self, images: Images, scores: Detections, rows: list[int]) -> Images:
+        return model_labels.labelled_by(images, scores.boxes[-1, rows])
 
     def describe(self, found: LabelledPhotos, export: Manifest | None) -> str:
         assert found.truth is not None

@@ -11,7 +11,9 @@ from ensdiv.errors import UserError
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Run
 from ensdiv.records.boxes import Boxes, Detections, Truth
-from ensdiv.tasks.detection.labels.objects import LabelledObjects, label_objects, read_coco
+from ensdiv.tasks.detection.labels.annotations import read_json
+from ensdiv.tasks.detection.labels.class_order import merged
+from ensdiv.tasks.detection.labels.objects import LabelledObjects, label_objects
 from ensdiv.tasks.detection.scores.format_check import misreading
 from ensdiv.tasks.detection.scores.matching import score_boxes
 
@@ -76,7 +78,7 @@ class Results:
 
     def _read(self, path: Path) -> Boxes:
         """The boxes in a file. Their labels are still COCO category ids."""
-        results = read_coco(path)
+        results = read_json(path)
         try:
             keys = [_key(result["image_id"]) for result in results]
             values = np.array([(*r["bbox"], r["score"], r["category_id"]) for r in results], "f8")
@@ -122,9 +124,8 @@ class Results:
 
     def _labelled(self, boxes: Boxes) -> Boxes:
         boxes = boxes[np.isin(boxes.label, self._categories)]
-        return Boxes(
-            boxes.image, boxes.box, boxes.score, np.searchsorted(self._categories, boxes.label)
-        )
+        labels = merged(self._truth.names)[np.searchsorted(self._categories, boxes.label)]
+        return Boxes(boxes.image, boxes.box, boxes.score, labels)
 
 
 def _key(image_id: object) -> str:

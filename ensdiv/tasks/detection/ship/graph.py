@@ -29,8 +29,8 @@ if TYPE_CHECKING:  # A board builds a shipment without ONNX.
 BARS = 114
 """The grey level of a shipped frame's bars. Photos end in black or white, and hardly in this."""
 
-NMS_ROUNDS, FUSION_ROUNDS = 12, 12
-"""The longest chain of boxes, each deciding the next, that is surely resolved."""
+NMS_ROUNDS, FUSION_ROUNDS = 16, 10
+"""More than real photos were seen to need. `ship` checks the result against the greedy loops."""
 
 TINY = 1e-30
 
@@ -88,8 +88,8 @@ def suppressed(op: Nodes, table: Value, above: float, corner: Value | np.ndarray
 def fused(op: Nodes, tables: Sequence[Value], shares: Sequence[float]) -> Value:
     """Weighted boxes fusion, as scores/fusion.py has it.
 
-    Each box follows the last box so far of the cluster that it joins, and carries the cluster's
-    running sums on. A box that nothing follows holds a finished cluster.
+    A cluster is known by the row of its first box. Each box carries its cluster's mean as it was
+    once that box had joined, and a later box sees only the last of these before itself.
     """
     members, count = len(tables), len(tables) * MOST_BOXES
     boxes, scores, labels = _columns(op, op("Concat", *tables, axis=1))
@@ -97,20 +97,24 @@ def fused(op: Nodes, tables: Sequence[Value], shares: Sequence[float]) -> Value:
         scores = op("Mul", scores, members * np.repeat(shares, MOST_BOXES)[:, None])
     boxes, scores, labels = _columns(op, best(op, boxes, scores, labels, count))
     valid, places = op("Sign", scores), np.arange(count, dtype="f4")
-    rivals = op("Mul", op.cast(_rivals(op, labels, count), "f4"), valid)
-    sums = own = op("Concat", op("Mul", boxes, scores), scores, valid, axis=2)
-    means, open_to = boxes, rivals
+    rivals = op("And", _rivals(op, labels, count), op("Greater", scores, 0.0))
+    own = op("Concat", op("Mul", boxes, scores), scores, valid, axis=2)
+    clusters, means, open_to = op("Add", op("Mul", valid, 0.0), places[:, None]), boxes, rivals
     for _ in range(FUSION_ROUNDS):
-        iou = op("Mul", _iou(op, boxes, means), open_to)
-        nearest = op("Equal", op.cast(op("ArgMax", iou, axis=2), "f4"), places)
-        follows = op("And", nearest, op("Greater", iou, FUSED_ABOVE))
-        sums = op("Add", own, op("MatMul", op.cast(follows, "f4"), sums))
+        iou = op("Where", open_to, _iou(op, boxes, means), 0.0)
+        joins = op("Greater", op.reduced("ReduceMax", iou, 2, keepdims=1), FUSED_ABOVE)
+        nearest = op("GatherElements", clusters, op("ArgMax", iou, axis=2), axis=1)
+        clusters = op("Where", joins, nearest, places[:, None])
+        # Where a cluster's first box has joined another, its boxes go along. That saves rounds.
+        clusters = op("GatherElements", clusters, op.cast(clusters, "i8"), axis=1)
+
+        follows = op("And", op("Equal", clusters, _turned(op, clusters)), rivals)
+        sums = op("Add", own, op("MatMul", op.cast(follows, "f4"), own))
         weighted, total, size = op("Split", sums, [4, 1, 1], axis=2, outputs=3)
         means = op("Div", weighted, op("Max", total, TINY))
-        follower = op.reduced(
-            "ReduceMin", op("Where", follows, places[:, None], float(count)), 1, 1
-        )
-        open_to = op("Where", op("LessOrEqual", places[:, None], follower), rivals, 0.0)
+        followers = op("Where", follows, places[:, None], float(count))
+        follower = op.reduced("ReduceMin", followers, 1, keepdims=1)
+        open_to = op("And", op("LessOrEqual", places[:, None], follower), rivals)
     is_last = op("Equal", _turned(op, follower), float(count))
     scores = op("Where", is_last, op("Div", total, op("Max", size, float(members))), 0.0)
     return op("Concat", means, scores, labels, axis=2)
