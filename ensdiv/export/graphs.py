@@ -163,12 +163,7 @@ class MemberExport:
         photos = self.calibration.digest if precision == "fp16" else None
         # The default adds nothing, so that graphs from before the choice existed stay current.
         scales = [self.scales] if plan and self.scales != "fp16" else []
-        decisions = None
-        if plan:  # Stored graphs depend on these exact terms, whatever format a plan is saved in.
-            decisions = asdict(plan) | {"format": 1}
-            del decisions["preprocessing"]
-            if not plan.balanced:
-                del decisions["balanced"]
+        decisions = plan.decisions() if plan else None
         return digest(EXPORTER, self.weights, precision, photos, decisions, *scales)
 
     def _is_current(self, precision: str, made_from: str) -> bool:
@@ -197,10 +192,16 @@ class MemberExport:
         recipe = Recipe("plain") if name == "plain" else replace(calibration.recipe, name=name)
         conditions = calibration.conditions(recipe)
         own = [calibration.functions[c.corruption].source for c in conditions if c.is_own]
-        pixels = pixel_version(conditions)
-        made_from = digest(EXPORTER, pixels, self.weights, calibration.digest, asdict(recipe), *own)
+        inputs = EXPORTER, pixel_version(conditions), self.weights, calibration.digest
+        made_from = digest(*inputs, asdict(recipe), *own)
+        unlearned = digest(*inputs, recipe.before_learning(), *own)
         saved = read_json(path, Plan) if path.exists() else None
-        if saved and not given and saved.made_from == made_from:
+        if saved and not given and saved.made_from in (made_from, unlearned):
+            if saved.made_from == unlearned and name == "robust":
+                say(
+                    f"  {path.name} is kept from an earlier ensdiv, which learned nothing and "
+                    "searched fewer conditions. To calibrate anew, delete it and repeat the export."
+                )
             return saved
         plan = given[0] if given else self._calibrate(number_format(precision), recipe, made_from)
         if plan.preprocessing != str(self.frame):

@@ -1,7 +1,7 @@
 """A plan: every decision of a calibration, as a file that can be edited and applied again."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -27,6 +27,16 @@ class LayerPlan:
 
 
 @dataclass(frozen=True)
+class Learned:
+    """What distillation changed in one layer."""
+
+    bias: list[Finite] | None = None
+    """What is added to each output channel."""
+    rounding: str | None = None
+    """The steps that are added to each rounded weight: int8 in its order, as zlib and base64."""
+
+
+@dataclass(frozen=True)
 class Plan:
     weights: str
     """The hash of the member's weights: a plan fits no others."""
@@ -34,7 +44,7 @@ class Plan:
     made_from: str
     """A hash of the calibration photos and the recipe."""
     kl: dict[str, float]
-    """The final plan's KL from FP32 on the calibration photos, by condition."""
+    """The final plan's KL from FP32, by condition. It is measured on the `held_back` photos."""
     layers: dict[str, LayerPlan]
     too_large: tuple[str, ...] = ()
     """Tensors that would overflow FP16."""
@@ -49,3 +59,13 @@ class Plan:
     """How those photos were fitted to the frame."""
     balanced: bool = False
     """Whether each kernel's weights are rounded so that their errors cancel, or to the nearest."""
+    held_back: int = 0
+    """How many photos were kept from the recipe. If none, `kl` is of those that it saw."""
+    learned: dict[str, Learned] = field(default_factory=dict)
+
+    def decisions(self) -> dict[str, Any]:
+        """What a graph's hash covers. Stored graphs depend on these exact terms."""
+        terms = asdict(self) | {"format": 1}
+        del terms["preprocessing"]
+        later = ("balanced", "held_back", "learned")  # Their defaults describe earlier plans.
+        return {key: value for key, value in terms.items() if value or key not in later}

@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ensdiv.errors import UserError, unknown
-from ensdiv.formats.plan import Plan
+from ensdiv.formats.plan import Learned, Plan
 from ensdiv.graph.half import constant, operation, to_half
 from ensdiv.graph.layers import attribute, operand, quantized_nodes
-from ensdiv.quantize.rounding import bias_correction, rounded_weight, storable
-from ensdiv.quantize.sites import Layer, quantizable, skip_connection
+from ensdiv.quantize.rounding import bias_correction, rounded_weight, storable, unpacked
+from ensdiv.quantize.sites import Layer, quantizable, skip_connection, with_weights
 from ensdiv.quantize.smoothing import channels_of, replace_constant
 
 _TYPES = {"int8": ir.DataType.INT8, "fp8": ir.DataType.FLOAT8E4M3FN}
@@ -47,7 +47,7 @@ def quantized(model: ir.Model, plan: Plan, scales: str = "fp16") -> ir.Model:
             chosen.append(layers[name])
 
     skips = {layer.name: skip_connection(layer) for layer in chosen}
-    weight_scales = {layer.name: _round_weight(layer, plan) for layer in chosen}
+    weight_scales = _write_constants(model.graph, plan, {layer.name for layer in chosen})
     if scales == "fp16":  # A Q/DQ pair takes the type of the tensor that it finds.
         to_half(model, plan.too_large)
     insert = _Inserter(model.graph, _TYPES[plan.precision])
@@ -91,31 +91,59 @@ def _sum_before_transposing(graph: ir.Graph, layer: Layer) -> None:
     total.shape = branch.shape
 
 
-def _round_weight(layer: Layer, plan: Plan) -> np.ndarray:
+def _write_constants(graph: ir.Graph, plan: Plan, chosen: set[str]) -> dict[str, np.ndarray]:
+    """Round the weights, add what was learned, and return the weights' scales.
+
+    A layer that went back to FP16 keeps what it learned, as the others have adapted to that.
+    """
+    layers, scales = {layer.name: layer for layer in with_weights(graph)}, {}
+    if stray := plan.learned.keys() - layers.keys():
+        raise unknown("layer in the plan", min(stray), layers, hint="Remove it.")
+    for name, layer in layers.items():
+        learned = plan.learned.get(name, Learned())
+        if name in chosen or learned.rounding:
+            scales[name] = _round_weight(layer, plan, learned.rounding)
+        if learned.bias:
+            if len(learned.bias) != layer.outputs:
+                raise UserError(f"The plan's learned bias does not fit {name}. Remove that entry.")
+            add_bias(layer, np.array(learned.bias, np.float32))
+    return scales
+
+
+def _round_weight(layer: Layer, plan: Plan, learned: str | None) -> np.ndarray:
     """Round from FP32, once, and return the scales."""
     weight, scales = rounded_weight(layer, plan.precision, plan.balanced)
-    if means := plan.input_means.get(layer.name):
-        _add_bias(layer, bias_correction(layer, weight, np.array(means, np.float32)))
+    means = plan.input_means.get(layer.name)
+    if means:
+        add_bias(layer, bias_correction(layer, weight, np.array(means, np.float32)))
+    if learned:
+        steps = layer.by_output(scales)
+        weight = (np.rint(weight / steps) + unpacked(learned, layer)).clip(-127, 127) * steps
     replace_constant(layer.node, 1, weight)
     return scales
 
 
-def _add_bias(layer: Layer, bias: np.ndarray) -> None:
-    """Add `bias` to the layer's own. A MatMul without one is skipped, since it would add a node."""
+def add_bias(layer: Layer, bias: np.ndarray) -> tuple[ir.Node, int] | None:
+    """Add `bias` to the layer's own, and return the node and the input that hold the sum.
+
+    A MatMul without one is skipped, since it would add a node.
+    """
     node, index = layer.node, 2
     if node.op_type == "MatMul":
-        (node, position), *others = node.outputs[0].uses()
-        if others or node.op_type != "Add":
-            return
-        index = 1 - position
+        uses = list(node.outputs[0].uses())
+        if [use.node.op_type for use in uses] != ["Add"]:
+            return None
+        node, index = uses[0].node, 1 - uses[0].idx
     elif len(node.inputs) == 2 or node.inputs[2] is None:
         assert isinstance(node.graph, ir.Graph)
         node.resize_inputs(3)
         node.replace_input_with(2, constant(node.graph, f"{node.name}.2", bias))
-        return
+        return node, 2
     old = operand(node, index).const_value
-    if old is not None:
-        replace_constant(node, index, old.numpy() + bias)
+    if old is None:
+        return None
+    replace_constant(node, index, old.numpy() + bias)
+    return node, index
 
 
 class _Inserter:

@@ -1,8 +1,12 @@
 """The rounding that Q/DQ nodes stand for: symmetric, and with scales that FP16 can hold."""
 
+import zlib
+from base64 import b64decode, b64encode
+
 import numpy as np
 import torch
 
+from ensdiv.errors import UserError
 from ensdiv.graph.operators import dequantize, quantize
 from ensdiv.quantize.sites import Layer
 
@@ -45,6 +49,26 @@ def _balanced(exact: np.ndarray) -> np.ndarray:
     remainders = exact - below
     places = np.argsort(np.argsort(-remainders, kind="stable"))
     return (below + (places < remainders.sum(2, keepdims=True).round())).clip(-127, 127)
+
+
+def packed(steps: np.ndarray) -> str:
+    """Small whole numbers as text, at about a bit each."""
+    return b64encode(zlib.compress(steps.clip(-128, 127).astype(np.int8).tobytes())).decode()
+
+
+def unpacked(text: str, layer: Layer) -> np.ndarray:
+    try:
+        return np.frombuffer(zlib.decompress(b64decode(text)), np.int8).reshape(layer.shape)
+    except (ValueError, zlib.error) as error:
+        raise UserError(
+            f"The plan's learned rounding of {layer.name} is damaged. Restore the plan, or delete "
+            "it and calibrate again."
+        ) from error
+
+
+def short(vector: torch.Tensor) -> list[float]:
+    """With as many digits as a plan keeps."""
+    return [float(f"{x:.5g}") for x in vector.tolist()]
 
 
 def bias_correction(layer: Layer, weight: np.ndarray, input_means: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import prod
+from operator import itemgetter
 
 import onnx_ir as ir
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ensdiv.quantize.distance import Distance, kl
 from ensdiv.quantize.observe import ChannelStatistics, bin_centres, by_channel, with_gradients
-from ensdiv.quantize.rounding import LARGEST
+from ensdiv.quantize.rounding import LARGEST, short
 from ensdiv.quantize.sites import Layer, quantizable, skip_input
 from ensdiv.quantize.smoothing import channels_of
 
@@ -23,6 +24,12 @@ CLIPPING_PENALTY = 4.0
 FACTOR_RANGE = 64.0
 """The largest ratio between two channels' ranges that smoothing corrects."""
 
+WORTH_REFINING = 0.005
+"""The share of the predicted cost from which a group's factors are refined."""
+
+DESCENTS, RESTRAINT = 80, 0.05
+"""The steps of that, and the penalty that keeps channels with little data where they are."""
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -33,26 +40,27 @@ class Scales:
 
 
 def choose_scales(
-    model: ir.Model, precision: str, batches: Iterable[Tensor], device: str, distance: Distance = kl
+    model: ir.Model,
+    precision: str,
+    batches: Iterable[Tensor],
+    device: str,
+    distance: Distance = kl,
+    refine: bool = False,
 ) -> Scales:
+    """`refine` fits each channel on its own, which a few photos are too little for."""
     layers = quantizable(model.graph, precision)
     statistics, importance = _observe(model, layers, batches, device, distance)
-    factors = {value: torch.ones_like(seen.largest) for value, seen in statistics.items()}
-    smoothing, visited = {}, set()
     # FP8 rounds in proportion to each value, so it gains nothing from smoothing or clipping.
-    for layer in layers if precision == "int8" else []:
-        if layer.input in visited:
-            continue
-        channels = channels_of(layer)
-        if not channels:
-            continue
-        visited |= set(channels.axes)
-        tensors = {value: seen for value, seen in statistics.items() if value in channels.axes}
-        readers = [reader for reader in layers if reader.input in tensors]
-        best = _best_factors(tensors, {reader: importance[reader] for reader in readers})
-        if not torch.equal(best, torch.ones_like(best)):
-            factors |= dict.fromkeys(tensors, best)
-            smoothing[layer.name] = _short(best)
+    groups = dict(_groups(layers, statistics, importance)) if precision == "int8" else {}
+    total = sum(group.cost for group in groups.values())
+    factors = {value: torch.ones_like(seen.largest) for value, seen in statistics.items()}
+    smoothing = {}
+    for name, group in groups.items():
+        if refine and group.cost > WORTH_REFINING * total:
+            group.refine()
+        if (group.factors != 1).any():
+            factors |= dict.fromkeys(group.tensors, group.factors)
+            smoothing[name] = short(group.factors)
 
     steps = {}
     for value, seen in statistics.items():
@@ -60,7 +68,7 @@ def choose_scales(
             _best_clip(seen, factors[value])[0] if precision == "int8" else 2 * seen.largest.max()
         )
         steps[str(value.name)] = max(float(clip), 1e-5) / LARGEST[precision]
-    means = {la.name: _short(statistics[la.input].mean / factors[la.input]) for la in layers}
+    means = {la.name: short(statistics[la.input].mean / factors[la.input]) for la in layers}
     return Scales(steps, smoothing, means)
 
 
@@ -73,9 +81,7 @@ def _observe(
     }
     names = {str(value.name) for value in (*axes, *(layer.output for layer in layers))}
     statistics: dict[ir.Value, ChannelStatistics] = {}
-    importance = {
-        layer: torch.zeros(layer.shape[layer.output_axis], device=device) for layer in layers
-    }
+    importance = {layer: torch.zeros(layer.outputs, device=device) for layer in layers}
     for tensors, gradients in with_gradients(model, names, batches, device, distance):
         for value, axis in axes.items():
             x = tensors[str(value.name)]
@@ -88,30 +94,72 @@ def _observe(
     return statistics, importance
 
 
-def _best_factors(
-    tensors: dict[ir.Value, ChannelStatistics], readers: dict[Layer, Tensor]
-) -> Tensor:
-    """The smoothing factors with the least total error in the activations and the weights."""
-    device = next(iter(readers.values())).device
-    weights = {  # [group, output, input]
-        la: torch.tensor(la.matrix, device=device).abs().amax(2).unflatten(0, (la.groups, -1))
-        for la in readers
-    }
+def _groups(
+    layers: list[Layer],
+    statistics: dict[ir.Value, ChannelStatistics],
+    importance: dict[Layer, Tensor],
+) -> Iterator[tuple[str, "_Group"]]:
+    """Each group that can be smoothed, by the name of its first reader."""
+    visited: set[ir.Value] = set()
+    for layer in layers:
+        channels = None if layer.input in visited else channels_of(layer)
+        if channels:
+            visited |= set(channels.axes)
+            tensors = {value: seen for value, seen in statistics.items() if value in channels.axes}
+            readers = {reader: importance[reader] for reader in layers if reader.input in tensors}
+            yield layer.name, _Group(tensors, readers)
 
-    def cost(factors: Tensor) -> float:
-        total = sum(_best_clip(seen, factors)[1] for seen in tensors.values())
-        for layer, importance in readers.items():
+
+class _Group:
+    """Tensors that share their smoothing factors, and the layers that read them."""
+
+    def __init__(
+        self, tensors: dict[ir.Value, ChannelStatistics], readers: dict[Layer, Tensor]
+    ) -> None:
+        self.tensors, self._readers = tensors, readers
+        device = next(iter(readers.values())).device
+        self._weights = {  # [group, output, input]
+            la: torch.tensor(la.matrix, device=device).abs().amax(2).unflatten(0, (la.groups, -1))
+            for la in readers
+        }
+        activation = _profile([seen.largest for seen in tensors.values()])
+        relative = (w / w.amax(2, keepdim=True).clamp(min=1e-30) for w in self._weights.values())
+        weight = _profile([w.square().mean(1).sqrt().flatten() for w in relative])
+        tried = ((self._cost(factors), factors) for factors in _factors_to_try(activation, weight))
+        self.cost, self.factors = min(tried, key=itemgetter(0))
+
+    def refine(self) -> None:
+        """Descend on the predicted cost, with each channel's factor free."""
+        seen = list(self.tensors.values())
+        clips = torch.stack([_best_clip(tensor, self.factors)[0] for tensor in seen])
+        moves = [torch.zeros_like(x, requires_grad=True) for x in (self.factors, clips)]
+        optimizer, filled = torch.optim.Adam(moves, lr=0.05), [*map(_filled_bins, seen)]
+        for _ in range(DESCENTS):
+            with torch.enable_grad():
+                factors = self.factors * moves[0].exp()
+                cost = self._of_weights(factors)
+                for (channel, x, weight), clip in zip(filled, clips * moves[1].exp(), strict=True):
+                    cost = cost + _errors(x, (clip * factors).index_select(0, channel)) @ weight
+                loss = cost / self.cost + RESTRAINT * moves[0].square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        self.factors = min(self.factors, factors.detach(), key=self._cost)
+
+    def _cost(self, factors: Tensor) -> float:
+        """The error of the activations and the weights, weighted by g^2."""
+        of_activations = sum(_best_clip(seen, factors)[1] for seen in self.tensors.values())
+        return float(of_activations + self._of_weights(factors))
+
+    def _of_weights(self, factors: Tensor) -> Tensor:
+        costs = []
+        for layer, importance in self._readers.items():
             by_group = layer.groups, 1, -1
-            step = (weights[layer] * factors.view(by_group)).amax(2) / LARGEST["int8"]
+            step = (self._weights[layer] * factors.view(by_group)).amax(2) / LARGEST["int8"]
             # Variances, since bias correction takes care of the means.
-            energy = (tensors[layer.input].variance / factors**2).view(by_group).sum(2)
-            total += importance @ (step**2 / 12 * energy).flatten() * prod(layer.shape[2:])
-        return float(total)
-
-    activation = _profile([seen.largest for seen in tensors.values()])
-    relative = (w / w.amax(2, keepdim=True).clamp(min=1e-30) for w in weights.values())
-    weight = _profile([w.square().mean(1).sqrt().flatten() for w in relative])
-    return min(_factors_to_try(activation, weight), key=cost)
+            energy = (self.tensors[layer.input].variance / factors**2).view(by_group).sum(2)
+            costs.append(importance @ (step**2 / 12 * energy).flatten() * prod(layer.shape[2:]))
+        return torch.stack(costs).sum()
 
 
 def _factors_to_try(activation: Tensor, weight: Tensor) -> Iterator[Tensor]:
@@ -130,14 +178,20 @@ def _profile(magnitudes: list[Tensor]) -> Tensor:
 
 def _best_clip(seen: ChannelStatistics, factors: Tensor) -> tuple[Tensor, Tensor]:
     """The threshold with the least error after smoothing, and that error, weighted by g^2."""
-    channel, bin_ = seen.histogram.nonzero(as_tuple=True)
-    weight = seen.histogram[channel, bin_] * factors[channel] ** 2
-    x = torch.minimum(bin_centres(factors.device)[bin_], seen.largest[channel]) / factors[channel]
+    channel, x, weight = _filled_bins(seen)
     clips = (seen.largest / factors).max() * CLIPS.to(factors.device)[:, None]
-    rounding = torch.minimum(x**2, (clips / LARGEST["int8"]) ** 2 / 12)
-    errors = (rounding + CLIPPING_PENALTY * (x - clips).clamp(min=0) ** 2) @ weight
+    errors = _errors(x / factors[channel], clips) @ (weight * factors[channel] ** 2)
     return clips[errors.argmin(), 0], errors.min()
 
 
-def _short(vector: Tensor) -> list[float]:
-    return [float(f"{x:.5g}") for x in vector.tolist()]
+def _filled_bins(seen: ChannelStatistics) -> tuple[Tensor, Tensor, Tensor]:
+    """The channel, the magnitude and the sum of g^2 of each bin that holds anything."""
+    channel, bin_ = seen.histogram.nonzero(as_tuple=True)
+    x = torch.minimum(bin_centres(channel.device)[bin_], seen.largest[channel])
+    return channel, x, seen.histogram[channel, bin_]
+
+
+def _errors(x: Tensor, clip: Tensor) -> Tensor:
+    """The expected squared error of quantizing magnitudes `x`."""
+    rounding = torch.minimum(x**2, (clip / LARGEST["int8"]) ** 2 / 12)
+    return rounding + CLIPPING_PENALTY * (x - clip).clamp(min=0) ** 2

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from statistics import fmean
 
@@ -16,6 +16,7 @@ from ensdiv.graph.layers import attribute
 from ensdiv.options.recipe import Recipe
 from ensdiv.quantize.budget import Choice, Left, cheapest_to_leave
 from ensdiv.quantize.distance import Distance, kl
+from ensdiv.quantize.learning import learned
 from ensdiv.quantize.observe import outputs_of
 from ensdiv.quantize.rewrite import quantized
 from ensdiv.quantize.rounding import LARGEST
@@ -24,8 +25,17 @@ from ensdiv.quantize.sensitivity import sensitivities
 from ensdiv.quantize.sites import Layer, quantizable, skip_input
 from ensdiv.quantize.views import Views
 
-TRIED_ON, RANKED_ON, MEASURED_ON = 3, 8, 16
+TRIED_ON, RANKED_ON, MEASURED_ON = 1, 8, 16
 """Photos in each condition, to try single layers, to rank them, and to measure a whole plan."""
+
+ENOUGH_PHOTOS, MOST_HELD_BACK = 32, 160
+"""With enough photos, a quarter of them are held back, and the rest are learned from."""
+
+LEEWAY = 6.0
+"""How many times over the budget a plan may be when it starts to learn."""
+
+NEGLIGIBLE = 0.5
+"""The share of the budget under which a plan with every layer in INT8 need not learn."""
 
 SMALL_MODEL = 1e9
 """In MACs. A smaller model is cheap to run, so it sees twice the images and each layer is tried."""
@@ -50,15 +60,48 @@ def robust_plan(
     macs: dict[str, int],
     distance: Distance = kl,
 ) -> Plan:
-    """Calibrate on clean and corrupted photos, and leave the most sensitive layers in FP16.
+    """Calibrate, learn, and leave in FP16 the layers that are still over the budget.
 
     The recipe's budgets, and the plan's `kl` and sensitivities, are in units of `distance`.
     """
-    layers, unit = quantizable(model.graph, blank.precision), "KL" if distance is kl else "distance"
+    has_enough = len(views.photos) >= ENOUGH_PHOTOS or bool(recipe.steps)
+    held_back = min(len(views.photos) // 4, MOST_HELD_BACK) if has_enough else 0
+    seen, unseen = views.split(held_back)
+    if held_back:
+        say(f"    {held_back:,} of the photos are held back, and the budget is kept on those.")
+    else:
+        say(
+            "    The budget is kept on the calibration photos themselves, and may not hold on "
+            f"others. From {ENOUGH_PHOTOS} photos on, some are held back and INT8 is learned."
+        )
     is_small = sum(macs.values()) < SMALL_MODEL
+    plan, costs = _calibrated(model, replace(blank, held_back=held_back), seen, macs, distance)
+    size = MEASURED_ON * (2 if is_small else 1)
+    meter = _KlMeter(model, unseen if held_back else views, size, distance)
+    search = _Search(quantizable(model.graph, plan.precision), costs, macs, recipe, meter)
+    if not has_enough or recipe.steps == 0 or plan.precision != "int8":
+        return search.within(plan)
+
+    start = search.within(plan, LEEWAY)
+    if search.spent(start) < NEGLIGIBLE and _share(start) == _share(plan) and not recipe.steps:
+        say("    That leaves little to learn.")
+        return start
+    taught = search.measured(learned(model, start, seen, recipe, sum(macs.values()), distance))
+    if search.spent(taught) < search.spent(start):
+        return search.within(taught)
+    say("    Learning gained nothing on those photos, so it is undone.")
+    return search.within(start)
+
+
+def _calibrated(
+    model: ir.Model, blank: Plan, views: Views, macs: dict[str, int], distance: Distance
+) -> tuple[Plan, dict[str, float]]:
+    """A plan that quantizes all it can, and the predicted cost of each layer and each residual."""
+    layers, is_small = quantizable(model.graph, blank.precision), sum(macs.values()) < SMALL_MODEL
     effort = 2 if is_small else 1
     batches = views.shown(views.enough_for_each_photo * effort, "Observing")
-    scales = choose_scales(model, blank.precision, batches, views.device, distance)
+    refine = bool(blank.held_back)
+    scales = choose_scales(model, blank.precision, batches, views.device, distance, refine)
     plan = replace(blank, smoothing=scales.smoothing, input_means=scales.input_means)
     plan = _with_steps(layers, replace(plan, balanced=plan.precision == "int8"), scales.steps, macs)
     batches = views.shown(RANKED_ON * effort, "Ranking the layers")
@@ -67,40 +110,82 @@ def robust_plan(
         alone = _each_alone(layers, plan, _KlMeter(model, views, TRIED_ON, distance))
         costs |= {name: max(costs[name], measured) for name, measured in alone}
     entries = {name: replace(e, sensitivity=costs[name]) for name, e in plan.layers.items()}
-    plan, gains = replace(plan, layers=entries), _gains(layers, macs)
+    return replace(plan, layers=entries), costs
 
-    # Layers that read one tensor go together.
-    together: dict[object, list[str]] = {name: [name] for name in costs if name not in entries}
-    for layer in layers:
-        together.setdefault(layer.input, []).append(layer.name)
-    choices = [
-        Choice(
-            tuple(names), sum(costs[n] for n in names) / recipe.max_kl, sum(gains[n] for n in names)
-        )
-        for names in together.values()
-    ]
-    kl_of, trials = _KlMeter(model, views, MEASURED_ON * effort, distance), dict[Left, Plan]()
 
-    def spent(left: Left) -> float:
-        trial = _leave_in_fp16(layers, plan, left)
-        trials[left] = trial = replace(trial, kl=kl_of(trial))
-        mean, worst = fmean(trial.kl.values()), max(trial.kl, key=trial.kl.__getitem__)
-        share = sum(e.mac_share or 0 for e in trial.layers.values() if e.precision != "fp16")
-        spent = max(mean / recipe.max_kl, trial.kl[worst] / recipe.max_worst_kl)
+@dataclass
+class _Search:
+    """Tries plans on the whole graph, each only once."""
+
+    layers: list[Layer]
+    costs: dict[str, float]
+    macs: dict[str, int]
+    recipe: Recipe
+    meter: "_KlMeter"
+    tried: list[Plan] = field(default_factory=list)
+
+    def within(self, plan: Plan, leeway: float = 1.0) -> Plan:
+        """The plan with the fewest further layers in FP16 that keeps `leeway` times the budget."""
+
+        def trial(left: Left) -> Plan:
+            return self.measured(_leave_in_fp16(self.layers, plan, left))
+
+        choices, recipe = self._choices(plan), self.recipe
+        # A plan that has been measured tells how far off the predictions are.
+        error = self.spent(plan) / max(sum(c.risk for c in choices), 1e-12) if plan.kl else 1.0
+        choices = [replace(choice, risk=choice.risk * error / leeway) for choice in choices]
+        left = cheapest_to_leave(choices, lambda left: self.spent(trial(left)) / leeway)
+        if left is None:
+            raise UserError(
+                f"No layer can be {plan.precision} within a {self.meter.unit} of {recipe.max_kl} "
+                f"on average and {recipe.max_worst_kl} at worst. Raise --max-kl and "
+                "--max-worst-kl, or use fp16."
+            )
+        return trial(left)
+
+    def measured(self, plan: Plan) -> Plan:
+        for earlier in self.tried:
+            if (earlier.layers, earlier.learned) == (plan.layers, plan.learned):
+                return earlier
+        plan = replace(plan, kl=self.meter(plan))
+        self.tried.append(plan)
+        worst = max(plan.kl, key=plan.kl.__getitem__)
         say(
-            f"    With {share:.0%} of the MACs in {plan.precision}, the outputs differ from fp32's "
-            f"by a {unit} of {mean:.2g}, and {trial.kl[worst]:.2g} at worst ({worst}). That is "
-            f"{'within' if spent <= 1 else 'over'} the budget."
+            f"    With {_share(plan):.0%} of the MACs in {plan.precision}"
+            f"{' and after learning' if plan.learned else ''}, the outputs differ from fp32's by a "
+            f"{self.meter.unit} of {fmean(plan.kl.values()):.2g}, and {plan.kl[worst]:.2g} at "
+            f"worst ({worst}). That is {'within' if self.spent(plan) <= 1 else 'over'} the budget."
         )
-        return spent
+        return plan
 
-    left = cheapest_to_leave(choices, spent)
-    if left is None:
-        raise UserError(
-            f"No layer can be {plan.precision} within a {unit} of {recipe.max_kl} on average and "
-            f"{recipe.max_worst_kl} at worst. Raise --max-kl and --max-worst-kl, or use fp16."
-        )
-    return trials[left]
+    def spent(self, plan: Plan) -> float:
+        """The share of the budget that a measured plan takes."""
+        focus = (plan.kl[str(c)] for c in self.recipe.focused(self.meter.conditions))
+        usual = max([fmean(plan.kl.values()), *focus])
+        return max(usual / self.recipe.max_kl, max(plan.kl.values()) / self.recipe.max_worst_kl)
+
+    def _choices(self, plan: Plan) -> list[Choice]:
+        """What the plan quantizes. Layers that read one tensor go together."""
+        entries = {la: plan.layers[la.name] for la in self.layers}
+        chosen = [layer for layer, entry in entries.items() if entry.precision != "fp16"]
+        together: dict[object, list[str]] = {
+            layer: [layer.skip_name] for layer in chosen if entries[layer].skip_scale
+        }
+        for layer in chosen:
+            together.setdefault(layer.input, []).append(layer.name)
+        gains = _gains(self.layers, self.macs)
+        return [
+            Choice(
+                tuple(names),
+                sum(self.costs[name] for name in names) / self.recipe.max_kl,
+                sum(gains[name] for name in names),
+            )
+            for names in together.values()
+        ]
+
+
+def _share(plan: Plan) -> float:
+    return sum(entry.mac_share or 0 for entry in plan.layers.values() if entry.precision != "fp16")
 
 
 def _with_steps(
@@ -156,7 +241,7 @@ def _gains(layers: list[Layer], macs: dict[str, int]) -> dict[str, float]:
     for layer in layers:
         positions = macs[layer.name] / prod(layer.shape)
         inputs = positions * layer.inputs * prod(attribute(layer.node, "strides", ()))
-        outputs = positions * layer.shape[layer.output_axis]
+        outputs = positions * layer.outputs
         gains[layer.name] = macs[layer.name] + MACS_IN_A_BYTE * (2 * inputs + 4 * outputs)
         gains[layer.skip_name] = MACS_IN_A_BYTE * 4 * outputs
     return gains
@@ -167,8 +252,9 @@ class _KlMeter:
 
     def __init__(self, model: ir.Model, views: Views, size: int, distance: Distance) -> None:
         self._model, self._device, self._distance = model, views.device, distance
+        self.conditions, self.unit = views.conditions, "KL" if distance is kl else "distance"
         sample = views.sample(size, start=len(views.photos) // 2)
-        self._conditions, self._batches = zip(*sample, strict=True)
+        self._labels, self._batches = zip(*sample, strict=True)
         self._reference = list(outputs_of(model, self._batches, self._device))
 
     def __call__(self, plan: Plan) -> dict[str, float]:
@@ -177,6 +263,6 @@ class _KlMeter:
         found: dict[str, list[float]] = defaultdict(list)
         batches = tracked(self._batches, len(self._batches), "Trying a plan", "batches")
         outputs = outputs_of(model, batches, self._device)
-        for condition, p, q in zip(self._conditions, self._reference, outputs, strict=True):
+        for condition, p, q in zip(self._labels, self._reference, outputs, strict=True):
             found[str(condition)] += self._distance(p, q).tolist()
         return {condition: fmean(values) for condition, values in found.items()}

@@ -75,6 +75,14 @@ class Layer:
         """The input's channels, in all groups."""
         return self.shape[1 - self.output_axis] * self.groups
 
+    @property
+    def outputs(self) -> int:
+        return self.shape[self.output_axis]
+
+    def by_output(self, vector: np.ndarray) -> np.ndarray:
+        """A figure for each output channel, shaped to multiply the weight."""
+        return vector.reshape(-1, *[1] * (len(self.shape) - 1 - self.output_axis))
+
 
 def as_layer(node: ir.Node) -> Layer | None:
     if node.op_type not in PRODUCTS or attribute(node, "transA"):
@@ -83,6 +91,11 @@ def as_layer(node: ir.Node) -> Layer | None:
     if weight is None or operand(node, 0).const_value is not None:
         return None
     return Layer(node) if node.op_type == "Conv" or len(weight.shape) == 2 else None
+
+
+def with_weights(graph: ir.Graph) -> list[Layer]:
+    """Every layer that the images pass through, whether or not it can be quantized."""
+    return [layer for layer in map(as_layer, products(graph)) if layer and sees_images(layer.input)]
 
 
 def quantizable(graph: ir.Graph, precision: str = "int8") -> list[Layer]:
@@ -103,13 +116,13 @@ def why_few(graph: ir.Graph, plan: Plan, macs: dict[str, int]) -> str:
 def _exclusions(graph: ir.Graph, precision: str) -> dict[ir.Node, str | None]:
     """Each product, and what keeps it in FP16, if anything does."""
     layers = {node: as_layer(node) for node in products(graph)}
-    with_weights = [node for node, layer in layers.items() if layer]
+    weighted = [node for node, layer in layers.items() if layer]
 
     def why_not(node: ir.Node, layer: Layer | None) -> str | None:
         if not layer or not sees_images(layer.input):
             # Q/DQ inside attention breaks TensorRT's fused kernel.
             return "products without a constant weight, such as attention's"
-        if node in (with_weights[0], with_weights[-1]):
+        if node in (weighted[0], weighted[-1]):
             return "the first layer and the head"
         outputs, inputs, *kernel = layer.shape
         if precision == "fp8" and kernel and ((outputs - inputs) % 16 or prod(kernel) > 32):
