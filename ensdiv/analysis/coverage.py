@@ -172,6 +172,8 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
             f"There are no clean {base} records to fix the score thresholds on. Unless "
             "--score-threshold gives one, they are of the reference's first condition."
         )
+    rosters = {name: variant.roster for name, variant in joined.variants.items()}
+    yield from joined.task.metrics.notes(rosters, joined.conditions, table)
     if joined.conditions == (CLEAN,):
         yield "Robustness was not judged: there is no corrupted condition."
     in_ensembles = {m for v in joined.variants.values() for e in v.roster.ensembles for m in e}

@@ -2,28 +2,39 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from ensdiv.device import cuda
+from ensdiv.native import cpu, gpu
 from ensdiv.records.combiner import Combiner, mean_softmax
 from ensdiv.runners import CudaRunner, Runner
+from ensdiv.tasks.parts import Joining
 
 
 class OnCpu:
-    """Runs members on one uint8[1, height, width, 3] image, and returns float32[member, class]."""
+    """Runs members on one uint8[1, height, width, 3] image, and returns float32[member, class].
 
-    def __init__(self, runners: Sequence[Runner], classes: int, concurrent: bool) -> None:
+    With a `joining`, it returns what that makes of their outputs.
+    """
+
+    def __init__(
+        self, runners: Sequence[Runner], classes: int, concurrent: bool, joining: Joining | None
+    ) -> None:
         self._runners, self._logits = runners, np.empty((len(runners), classes), np.float32)
+        self._joining, self._rows = joining, list(self._logits[:, None])
+        if joining:
+            self._rows = [np.empty((1, row.size), np.float32) for row in joining.program.inputs[1:]]
         self._map = ThreadPoolExecutor(len(runners)).map if concurrent else map
         self.device_seconds: list[float] = []
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        list(
-            self._map(lambda runner, out: runner(image, out), self._runners, self._logits[:, None])
-        )
+        list(self._map(lambda runner, out: runner(image, out), self._runners, self._rows))
+        if self._joining:
+            return cpu.run(self._joining.program, [self._joining.target, *self._rows])
         return self._logits
 
 
@@ -33,11 +44,23 @@ class OnGpu:
     A call is timed, so it only records events that were made beforehand.
     """
 
-    def __init__(self, runners: Sequence[CudaRunner], classes: int, concurrent: bool) -> None:
+    def __init__(
+        self, runners: Sequence[CudaRunner], classes: int, concurrent: bool, joining: Joining | None
+    ) -> None:
         self._runners, self._concurrent = runners, concurrent
         self._logits = cuda.pinned((len(runners), classes), np.float32)
+        self._outputs, main = [runner.logits for runner in runners], runners[0].stream
+        self._join: Callable[[], None] = lambda: None
+        if joining:
+            program, kernels = joining.program, gpu.kernels_on(0)
+            inputs = [cuda.uploaded(joining.target), *self._outputs]
+            self._logits = cuda.pinned((1, program.result.size), program.result.dtype)
+            self._outputs = [cuda.empty(self._logits.shape, program.result.dtype)]
+            scratch = cuda.empty((gpu.scratch_bytes(program, 1),), np.uint8)
+            # The graph has only addresses. This keeps what is at them alive.
+            self._launch = partial(kernels.run, program, inputs, self._outputs[0], scratch, main)
+            self._join = main.capture(self._launch)
         self._rows = list(self._logits[:, None])
-        main = runners[0].stream
         self._start, self._end, self._copied = (cuda.Event(main, timed=True) for _ in range(3))
         self._handover = cuda.Event(main)
         self.device_seconds: list[float] = []
@@ -61,9 +84,10 @@ class OnGpu:
             before = runner.stream
         for runner in others:
             self._follow(main, runner.stream)
+        self._join()
         self._end.record(main)
-        for row, runner in zip(self._rows, self._runners, strict=True):
-            main.copy(row, runner.logits)
+        for row, output in zip(self._rows, self._outputs, strict=True):
+            main.copy(row, output)
         self._copied.record(main)
         self._copied.synchronize()
         self.device_seconds.append(self._end.seconds_since(self._start))
@@ -86,6 +110,7 @@ class Frames:
         images: np.ndarray,
         classes: int,
         answer: Callable[[np.ndarray], Any] | None = None,
+        joining: Joining | None = None,
     ) -> None:
         """`runners` are by member. `answer` takes the combiner's place, on all their outputs."""
         self._combiner, self._answer = combiner, answer
@@ -93,7 +118,8 @@ class Frames:
         stages = [order] if combiner.first is None else [order[:1], order[1:]]
         kind: type = OnGpu if isinstance(runners[order[0]], CudaRunner) else OnCpu
         self._stages: list[OnCpu | OnGpu] = [
-            kind([runners[member] for member in stage], classes, concurrent) for stage in stages
+            kind([runners[member] for member in stage], classes, concurrent, joining)
+            for stage in stages
         ]
         self._temperatures = combiner.temperatures_of(order)
         self._shares = combiner.shares_of(order)

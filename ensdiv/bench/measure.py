@@ -122,8 +122,14 @@ class Stopwatch:
     def _warm(self, work: Workload, runners: Sequence[Runner], width: int | None) -> Frames:
         concurrent = work.schedule == "concurrent"
         manifest, members = self._manifest, [member for member, _ in work.keys]
-        answer = task_of(manifest).scores.answer(manifest, members)
-        if width:
+        scores, shares = task_of(manifest).scores, work.combiner.shares_of(members)
+        answer, joining = (
+            scores.answer(manifest, members),
+            scores.joining(manifest, members, shares),
+        )
+        if joining:
+            answer, joining, width = np.asarray, None if width else joining, width or 1
+        elif width:
             answer = answer and np.asarray  # The graph has done that work.
         elif answer:
             programs = [self._reductions[member] for member in members]
@@ -131,7 +137,7 @@ class Stopwatch:
         else:
             width = manifest.classes
         by_member = dict(zip(members, runners, strict=False))  # One engine has only one runner.
-        call = Frames(by_member, work.combiner, concurrent, self._images, width, answer)
+        call = Frames(by_member, work.combiner, concurrent, self._images, width, answer, joining)
         timer.back_to_back(call, self._turn / 4, WARM_UP_FRAMES)
         return call
 

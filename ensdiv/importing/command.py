@@ -46,13 +46,14 @@ def import_logits(
 ) -> Imported:
     """Read `<variant>/<member>/<condition>.npz` below `folder`, and write a run to `out`.
 
-    With `labels`, the files are detectors' COCO results, and end in `.json`.
+    With `labels`, the files are detectors' COCO results, and end in `.json`, or they hold
+    segmenters' logits.
     `ensembles` defaults to every pair. `like` is a run whose corrupted images these logits saw,
     on the caller's word, so that the two can be compared. Its combiners apply too.
     `keep_logits=None` keeps them all.
     Every file is checked before anything is written.
     """
-    out, task = Path(out), task_to_import(options)
+    out, task = Path(out), task_to_import(Path(folder), options)
     files = find_outputs(Path(folder), task.scores.suffix)
     if (out / "run.json").exists() and read_json(
         out / "run.json", RunInfo

@@ -24,6 +24,7 @@ KERNELS = (
     "native/device.h",
     *(f"corruptions/kernels/{name}" for name in _CORRUPTIONS.split()),
     "tasks/detection/scores/candidates.cu",
+    "tasks/segmentation/scores/pixels.cu",
 )
 """The kernels' files, in the order of compilation. Each may use those before it."""
 
@@ -32,7 +33,7 @@ PORTABLE, AVX2 = "portable.so", "avx2.so"
 MACHINE = platform.machine().replace("arm64", "aarch64")
 
 FLAGS = (
-    *("-x", "c++", "-std=c++17", "-shared", "-fPIC", "-s", "-Wno-pass-failed"),
+    *("-x", "c++", "-std=c++17", "-shared", "-fPIC", "-s", "-Wno-pass-failed", "-Wno-psabi"),
     *("-fno-exceptions", "-fno-rtti", "-fno-math-errno", "-fno-strict-aliasing"),
     "-ffp-contract=off",  # Only fmaf may fuse, as with --fmad=false on a GPU.
 )

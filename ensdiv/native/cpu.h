@@ -5,18 +5,26 @@ struct Launch {
     void** arguments;
 };
 
-// The inputs that all threads share. `next` is the first that none has taken.
+// What all threads share. `next` is the first that none has taken.
 struct Batch {
-    const u8* inputs;
     const u64* keys;
     u8* results;
-    u64 count, input_bytes, result_bytes, next;
+    u64 count, result_bytes, next;
 };
 
-// One thread's work. Its launches are bound to its own `given`, `key` and `result`.
-extern "C" void run(Batch* batch, const Launch* launches, int count, u8* given, u64* key, u8* result) {
+// One of a program's inputs: its rows for the whole batch, and where a thread's kernels read it.
+struct Input {
+    const u8* rows;
+    u8* given;
+    u64 bytes;
+};
+
+// One thread's work. Its launches are bound to its own inputs, `key` and `result`.
+extern "C" void run(Batch* batch, const Launch* launches, int count, const Input* inputs,
+                    int input_count, u64* key, u8* result) {
     for (u64 i; (i = __atomic_fetch_add(&batch->next, 1, __ATOMIC_RELAXED)) < batch->count;) {
-        __builtin_memcpy(given, batch->inputs + i * batch->input_bytes, batch->input_bytes);
+        for (const Input* input = inputs; input < inputs + input_count; ++input)
+            __builtin_memcpy(input->given, input->rows + i * input->bytes, input->bytes);
         *key = batch->keys[i];
         for (int k = 0; k < count; ++k) launches[k].kernel(launches[k].arguments);
         __builtin_memcpy(batch->results + i * batch->result_bytes, result, batch->result_bytes);

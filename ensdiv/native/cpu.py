@@ -20,28 +20,34 @@ class _Launch(ctypes.Structure):
 
 class _Batch(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("inputs", "keys", "results")),
-        *((name, ctypes.c_uint64) for name in ("count", "input_bytes", "result_bytes", "next")),
+        *((name, ctypes.c_void_p) for name in ("keys", "results")),
+        *((name, ctypes.c_uint64) for name in ("count", "result_bytes", "next")),
     )
+
+
+class _Input(ctypes.Structure):
+    _fields_ = (("rows", ctypes.c_void_p), ("given", ctypes.c_void_p), ("bytes", ctypes.c_uint64))
 
 
 def run(
     program: Program,
-    inputs: np.ndarray,
+    inputs: np.ndarray | list[np.ndarray],
     keys: np.ndarray | None = None,
     salt: int = 0,
     threads: int = 1,
 ) -> np.ndarray:
     """Each input's result. The int64 `keys`, one an input, and the `salt` decide any random draws.
 
-    Each thread makes one call, in which it takes input after input without the GIL.
+    A list has an array for each of the program's inputs. Each thread makes one call, in which it
+    takes row after row without the GIL.
     """
-    inputs, count = np.ascontiguousarray(inputs), len(inputs)
-    assert inputs.nbytes == count * program.given.nbytes
+    inputs = list(map(np.ascontiguousarray, inputs if isinstance(inputs, list) else [inputs]))
+    count, given = len(inputs[0]), list(zip(inputs, program.inputs, strict=True))
+    assert all(array.nbytes == count * buffer.nbytes for array, buffer in given)
     keys = np.zeros(count, np.int64) if keys is None else np.ascontiguousarray(keys, np.int64)
     results = np.empty((count, *program.result.shape), program.result.dtype)
-    arrays = (array.ctypes.data for array in (inputs, keys, results))
-    batch, kernels = _Batch(*arrays, count, program.given.nbytes, program.result.nbytes), library()
+    batch = _Batch(keys.ctypes.data, results.ctypes.data, count, program.result.nbytes)
+    kernels = library()
     starts, size = program.layout(1)
 
     def work() -> None:
@@ -57,8 +63,9 @@ def run(
             for one in program.launches
         ]
         launches = (_Launch * len(bound))(*(_Launch(*call) for call in bound))
-        given, result = (ctypes.c_void_p(address(b)) for b in (program.given, program.result))
-        kernels.run(ctypes.byref(batch), launches, len(bound), given, ctypes.byref(key), result)
+        rows = (_Input * len(given))(*(_Input(address(a), address(b), b.nbytes) for a, b in given))
+        ends = ctypes.byref(key), ctypes.c_void_p(address(program.result))
+        kernels.run(ctypes.byref(batch), launches, len(bound), rows, len(given), *ends)
 
     helpers = min(threads, count, SCRATCH_BYTES // size) - 1
     others = [_helpers(os.getpid()).submit(work) for _ in range(helpers)]

@@ -1,9 +1,10 @@
 // What differs between a GPU and a CPU in every kernel.
 // The other files are compiled unchanged for both.
 //
-// A kernel writes its first argument and only reads the others. Its threads share nothing: there
-// is no shared memory, barrier or atomic, so a CPU may run them one after another. Arithmetic is
-// in integers and float32, and only `fmaf` fuses, so every device gives the same bits.
+// A kernel writes its first argument and only reads the others. Its threads share nothing but the
+// counts that they `add_to`. There is no shared memory or barrier, so a CPU may run them one after
+// another. Arithmetic is in integers and float32, and only `fmaf` fuses, so every device gives the
+// same bits.
 //
 // A kernel goes through its threads in one of three ways. On a GPU they are all the same.
 //
@@ -35,6 +36,9 @@ struct Grid {
 #define SIDE_BY_SIDE UNROLL
 constexpr int LANES = 1;
 
+typedef float Floats;  // A value for each lane.
+typedef int Ints;
+
 DEVICE u32 place_in_image() { return blockIdx.x * blockDim.x + threadIdx.x; }
 DEVICE u64 place_in_batch() { return blockIdx.y; }
 
@@ -53,6 +57,7 @@ struct alignas(16) Float4 {
 
 DEVICE int leading_zeros(u64 bits) { return __clzll(bits); }
 DEVICE int trailing_zeros(u64 bits) { return __ffsll(bits) - 1; }
+DEVICE void add_to(int& count, int more) { if (more) atomicAdd(&count, more); }
 
 #else
 
@@ -72,6 +77,9 @@ template <typename... T> void launch(void (*body)(T...), void** arguments) {
 #define SIDE_BY_SIDE _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
 constexpr int LANES = 32;
 
+typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef int Ints __attribute__((vector_size(4 * LANES), aligned(4)));
+
 DEVICE u64 place_in_batch() { return 0; }  // A core takes one image at a time, to stay in cache.
 
 #define EACH_ROW(y) for (int y = 0; y < grid.rows; ++y)
@@ -87,6 +95,7 @@ typedef float Float4 __attribute__((vector_size(16)));
 
 DEVICE int leading_zeros(u64 bits) { return __builtin_clzll(bits); }
 DEVICE int trailing_zeros(u64 bits) { return __builtin_ctzll(bits); }
+DEVICE void add_to(int& count, int more) { count += more; }
 
 // What CUDA has built in.
 template <typename T> DEVICE T min(T a, T b) { return b < a ? b : a; }

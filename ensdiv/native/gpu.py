@@ -88,7 +88,7 @@ def scratch_bytes(program: Program, images: int) -> int:
 
 def _layout(program: Program, images: int) -> tuple[dict[Buffer, int], int, int]:
     """Where the buffers start in the scratch memory, its size, and the images that it holds."""
-    given = program.given, program.result
+    given = *program.inputs, program.result
     step = max(1, min(images, MOST_ROWS, SCRATCH_BYTES // program.layout(1, given)[1]))
     return *program.layout(step, given), step
 
@@ -119,20 +119,21 @@ class Kernels:
     def run(
         self,
         program: Program,
-        inputs: DeviceArray,
+        inputs: DeviceArray | list[DeviceArray],
         out: DeviceArray,
         scratch: DeviceArray,
         stream: cuda.Stream,
         keys: DeviceArray | None = None,
         salt: int = 0,
     ) -> None:
-        """Queue the work that fills `out`. Random draws need int64 `keys`, one for each input."""
+        """Queue the work that fills `out`. Random draws need int64 `keys`, one for each row."""
         self.prepare(program, stream)
-        count = len(inputs)
+        inputs = inputs if isinstance(inputs, list) else [inputs]
+        count, given = len(out), dict(zip(program.inputs, inputs, strict=True))
+        given[program.result] = out
         starts, size, step = _layout(program, count)
         assert size <= scratch.nbytes and (keys is None or len(keys) == count)
-        assert inputs.nbytes == count * program.given.nbytes
-        assert out.nbytes == count * program.result.nbytes
+        assert all(array.nbytes == count * buffer.nbytes for buffer, array in given.items())
         places = {buffer: scratch.pointer + start for buffer, start in starts.items()}
 
         def address(item: Buffer | np.ndarray) -> int:
@@ -140,11 +141,11 @@ class Kernels:
 
         for first in range(0, count, step):
             part = slice(first, first + step)
-            places |= {program.given: inputs[part].pointer, program.result: out[part].pointer}
+            places |= {buffer: array[part].pointer for buffer, array in given.items()}
             seed = Seed(keys[part].pointer if keys else None, salt)
             for launch in program.launches:
                 pointers, (rows, columns) = launch.bound(address, seed), launch.grid
-                blocks = -(-rows * columns // THREADS), len(inputs[part]), 1
+                blocks = -(-rows * columns // THREADS), len(out[part]), 1
                 where = *blocks, THREADS, 1, 1, 0, stream.handle  # 0 bytes of shared memory
                 function = self._functions[launch.kernel]
                 _call("cuLaunchKernel", function, *where, ctypes.addressof(pointers), 0)

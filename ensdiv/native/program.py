@@ -102,8 +102,9 @@ class Launch:
 class Program:
     """Launches that lead from `given` to `result`, which is what the last of them writes."""
 
-    def __init__(self, given: Buffer) -> None:
+    def __init__(self, given: Buffer, *others: Buffer) -> None:
         self.given = self.result = given
+        self.inputs = given, *others
         self.launches: list[Launch] = []
 
     def launch(

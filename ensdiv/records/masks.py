@@ -76,10 +76,10 @@ class Counts:
     right: np.ndarray
     predicted: np.ndarray
     """With `right`, by class: the judged pixels that were given it, and those rightly so."""
-    taken_for: np.ndarray
-    """By class: the class that most of its pixels were given."""
     regions: np.ndarray
     """By region: the share of it that is right, out of `WHOLE`, rounded down."""
+    taken_for: np.ndarray
+    """By region: the class that it was given most."""
     interior: np.ndarray
     """Away from boundaries: the pixels that are wrong, those on which every member is, and the
     sum over pixels of the pairs of members of which one is."""

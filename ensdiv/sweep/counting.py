@@ -92,7 +92,9 @@ class CountingOnGpu(Counting):
         """The counts are there once the stream has come this far."""
         found = {}
         for variant, (counter, counts) in super().end().items():
-            host = self._pinned(self._counts[variant].shape, counter, self._steps % 2)[: self._size]
+            host = self._pinned(self._counts[variant].shape, id(counter), self._steps % 2)[
+                : self._size
+            ]
             self._stream.copy(host, counts)
             found[variant] = counter, host
         return found
@@ -102,7 +104,7 @@ class CountingOnGpu(Counting):
         return self._pinned((self._rows, width), self._shards % 2)
 
     def _new_counts(self, counter: Counter) -> Any:
-        return self._there((self._rows, *counter.program.result.shape), counter)
+        return self._there((self._rows, *counter.program.result.shape), id(counter))
 
     def _run(self, counter: Counter, rows: slice, outputs: list[Any], counts: Any) -> None:
         program, size = counter.program, rows.stop - rows.start

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, Manifest, Source
+from ensdiv.formats.manifest import CLASSIFICATION, DETECTION, SEGMENTATION, Manifest, Source
 from ensdiv.metrics.metric import Metric
 from ensdiv.metrics.rule import OF_MEMBER
 from ensdiv.options.limits import Limits
@@ -66,10 +67,10 @@ DEFAULT = Task(CLASSIFICATION, "ensdiv.tasks.classification", "classifier", lamb
 TASKS = {
     CLASSIFICATION: DEFAULT,
     DETECTION: Task(
-        DETECTION,
-        "ensdiv.tasks.detection",
-        "detector",
-        lambda source: bool(source.form),
+        DETECTION, "ensdiv.tasks.detection", "detector", lambda source: bool(source.form)
+    ),
+    SEGMENTATION: Task(
+        SEGMENTATION, "ensdiv.tasks.segmentation", "segmenter", lambda source: source.segmenter
     ),
 }
 
@@ -86,12 +87,15 @@ def task_for(*sources: Source) -> Task:
     return next((t for t in reversed(TASKS.values()) if any(map(t.claims, sources))), DEFAULT)
 
 
-def task_to_import(options: ImportOptions) -> Task:
-    """Files of logits hold their own labels."""
-    return DEFAULT if options.labels is None else TASKS[DETECTION]
+def task_to_import(folder: Path, options: ImportOptions) -> Task:
+    """Only classifiers' files hold their own labels. The others differ in their suffix."""
+    if options.labels is None:
+        return DEFAULT
+    has_masks = Path(options.labels).is_dir() and any(folder.rglob("*.npz"))
+    return TASKS[SEGMENTATION if has_masks else DETECTION]
 
 
 def metric_named(name: str) -> Metric:
     """A name means the same in every task that has it."""
-    name = name.removeprefix(OF_MEMBER)
+    name = name.removeprefix(OF_MEMBER).partition(":")[0]  # `iou:car` is `iou`, of one class.
     return next(t.metrics.table[name] for t in TASKS.values() if name in t.metrics.table)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ensdiv.metrics.figures import Figures, Roster
     from ensdiv.metrics.metric import Metric
     from ensdiv.metrics.rule import Rule
+    from ensdiv.metrics.table import Table
     from ensdiv.native.program import Program
     from ensdiv.options.data import DataOptions
     from ensdiv.options.frame import FitOptions, Size
@@ -156,6 +157,13 @@ class Counter(Protocol):
         """What `Scores.score` would give for these images."""
 
 
+class Joining(NamedTuple):
+    """Kernels from a `target` and each member's outputs on one frame to the ensemble's answer."""
+
+    program: Program
+    target: np.ndarray
+
+
 class Scores(ABC):
     """Reduces outputs to scores for `sweep`, `bench` and `import`, and validates stored scores."""
 
@@ -186,6 +194,12 @@ class Scores(ABC):
 
     def answer(self, export: Manifest, members: Sequence[str]) -> Callable[..., Any] | None:
         """What `bench` times on one frame's reduced outputs. None for the run's combiner."""
+        return None
+
+    def joining(
+        self, export: Manifest, members: Sequence[str], shares: Sequence[float]
+    ) -> Joining | None:
+        """What `bench` times on the device, in place of `reductions` and `answer`."""
         return None
 
     def weighings(self, members: int) -> Sequence[Sequence[float]]:
@@ -281,6 +295,12 @@ class Metrics(ABC):
         self, limits: Limits, part: str, reference: Callable[[str, str], float]
     ) -> Iterable[Rule]:
         """The checks on a slice without units. `reference` takes a condition and a metric."""
+        return ()
+
+    def notes(
+        self, rosters: Mapping[str, Roster], conditions: Sequence[Condition], table: Table
+    ) -> Iterable[str]:
+        """What a reader of these figures must be told. `rosters` is by variant."""
         return ()
 
 

@@ -28,6 +28,7 @@ BUILT_IN = """
 #define rintf __builtin_rintf
 template <typename T> T min(T a, T b) { return b < a ? b : a; }
 template <typename T> T max(T a, T b) { return a < b ? b : a; }
+static void atomicAdd(int* count, int more) { *count += more; }
 static struct { unsigned x, y; } blockIdx, blockDim, threadIdx;
 """
 

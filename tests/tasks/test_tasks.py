@@ -15,10 +15,15 @@ from tests.compare.synthetic import make_images, make_logits, perturb, write_run
 from tests.detection.test_results import imported, results, world
 
 ROOT = Path(__file__).parents[2]
-PAGES = {"classification": "metrics.md", "detection": "detection.md"}
+PAGES = {
+    "classification": "metrics.md",
+    "detection": "detection.md",
+    "segmentation": "segmentation.md",
+}
 
 ASKS_FOR_A_TASK = re.compile(
-    r"tasks\.(classification|detection)|\b(CLASSIFICATION|DETECTION)\b"
+    r"tasks\.(classification|detection|segmentation)"
+    r"|\b(CLASSIFICATION|DETECTION|SEGMENTATION)\b"
     r"|(?<!self)(?<!formats)(?<!members)\.(truth|heads?|form)\b"
 )
 MOST_LINES = 12

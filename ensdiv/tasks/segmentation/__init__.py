@@ -1,0 +1,1 @@
+"""Segmenters, which give a class for each pixel."""
