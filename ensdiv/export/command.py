@@ -19,7 +19,7 @@ from ensdiv.export.graphs import REVISION, MemberExport, file_stem
 from ensdiv.export.sources import checked_sources
 from ensdiv.export.variants import plan_variants
 from ensdiv.formats.card import Card
-from ensdiv.formats.frame import IMAGENET_SIZE, Frame, framed, shrinks
+from ensdiv.formats.frame import Frame, framed, shrinks
 from ensdiv.formats.manifest import (
     Exported,
     Manifest,
@@ -255,7 +255,7 @@ class _Inspected:
 
 def _inspect(sources: dict[str, Source], options: FitOptions, task: Task) -> _Inspected:
     """Load each member once before any is exported, so that a mistake shows at the start."""
-    weights, cards, classes, sizes = {}, {}, {}, {}
+    weights, cards, classes = {}, {}, {}
     for name, source in sources.items():
         member = task.members.load(source)
         weights[name], classes[name] = member.digest(), (member.classes, member.class_names)
@@ -263,9 +263,8 @@ def _inspect(sources: dict[str, Source], options: FitOptions, task: Task) -> _In
         flags = card.missing_flags
         if flags:
             raise _needs_input(name, flags)
-        sizes[name] = IMAGENET_SIZE if card.imagenet else card.size
     task.members.check_classes(classes)
-    frame = choose_frame(sizes, options, task)
+    frame = choose_frame(cards.values(), options, task)
     for name, card in cards.items():
         if shrinks(frame.size, card.size):
             cards[name] = replace(card, shrunk_with=frame.resampling)

@@ -1,18 +1,19 @@
 """Choose the one frame that all members take, and tell the user what follows from it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from math import prod
 
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import IMAGENET_SIZE, Frame
-from ensdiv.options.frame import FitOptions, Size, spell
+from ensdiv.options.frame import FitOptions, spell
 from ensdiv.tasks import Task
 
 
-def choose_frame(sizes: Mapping[str, Size], options: FitOptions, task: Task) -> Frame:
-    """The largest of the `sizes` that the members ask for, and ImageNet's if none asks."""
-    largest = max(sizes.values(), key=lambda size: (prod(size), size), default=IMAGENET_SIZE)
-    return task.members.frame(largest, sizes.values(), options)
+def choose_frame(cards: Collection[Card], options: FitOptions, task: Task) -> Frame:
+    """The largest of the sizes that the members ask for, and ImageNet's if none asks."""
+    sizes = (card.frame_size for card in cards)
+    largest = max(sizes, key=lambda size: (prod(size), size), default=IMAGENET_SIZE)
+    return task.members.frame(largest, cards, options)
 
 
 def describe(card: Card, frame: Frame) -> Iterator[str]:

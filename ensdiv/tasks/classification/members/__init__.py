@@ -21,10 +21,10 @@ class Members(parts.Members):
     def load(self, source: Source) -> parts.Member:
         return super().load(source) if source.is_onnx else classifier.load(source)
 
-    def frame(self, largest: Size, sizes: Iterable[Size], options: FitOptions) -> Frame:
+    def frame(self, largest: Size, cards: Iterable[Card], options: FitOptions) -> Frame:
         frame = Frame(largest).overridden(options)
         # A member that would get the whole photo alone, or that is not square, keeps its sides.
-        alone = (Frame(size).overridden(options).method for size in sizes)
+        alone = (Frame(card.frame_size).overridden(options).method for card in cards)
         if frame.method == "crop" and "squash" in alone:
             return replace(frame, fit="squash")
         return frame

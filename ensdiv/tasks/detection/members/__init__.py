@@ -51,9 +51,11 @@ class Members(parts.Members):
     def check_classes(self, classes: Mapping[str, parts.Classes]) -> None:
         """They may differ, as they are matched by name."""
 
-    def frame(self, largest: Size, sizes: Iterable[Size], options: FitOptions) -> Frame:
+    def frame(self, largest: Size, cards: Iterable[Card], options: FitOptions) -> Frame:
+        """Where no member wants bars, the photo fills the frame, and is resized only once."""
         check_fit(options.fit, options.crop_pct)
-        return Frame(largest, "letterbox", top_left=True).overridden(options)
+        fills = all(card.head and card.head.stretches for card in cards)
+        return Frame(largest, "squash" if fills else "letterbox", top_left=True).overridden(options)
 
     def distance(self, card: Card) -> Distance:
         assert card.head

@@ -9,6 +9,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from ensdiv.data.name_files import read_names
 from ensdiv.errors import UserError
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import Frame, shrinks
@@ -24,7 +25,6 @@ from ensdiv.members.own_onnx import OwnOnnx, plain_session
 from ensdiv.members.trace import traced
 from ensdiv.options.frame import Size, spell
 from ensdiv.storage import digest, file_digest
-from ensdiv.tasks.detection.labels.objects import read_names
 from ensdiv.tasks.detection.members import forms, metadata
 from ensdiv.tasks.detection.members.decoder import Decoder, as_row
 from ensdiv.tasks.detection.members.forms import FORMS, Form, Misfit, Trial

@@ -12,7 +12,7 @@ from ensdiv.graph.half import FP32, constant, operation
 from ensdiv.options.frame import Size
 
 TOLD_SIZE = (1024, 1024)
-"""For a graph that asks for the photo's size. It is square, as makers differ in the sides' order."""
+"""For a graph that asks for the photo's size. It is square, as makers order the sides variously."""
 
 
 def fill_other_inputs(graph: ir.Graph, path: str) -> Size | None:
