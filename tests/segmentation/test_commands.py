@@ -137,7 +137,7 @@ def test_wrong_masks_or_normalisation_never_pass(street, swept, tmp_path, order,
             tmp_path / "run", labels=with_masks(street, tmp_path / "m", lambda m, _: table[m])
         )
     else:
-        member = world.source(street / "a.onnx", mean=(-1.0,), std=(1.0,))
+        member = world.source(street / "a.onnx", mean=(-1.0, 1.0, 1.0), std=(1.0,))
         export([member], tmp_path / "e", precision="fp32,fp16", engines=False)
         run = swept(tmp_path / "run", tmp_path / "e")
     comparison = compare(run.folder, limits=WIDE)
