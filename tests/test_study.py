@@ -52,6 +52,9 @@ def test_a_study_runs_every_step_and_then_skips_them(
             (r["variant"], r["subject"], r["condition"], r["images"]) for r in csv.DictReader(file)
         }
     assert ("int8", "resnet+vit", "contrast:4", "10") in rows
+    shutil.copytree(tmp_path / "runs/mine", tmp_path / "v1")
+    said = " ".join(typed(f"{command} --reference v1", status=3).split())
+    assert "against fp32, and in fp32 against fp32@v1" in said and "against int8@v1" in said
 
 
 @pytest.mark.parametrize(
