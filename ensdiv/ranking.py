@@ -37,7 +37,8 @@ class Ranker:
     def __call__(self, comparison: Comparison, loss: Loss) -> Harm:
         try:
             return self._ranked(comparison, loss)
-        except (NotAtHand, UserError, OSError) as error:  # The verdict stands without it.
+        # The verdict stands without it. PyTorch raises RuntimeError, as when memory runs out.
+        except (NotAtHand, UserError, OSError, ImportError, RuntimeError) as error:
             return Harm(loss.variant, loss.member, why_not=str(error).rstrip("."))
 
     def _ranked(self, comparison: Comparison, loss: Loss) -> Harm:
@@ -68,6 +69,8 @@ class Ranker:
         device = "cuda" if torch.cuda.is_available() else "cpu"
         with exact_fp32():
             gated = GatedGraph(model, reference, batches, distance, device)
+            if not 0 < gated.distance < np.inf:
+                raise NotAtHand(f"its distance from {FP32} on those images is {gated.distance:g}")
             shares = gated.shares()
             worst = sorted(shares, key=shares.__getitem__, reverse=True)[:MOST_LAYERS]
             names = [name for name in worst if shares[name] >= LEAST_SHARE]

@@ -8,7 +8,7 @@ from ensdiv.analysis.losses import losses
 from ensdiv.formats.repair import repaired_name
 from ensdiv.metrics.estimate import tries
 from ensdiv.records.harm import Harm
-from ensdiv.report.wording import count, listed
+from ensdiv.report.wording import count, listed, place
 
 
 def harmful_layers(harm: Harm) -> str:
@@ -20,7 +20,7 @@ def harmful_layers(harm: Harm) -> str:
         for layer in harm.layers
     )
     return (
-        f"In {harm.condition}, {who} is harmed most by {layers}. Without that rounding, "
+        f"The most harm to {who} {place(harm.condition)} is from {layers}. Without that rounding, "
         f"{harm.left_without:.0%} of its distance from fp32 is left, on "
         f"{count(harm.images, 'image')}."
     )

@@ -13,6 +13,7 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import TF32, Manifest, ensembles_of
+from ensdiv.formats.repair import merged
 from ensdiv.options.declare import changed, with_options
 from ensdiv.options.limits import Limits
 from ensdiv.options.sweep import SHARD_SIZE, JobOptions, SweepOptions
@@ -95,6 +96,11 @@ def sweep(
             audited=exact
             and Audited(min(options.audit, len(inputs.images)), exact.executions[FP32]),
         )
+        with suppress(
+            UserError, OSError
+        ):  # Another export does not undo the tries on these images.
+            tried = read_json(out / "run.json", RunInfo).repairs
+            info = replace(info, repairs=merged(tried, info.repairs))
         run = Run(out, info, inputs.images)
         described = Sweep(setup, inputs, run, with_stored_variants(run))
         announce(described)

@@ -7,11 +7,14 @@ import pytest
 
 from ensdiv.analysis.comparison import judged
 from ensdiv.analysis.join import join
+from ensdiv.analysis.losses import losses
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.tabulate import tabulate
+from ensdiv.compare import compare
 from ensdiv.formats.repair import Repair, merged, number_of
 from ensdiv.metrics.estimate import tries, z95
 from ensdiv.options.limits import Limits
+from ensdiv.report.advice import next_steps
 from tests.compare.synthetic import faithful, perturb, write_run
 from tests.verdict.test_guards import CLEAN, LOOSE, PAIR, signs
 
@@ -62,6 +65,18 @@ def test_a_class_that_lost_before_cannot_hide_among_the_others(tmp_path, lost, c
     variants = {"fp32": fp32, "int8": losing(noisy, range(25)), NEW: losing(noisy, range(lost))}
     found = judge(tmp_path, images, variants, count, **WIDE, joint_error_points=9)
     assert (found["int8"].verdict, found[NEW].verdict) == ("fail", verdict)
+
+
+@pytest.mark.parametrize(("lost", "found"), [(0, []), (9, [("a", (CLEAN,), ("stop",))])])
+def test_a_probable_loss_is_traced_to_its_member_condition_and_class(tmp_path, lost, found):
+    images, fp32 = signs(20, 380)
+    int8 = faithful(fp32)
+    int8[CLEAN][0, :lost, -1] += 99
+    run = write_run(tmp_path, images, {"fp32": fp32, "int8": int8}, PAIR, export=str(tmp_path))
+    comparison = compare(run, limits=Limits(**LOOSE | WIDE, joint_error_points=9, guard_points=30))
+    traced = [(loss.member, loss.conditions, loss.classes) for loss in losses(comparison, "int8")]
+    assert (traced, comparison.verdict) == (found, "inconclusive" if lost else "pass")
+    assert any("ensdiv repair" in step for step in next_steps(comparison)) == bool(lost)
 
 
 def test_only_new_graphs_count_as_another_try():
