@@ -15,15 +15,15 @@ def problems(*arguments, **options):
     return [finding.detail for finding in examine(*arguments, **options) if not finding.usable]
 
 
-def test_sound_data_passes(ensdiv, tmp_path):
+def test_sound_data_passes(typed, tmp_path):
     val, tars = write(tmp_path / "val", PHOTOS), write_tars(tmp_path / "c")
-    output = ensdiv("doctor", "--data", val, "--imagenet-c", tars)
+    output = typed(f"doctor --data '{val}' --imagenet-c '{tars}'")
     assert "3 of the 95 conditions" in output and "all 44 decode" in output
 
 
-def test_every_problem_is_listed_at_once(ensdiv, tmp_path):
+def test_every_problem_is_listed_at_once(typed, tmp_path):
     flat = write(tmp_path, FLAT | {"empty.jpg": b"", "cut.jpg": jpeg(0)[:900]})
-    output = ensdiv("doctor", "--data", flat, status=2)
+    output = typed(f"doctor --data '{flat}'", status=2)
     for text in ("no class folder", "empty.jpg cannot", "cut.jpg cannot", "2 of the 13 photos"):
         assert text in output
     assert not problems(flat, unlabelled=True, skip_unreadable=True)

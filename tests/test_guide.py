@@ -3,8 +3,8 @@
 import csv
 import json
 import re
+import runpy
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -22,14 +22,17 @@ LIGHTS = ROOT.parent / "shared" / "traffic-lights"
 
 
 @pytest.mark.skipif(not LIGHTS.is_dir(), reason=f"no traffic lights in {LIGHTS}")
-def test_from_checkpoints_and_a_csv_to_a_verdict(typed):
+def test_from_checkpoints_and_a_csv_to_a_verdict(typed, monkeypatch, capsys):
     Path("LIGHTS").symlink_to(LIGHTS)
     Path("examples").symlink_to(ROOT / "examples")
     guide = (ROOT / "docs" / "own-model.md").read_text("utf-8").replace("\\\n", " ")
     train, export, sweep, compare = (
         shlex.split(line)[1:] for line in re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)
     )
-    printed = subprocess.check_output([sys.executable, *train], text=True)
+    monkeypatch.setattr(sys, "argv", train)
+    with torch.random.fork_rng([]):
+        runpy.run_path(train[0], run_name="__main__")
+    printed = capsys.readouterr().out
     typed(shlex.join(export))
     typed(shlex.join(sweep))
     typed(shlex.join(compare), status=3)

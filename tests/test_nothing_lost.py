@@ -22,8 +22,10 @@ from ensdiv.sweep import sweep
 SMALL = {"device": "cpu", "batch": 4, "shard_size": 6}
 
 KILLED_AT_RANDOM = """
-import os, random, signal, sys, threading
+import gc, os, random, signal, sys, threading
+gc.set_threshold(50_000)
 {imports}
+gc.freeze()
 
 class Dies:
     '''Within moments of a random one of its first renames.'''
@@ -65,7 +67,8 @@ def undisturbed(job, tmp_path_factory):
 
 def test_a_sweep_that_is_killed_again_and_again(job, undisturbed, tmp_path, assert_same_records):
     command = f"sweep(out={str(tmp_path)!r}, **{job!r})"
-    kill_repeatedly(imports="from ensdiv.sweep import sweep", command=command, times=6, renames=12)
+    imports = "from ensdiv.sweep import sweep\nimport ensdiv.graph.simulation, onnxruntime"
+    kill_repeatedly(imports=imports, command=command, times=6, renames=12)
     sweep(out=tmp_path, **job)
     assert_same_records(undisturbed, tmp_path)
 
@@ -73,6 +76,7 @@ def test_a_sweep_that_is_killed_again_and_again(job, undisturbed, tmp_path, asse
 def test_an_export_that_is_killed_again_and_again(pair, export_tiny, calibration_folder, tmp_path):
     source = Manifest.open(pair).members["resnet"].source
     imports = "from ensdiv.export import export\nfrom ensdiv.formats.manifest import Recipe, Source"
+    imports += "\nimport timm, onnxscript.function_libs.torch_lib.ops"
     options = f"calib={str(calibration_folder)!r}, recipe=Recipe('plain'), engines=False"
     command = f"export([{source!r}], {str(tmp_path)!r}, {options})"
     kill_repeatedly(imports=imports, command=command, times=3, renames=6)

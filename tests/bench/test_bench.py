@@ -17,9 +17,9 @@ from ensdiv.runners.backend import BACKENDS, why_unusable
 QUICK = Settings("1ms", samples=3, batches=(2,), one_engine=False)
 
 
-def test_the_command_times_everything_and_says_what_was_simulated(own_pair, photo_folder, ensdiv):
+def test_the_command_times_everything_and_says_what_was_simulated(own_pair, photo_folder, typed):
     flags = "--device cpu --variants fp32,fp16 --duration 1ms --batches 2 --rate 500 --deadline 1us"
-    said = ensdiv("bench", own_pair, "--data", photo_folder, *flags.split())
+    said = typed(f"bench '{own_pair}' --data '{photo_folder}' {flags}")
 
     timings = json.loads((own_pair / "bench.json").read_text())["timings"]
     subjects = [(t["subject"], t["schedule"]) for t in timings if t["variant"] == "fp16"]

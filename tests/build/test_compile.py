@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx_ir as ir
 import pytest
 
-from bench.synthetic import random_member
+from bench.synthetic import random_member, write_photos
 from ensdiv.build import build
 from ensdiv.build.compile import Profile, compile_graph
 from ensdiv.build.layers import from_log
@@ -88,11 +88,12 @@ def test_a_graph_that_does_not_parse_is_reported_with_its_node(own_pair):
 
 
 @pytest.mark.parametrize("model", ["vit_base_patch16_224", "vit_base_patch8_224"])
-def test_attention_stays_one_fused_kernel(tmp_path, calibration_folder, compiler, model):
+def test_attention_stays_one_fused_kernel(tmp_path, compiler, model):
     if cuda.find_gpu():
         pytest.skip("reads the log of a build without a GPU")
     member = random_member(tmp_path, "vit", model, {"depth": 1})
-    export([member], tmp_path, calib=calibration_folder, recipe=Recipe("plain"), engines=False)
+    calib = write_photos(tmp_path / "photos", 2)
+    export([member], tmp_path, calib=calib, recipe=Recipe("plain", ("clean",)), engines=False)
     for precision in ("fp16", "int8"):
         log = compile_graph(compiler, tmp_path / f"vit.{precision}.onnx", Profile(8, 1, 512), None)[
             1

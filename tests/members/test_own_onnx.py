@@ -84,12 +84,12 @@ def test_a_float_file_is_a_member_in_every_precision(tmp_path, calibration_folde
         assert not member.graphs[precision].problems
 
 
-def test_a_quantized_file_is_measured_against_its_float_model(tmp_path, photo_folder, ensdiv):
+def test_a_quantized_file_is_measured_against_its_float_model(tmp_path, photo_folder, typed):
     write_onnx(tmp_path / "mine.onnx")
     quantize(tmp_path / "mine.onnx", **FOR_TENSORRT)
     flags = "--quantized mine=quantized.onnx --precision int8 --mean 0.4,0.5,0.6 --std 0.2,0.3,0.25"
 
-    said = ensdiv("export", "mine.onnx", *flags.split(), "--out", "out", cwd=tmp_path)
+    said = typed(f"export mine.onnx {flags} --out out")
 
     assert "TensorRT rejects" not in said
     assert Manifest.open(tmp_path / "out").graph("mine", "int8").mac_shares == {"int8": 1}

@@ -1,3 +1,4 @@
+import shlex
 import shutil
 import signal
 import subprocess
@@ -158,7 +159,7 @@ def test_variants_that_share_a_graph_run_it_once(
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_stopped_sweep_resumes_to_the_same_records(
-    pair, photo_folder, tmp_path, ensdiv, assert_same_records, stop, status
+    pair, photo_folder, tmp_path, typed, assert_same_records, stop, status
 ):
     conditions = "clean,contrast:4,gaussian_noise:1,gaussian_noise:5,gaussian_blur:2"
     command = [
@@ -183,7 +184,7 @@ def test_a_stopped_sweep_resumes_to_the_same_records(
     assert process.returncode == status
     assert 0 < len(list(tmp_path.glob("a/records/*/*/*.parquet"))) < 10
 
-    assert "of 10 units" in ensdiv(*command)
+    assert "of 10 units" in typed(shlex.join(map(str, command)))
     options = {"conditions": conditions, "variants": "fp32,int8", "limit": 10, "device": "cpu"}
     sweep(pair, photo_folder, tmp_path / "b", **options)
     assert_same_records(tmp_path / "a", tmp_path / "b")
