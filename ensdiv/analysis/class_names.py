@@ -1,6 +1,7 @@
 """Names for a run's classes, from its ids and from timm's list of ImageNet's."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from importlib.util import find_spec
 from math import inf
 from pathlib import Path
@@ -80,6 +81,7 @@ def _folders(images: Images) -> dict[int, str]:
     return names if are_classes else {}
 
 
+@cache
 def _imagenet() -> list[tuple[str, str]]:
     """Each class's wnid and word, from timm's data files. Importing timm would load torch."""
     timm = find_spec("timm")
