@@ -56,11 +56,11 @@ def changes(world: World, images: np.ndarray, groups: Groups) -> dict[str, Inter
 
 
 def rates(
-    world: World, truth: dict[str, Interval], groups: int, longest: int, trials: int
+    world: World, groups: int, longest: int, trials: int, truth: dict[str, Interval] | None = None
 ) -> dict[str, dict[str, float]]:
     """A group is up to `longest` copies of one image, as the frames of a car that stands."""
     random, every = np.random.default_rng(0), np.arange(len(world.truth))
-    covered, passed = Counter(), Counter()
+    truth, covered, passed = truth or changes(world, every, Groups(every)), Counter(), Counter()
     for _ in range(trials):
         codes = np.repeat(np.arange(groups), random.integers(1, longest + 1, groups))
         for name, found in changes(
@@ -73,7 +73,7 @@ def rates(
     return {n: {"covered": covered[n] / trials, "false_pass": passed[n] / trials} for n in truth}
 
 
-def main(trials: int = 300) -> None:
+def main(trials: int = 200) -> None:
     results = {}
     for classes, loss, blind in (3, 0.1, 0), (3, 1.0, 0), (40, 0.3, 0), (40, 0, 0.1):
         world, every = made_up(IMAGES, classes, 6, loss, blind=blind), np.arange(IMAGES)
@@ -81,7 +81,7 @@ def main(trials: int = 300) -> None:
         harm = f"blind on {blind:.0%}" if blind else f"loss {loss}"
         for groups, longest in (66, 1), (200, 8), (2000, 1):
             name = f"{classes} classes, {harm}, {groups} groups of up to {longest}"
-            results[name] = rates(world, truth, groups, longest, trials)
+            results[name] = rates(world, groups, longest, trials, truth)
     record(RESULTS / "detector_intervals.json", {"trials": trials, "cases": results})
 
 

@@ -27,6 +27,7 @@ from ensdiv.metrics.table import Table, rows
 from ensdiv.records import Scores, score
 from ensdiv.sweep.rounds import Stops, play_rounds, round_breaks
 from ensdiv.tasks.classification.metrics.measure import measure_judged
+from ensdiv.tasks.classification.metrics.table import TABLE
 from ensdiv.verdict import Case, Judgement, Limits, judge, overall
 
 IMAGES = 50_000
@@ -97,7 +98,7 @@ class Trial:
     def _one(self, block: int, images: int, looks: int) -> Table:
         own, reference = self._figures(block, images)
         top1 = {key: estimate for key, estimate in own.items() if key[1] == "top1"}
-        return rows("variant", "", top1, reference, z95(looks))
+        return rows("variant", "", top1, reference, z95(looks), declared=TABLE)
 
     def _all(self, images: int, looks: int) -> Table:
         averages = Averages(), Averages()
@@ -108,7 +109,9 @@ class Trial:
         return {
             key: row
             for scope in (MEAN_ALL, MEAN_CORRUPTED)
-            for key, row in rows("variant", scope, own[scope], reference[scope], z95(looks)).items()
+            for key, row in rows(
+                "variant", scope, own[scope], reference[scope], z95(looks), declared=TABLE
+            ).items()
         }
 
 

@@ -187,7 +187,7 @@ class Paired:
         # A pseudo-image stands for a whole group.
         own, other = (PSEUDO_IMAGES * (weight * side.reach) ** 2 for side in (variant, reference))
 
-        def spread(influence: np.ndarray, worst: float, cubed: float = nan) -> Spread:
+        def spread(influence: np.ndarray, worst: float, cubed: float = 0.0) -> Spread:
             return Spread(summed(influence, 2) / images, cubed / images, worst)
 
         change = variant.influence - reference.influence

@@ -201,5 +201,9 @@ def test_the_simulation_judges_as_compare_does(tmp_path):
     trial = Trial(population, np.arange(len(IMAGES)))
     (simulated,) = trial.judge({c: stops[str(c)] for c in CONDITIONS}, Limits(), looks=5)
     (compared,) = compare(tmp_path).judgements
-    ungrouped = (replace(c, paired=replace(c.paired, groups=None)) for c in compared.checks)
-    assert simulated.checks == tuple(ungrouped)
+
+    def ungrouped(check):
+        paired = replace(check.paired, groups=None)
+        return replace(check, paired=paired, rates=tuple(map(ungrouped, check.rates)))
+
+    assert simulated.checks == tuple(map(ungrouped, compared.checks))
