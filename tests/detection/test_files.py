@@ -10,6 +10,7 @@ import onnx_ir as ir
 import pytest
 import torch
 from torch import nn
+from torchvision.ops import batched_nms, nms
 
 from ensdiv.errors import UserError
 from ensdiv.export import export
@@ -62,6 +63,16 @@ def with_objectness(boxes, logits):
     return rows, rows.reshape(1, 1, 4, 6, 8)
 
 
+def suppressed(boxes, logits, by_class=True):
+    """The best class of each box, a threshold, NMS and padding, as with Ultralytics' nms=True."""
+    starts = 16 * boxes[..., :2]
+    table = torch.cat([starts, starts + 16 * boxes[..., 2:], (logits + 4).sigmoid()], 2)[0]
+    score, label = table[:, 4:].max(1)
+    rows = torch.cat([table[:, :4], score[:, None], label[:, None]], 1)[score > 0.6]
+    kept = rows[nms(rows[:, :4] + (100 * rows[:, 5:] if by_class else 0), rows[:, 4], 0.6)]
+    return torch.cat([kept, torch.zeros(30, 6)])[None, :30]
+
+
 def written(end, *others, metadata=None, file="m.onnx", **how):
     torch.onnx.export(Net(end), (PIXELS[:1], *others), file, dynamo=False, opset_version=17, **how)
     model = onnx.load(file)
@@ -102,6 +113,23 @@ def test_the_photos_size_may_be_a_second_input_in_either_order(order):
     boxes, scores = candidates(Members().load(replace(source, detector="rtdetr")))
     labels, shares, best = Net(postprocessed)(PIXELS, sizes)
     torch.testing.assert_close((boxes, *scores.max(2)), (shares, best, labels), atol=1e-4, rtol=0)
+
+
+def test_a_graphs_own_nms_is_reproduced_or_refused():
+    source = recognised(written(suppressed, metadata={"task": "detect", "names": NAMES}))
+    member = Members().load(source)
+    for pixels, boxes, scores in zip(PIXELS, *candidates(member), strict=True):
+        place, label = scores.nonzero().T
+        boxes, scores = boxes[place] * torch.tensor([48, 32] * 2), scores[place, label]
+        kept = batched_nms(boxes, scores, label, member.head.nms_iou)
+        (rows,) = Net(suppressed)(pixels[None])
+        ours = torch.cat([boxes, scores[:, None], label[:, None]], 1)[kept]
+        torch.testing.assert_close(ours, rows[rows[:, 4] > 0], atol=1e-4, rtol=0)
+    assert 0 < len(kept) < len(place)
+
+    written(lambda *rows: suppressed(*rows, by_class=False))
+    with pytest.raises(UserError, match="cannot reproduce"):
+        Members().load(source)
 
 
 def test_a_mask_covers_all_pixels_and_other_inputs_are_refused():

@@ -31,26 +31,26 @@ def yolox_grid(size: Size) -> Tensor:
 def yolox(outputs: list[Tensor], size: Size) -> Candidates:
     """Each cell of three grids has a centre's offset, a log size, an objectness and its classes."""
     rows, (cells, strides) = outputs[0], yolox_grid(size).split(2, -1)
-    boxes = _corners((rows[..., :2] + cells) * strides, rows[..., 2:4].exp() * strides)
+    boxes = corners((rows[..., :2] + cells) * strides, rows[..., 2:4].exp() * strides)
     return boxes, rows[..., 4:5] * rows[..., 5:]
 
 
 def yolov5(outputs: list[Tensor], size: Size) -> Candidates:
     """Each row has a centre and a size in pixels, an objectness, and then its classes."""
     rows = outputs[0]
-    return _corners(rows[..., :2], rows[..., 2:4]), rows[..., 4:5] * rows[..., 5:]
+    return corners(rows[..., :2], rows[..., 2:4]), rows[..., 4:5] * rows[..., 5:]
 
 
 def yolov8(outputs: list[Tensor], size: Size) -> Candidates:
     """Each column has a centre and a size in pixels, and then its classes."""
     rows = outputs[0].transpose(1, 2)
-    return _corners(rows[..., :2], rows[..., 2:4]), rows[..., 4:]
+    return corners(rows[..., :2], rows[..., 2:4]), rows[..., 4:]
 
 
 def from_shares(boxes: Tensor, size: Size) -> Tensor:
     """Corners in pixels, from a centre and a size as shares of the input."""
     boxes = boxes * torch.tensor([size[1], size[0]] * 2, dtype=torch.float32)
-    return _corners(boxes[..., :2], boxes[..., 2:])
+    return corners(boxes[..., :2], boxes[..., 2:])
 
 
 def by_class(scores: Tensor, labels: Tensor, classes: int) -> Tensor:
@@ -59,5 +59,5 @@ def by_class(scores: Tensor, labels: Tensor, classes: int) -> Tensor:
     return scores[..., None] * is_own.float()
 
 
-def _corners(centre: Tensor, extent: Tensor) -> Tensor:
+def corners(centre: Tensor, extent: Tensor) -> Tensor:
     return torch.cat([centre - extent / 2, centre + extent / 2], -1)

@@ -28,6 +28,7 @@ from ensdiv.storage import digest, file_digest
 from ensdiv.tasks.detection.members import forms, metadata
 from ensdiv.tasks.detection.members.decoder import Decoder, as_row
 from ensdiv.tasks.detection.members.forms import FORMS, Form, Misfit, Trial
+from ensdiv.tasks.detection.members.own_nms import OwnNms, cannot_take_out, has_nms
 from ensdiv.tasks.detection.members.placing import Centre, Stretch
 from ensdiv.tasks.detection.members.rewiring import (
     add_graph,
@@ -60,11 +61,14 @@ class Detector(OwnOnnx):
         else:
             files = [*find_detr(path)]
             model = detr_graph(*files, source.size, digest(*map(file_digest, files))).clone()
-        if any("NMS" in n.op_type or n.op_type == "NonMaxSuppression" for n in model.graph):
-            raise UserError(f"{path} suppresses its own boxes. Export it without NMS.")
         if source.form in FORMS:
             metadata.check_task(model, path)
         self._told_size = fill_other_inputs(model.graph, path)
+        if has_nms(model.graph) and source.form not in FORMS:
+            raise cannot_take_out(path)
+        self._own_nms = OwnNms(model, path) if has_nms(model.graph) else None
+        if self._own_nms and source.nms_iou is None:
+            self._nms_iou = self._own_nms.iou
         if source.form == "rtdetr" and metadata.has_dino_backbone(model.graph):
             form = replace(form, mean=forms.IMAGENET_MEAN, std=forms.IMAGENET_STD)
         # Models of these forms differ in their input, and only Ultralytics' files say whose.
@@ -125,6 +129,9 @@ class Detector(OwnOnnx):
 
     def _decoder_for(self, trial: Trial) -> Decoder:
         try:
+            if self._own_nms:
+                blank = self._prepared(torch.zeros(1, *trial.size, 3, dtype=torch.uint8))
+                return Decoder(self._own_nms.read(trial, blank), trial)
             return Decoder(self._form.read(trial), trial)
         except Misfit as misfit:
             form = self._source.form
@@ -180,9 +187,12 @@ class Detector(OwnOnnx):
             "the labels' order of classes (--class-names)": not self.class_names,
             "the bars' level (--pad)": self._source.pad is None and not self._form.mean,
         }
+        head = f"a head of the form {self.head.form}"
+        if self._own_nms:
+            head = f"its own NMS done by ensdiv, at an IoU of {self._nms_iou:g}"
         return replace(
             super().card,
-            weights=f"{self._name}, with a head of the form {self.head.form}",
+            weights=f"{self._name}, with {head}",
             assumed=(*filter(assumed.get, assumed),),
             head=self.head,
         )
