@@ -94,8 +94,8 @@ class Members(ABC):
                     "ensemble must share their classes: choose checkpoints tuned on one data set."
                 )
 
-    def frame(self, largest: Size, sizes: Iterable[Size], options: FitOptions) -> Frame:
-        """The input frame that members of these `sizes` share."""
+    def frame(self, largest: Size, cards: Iterable[Card], options: FitOptions) -> Frame:
+        """The input frame that these members share."""
         return Frame(largest, "squash").overridden(options)
 
     @abstractmethod

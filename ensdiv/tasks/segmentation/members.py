@@ -213,7 +213,7 @@ class Members(parts.Members):
             )
         return Segmenter(path, source)
 
-    def frame(self, largest: Size, sizes: Iterable[Size], options: FitOptions) -> Frame:
+    def frame(self, largest: Size, cards: Iterable[Card], options: FitOptions) -> Frame:
         check_fit(options.fit, options.crop_pct)
         return Frame(largest, "squash", top_left=True).overridden(options)
 
