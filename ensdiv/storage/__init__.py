@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import filterfalse
@@ -25,7 +25,7 @@ NPZ_ERRORS = (OSError, ValueError, KeyError, EOFError, BadZipFile)
 
 T = TypeVar("T")
 
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[type], TypeAdapter] = cache(TypeAdapter)
 """Making one takes far longer than using it."""
 
 
