@@ -29,7 +29,7 @@ def describe(corruptions: Corruptions | OwnCorruption, benchmark: str | None = "
     return {
         "files": f"read from files {ours}"
         if corruptions.generator
-        else "read from ImageNet-C files",
+        else f"read from {benchmark or 'corrupted'} files",
         "generated": ours,
         "imported": "of unknown origin, as the outputs were imported",
     }[corruptions.origin]

@@ -9,7 +9,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.conditions import CLEAN, spell
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.records import ensemble_name
-from ensdiv.report import headline, wording
+from ensdiv.report import headline, misses, wording
 from ensdiv.report.grid import Cell, Grid
 from ensdiv.tasks.parts import WORST, Columns
 from ensdiv.verdict import Case, Check, Judgement
@@ -36,6 +36,9 @@ def lettered(members: Iterable[str]) -> dict[str, str]:
     return {m: ascii_uppercase[i % 26] + str(i // 26 or "") for i, m in enumerate(members)}
 
 
+COLLAPSED = Cell("collapsed", detail="A member finds next to nothing. metrics.csv has the figure.")
+
+
 def letters(comparison: Comparison) -> dict[str, str]:
     """`A` for the first member and `A+B` for an ensemble, as full names fit no table."""
     short = lettered(comparison.joined.families)
@@ -54,6 +57,8 @@ def levels(comparison: Comparison, variant: str, columns: Columns | None = None)
         row = comparison.row(variant, subject, condition, metric)
         if not row:
             return Cell()
+        if _is_hollow(comparison, variant, subject, metric):
+            return COLLAPSED
         text = (
             "n/a"
             if isnan(row.value)
@@ -258,6 +263,13 @@ def _check_cells(check: Check) -> list[Cell]:
     ]
 
 
+def _is_hollow(comparison: Comparison, variant: str, subject: str, metric: str) -> bool:
+    """Whether it is a figure of diversity that a member which finds nothing would flatter."""
+    table = comparison.joined.task.metrics.table
+    flattered = table[metric].is_diversity or metric == "shared_false_alarms"
+    return flattered and bool(misses.collapsed(comparison, variant, subject))
+
+
 def _change(
     comparison: Comparison,
     variant: str,
@@ -279,6 +291,8 @@ def _change(
     }
     if not found:
         return Cell()
+    if _is_hollow(comparison, variant, subject, metric):
+        return COLLAPSED
     place = min(found, key=lambda place: found[place].estimate)
     checks = judgement.changes if judgement else ()
     own = (c for c in checks if c.rule.metric == metric and c.rule.label is None)

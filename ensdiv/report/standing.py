@@ -6,7 +6,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.tabulate import HEADLINE
 from ensdiv.conditions import CLEAN
 from ensdiv.metrics.table import Key
-from ensdiv.report import wording
+from ensdiv.report import misses, wording
 from ensdiv.report.overview import letters
 from ensdiv.report.wording import count, listed
 
@@ -32,6 +32,8 @@ def figures(comparison: Comparison) -> Iterator[str]:
             measure = wording.measure(comparison, capital=True)
             yield f"{measure} of {names[worst[variant]]} in {variant} is {listed(said)}."
     yield from _behind_a_member(comparison, subjects, names)
+    for variant, ensemble in subjects[:1]:
+        yield from misses.answer(comparison, ensemble, [variant])
 
 
 def _subjects(comparison: Comparison) -> list[tuple[str, str]]:

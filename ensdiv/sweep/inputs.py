@@ -138,7 +138,8 @@ class Inputs:
             return f"{size}."
         subject = "The other corruptions" if own else "Corruptions"
         if not self.folders:
-            return f"{size}. {subject} are generated, and are not the published ImageNet-C files."
+            unlike = "" if self.keeps_size else ", and are not the published ImageNet-C files"
+            return f"{size}. {subject} are generated{unlike}."
         if self.corruptions.generator:
             return f"{size}. {subject} are from `ensdiv corrupt`, and are not the published files."
         return f"{size}. {subject} are read from files."

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from bench.detection.intervals import rates
 from bench.detection.made_up import made_up
@@ -18,6 +19,7 @@ from ensdiv.importing import import_logits
 from ensdiv.records.boxes import Boxes
 from ensdiv.tasks.detection.labels.objects import label_objects
 from ensdiv.tasks.detection.metrics.overlap import corners
+from ensdiv.tasks.detection.report import outlined
 from ensdiv.tasks.detection.scores.fusion import fused
 
 CATEGORIES = {1: "person", 2: "bicycle", 4: "car", 7: "unseen"}
@@ -231,8 +233,6 @@ def test_intervals_are_by_group_and_hold_the_truth():
 def test_the_page_outlines_the_newly_missed_objects(tmp_path, scenes):
     import re
 
-    from PIL import Image
-
     document = json.loads((scenes / "labels.json").read_text())
     right = [a | {"score": 0.9} for a in document["annotations"]]
     files = {"fp32/a/clean": right, "int8/a/clean": right[1:]}
@@ -243,10 +243,42 @@ def test_the_page_outlines_the_newly_missed_objects(tmp_path, scenes):
     pixels = np.array(Image.open(comparison.out / address)).astype(int)
     rows, columns = np.nonzero(pixels[..., :2].min(2) - pixels[..., 2] > 110)
     _, top, width, height = np.array(right[0]["bbox"]) * 280 / 180
-    assert columns.max() == pytest.approx(width, abs=6)
+    assert columns.max() == pytest.approx(width, abs=6) and columns.min() <= 2  # at the edge too
     assert rows.max() == pytest.approx((280 - 187) / 2 + top + height, abs=6)
     with (comparison.out / "classes.csv").open() as file:
         assert next(csv.DictReader(file))["objects"] == "11"
+
+
+def test_an_outline_has_its_class_and_shows_around_a_whole_photo():
+    def yellow(name):
+        photo = outlined(Image.new("RGB", (1600, 900), "white"), ((name, (0, 0, 1600, 900)),))
+        return np.array(photo)[..., 0].astype(int) - np.array(photo)[..., 2] > 128
+
+    short, long = yellow("bus"), yellow("traffic light")
+    assert short[1, 100] and short[-2, 100] and short[80, 1] and short[80, -2]
+    assert 0 < short[4:-4, 4:-4].sum() < long[4:-4, 4:-4].sum()
+
+
+@pytest.mark.parametrize(
+    ("seed", "share", "said"),
+    [
+        (1, 1, "no change in that can be shown"),
+        (0, 1, "their misses are more alike"),
+        (1, 30, "b has collapsed: it finds"),
+    ],
+)
+def test_the_page_says_whether_the_members_miss_the_same_objects(tmp_path, seed, share, said):
+    document = world(60)
+    files = {f"{variant}/a/clean": results(document, 0) for variant in ("fp32", "int8")}
+    files |= {
+        "fp32/b/clean": results(document, 1),
+        "int8/b/clean": results(document, seed)[::share],
+    }
+    page = (compare(imported(tmp_path, document, files)).out / "report.html").read_text("utf-8")
+    first_screen = page.partition("<nav>")[0]
+    assert "In fp32, the members of a+b miss unrelated objects" in first_screen
+    assert f"In int8, {said}" in first_screen
+    assert (">collapsed<" in page) == ("collapsed" in said)
 
 
 @pytest.mark.parametrize(
@@ -421,7 +453,6 @@ def test_false_alarms_on_empty_roads_are_judged(tmp_path, alarms, verdict):
 
 
 def test_photos_and_labels_are_not_paired_by_guessing(tmp_path, scenes):
-    from PIL import Image
 
     photos, labels = tmp_path / "photos", tmp_path / "labels"
     for folder, name in (photos, "a/1.jpg"), (photos, "b/01.jpg"), (labels, "c/1.txt"):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from PIL import Image, ImageDraw
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN
 from ensdiv.metrics.units import SIZES
@@ -50,18 +51,31 @@ QUANTITIES = {
     "joint_miss": Quantity("Joint misses, %", "joint misses, pt", 100, 1, -6),
 }
 
-Missed = tuple[tuple[int, tuple[float, float, float, float]], ...]
-"""The label and the box of each object of one image that is newly missed."""
+Missed = tuple[tuple[str, tuple[float, float, float, float]], ...]
+"""The class and the box of each object of one image that is newly missed."""
+
+LINE = 4
+"""An outline's width in the thumbnail. It lies around the box, or inside it at the photo's edge."""
 
 
 def outlined(photo: Image.Image, missed: Missed) -> Image.Image:
-    """A line is a pixel wide in the page's thumbnail."""
-    draw, line = ImageDraw.Draw(photo), max(1, round(max(photo.size) / parts.OUTLINED_SIZE))
-    for _, (left, top, width, height) in missed:
-        for colour, margin, lines in ("black", 3 * line, 4), ("yellow", 2 * line, 2):
-            ends = left - margin, top - margin, left + width + margin, top + height + margin
-            draw.rectangle(ends, outline=colour, width=lines * line)
-    return photo
+    thumbnail = ImageOps.contain(photo, (parts.OUTLINED_SIZE,) * 2)
+    draw, font = ImageDraw.Draw(thumbnail), ImageFont.load_default(11)
+    scale, last = thumbnail.width / photo.width, np.subtract(thumbnail.size, 1)
+    tags = []
+    for name, box in missed:
+        start, size = np.reshape(box, (2, 2)) * scale
+        near = (start - LINE + 1).clip(0, last - LINE)
+        far = np.maximum((start + size + LINE - 1).clip(0, last), near + LINE)
+        draw.rectangle([*near, *far], outline="black", width=LINE)
+        draw.rectangle([*near + 1, *far - 1], outline="yellow", width=LINE - 2)
+        tag = np.add(draw.textbbox((0, 0), name, font)[2:], 2)
+        top = near[1] - tag[1] if near[1] >= tag[1] else far[1]  # above, or else below
+        tags.append((name, np.minimum((near[0], top), last - tag).clip(0), tag))
+    for name, corner, tag in tags:  # after all outlines, so that none strikes a name through
+        draw.rectangle([*corner, *corner + tag], fill="black")
+        draw.text(tuple(corner + 1), name, "yellow", font)
+    return thumbnail
 
 
 class Report(parts.Report):
@@ -116,7 +130,7 @@ class Report(parts.Report):
         return f"{variant} newly misses {wrong} and newly finds {right}"
 
     def caption(self, label: int, instead: Missed, name: Callable[[int], str]) -> tuple[str, str]:
-        return "Missed:", ", ".join(name(missed) for missed, _ in instead)
+        return "Missed:", ", ".join(missed for missed, _ in instead)
 
     def without_main_mean(self, applies: bool, model_labelled: bool, lacking: str) -> str | None:
         needs = "it needs all 15 main corruptions at all 5 severities"

@@ -75,7 +75,8 @@ class Metrics(parts.Metrics):
 
     def instead(self, answers: Findings, subject: int, units: np.ndarray) -> tuple[Any, ...]:
         missed = answers.truth.counted[0][units]
-        return tuple(zip(missed["label"].tolist(), map(tuple, missed["box"].tolist()), strict=True))
+        names = [answers.truth.names[label] for label in missed["label"]]
+        return tuple(zip(names, map(tuple, missed["box"].tolist()), strict=True))
 
     def rules(
         self, limits: Limits, conditions: Sequence[Condition], is_ensemble: bool
