@@ -30,6 +30,8 @@ def test_the_run_opens_whole_and_gives_the_figures_that_it_gave(tmp_path):
         stored = list(csv.DictReader(file))
     assert len(stored) > 200
     for row in stored:
+        if row["metric"].startswith("headroom") and row["condition"].startswith("mean"):
+            continue  # It was a mean of ratios, and is now a ratio of means.
         now = comparison.row(row["variant"], row["subject"], row["condition"], row["metric"])
         assert now.value == pytest.approx(float(row["value"]), nan_ok=True), row
     assert read_json(run.folder / "selection.json", Selection).budget_ms == 1000

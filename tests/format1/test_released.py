@@ -52,13 +52,14 @@ def redone(before):
 
 
 def metrics(folder):
+    """Without what is now made in another way: the intervals, and the means of headroom."""
     with Path(folder, "metrics.csv").open(newline="") as file:
         return {
             (row["variant"], row["subject"], row["condition"], row["metric"]): [
-                float(row[column] or "nan")
-                for column in ("value", "images", "delta", "delta_low", "delta_high")
+                float(row[column] or "nan") for column in ("value", "images", "delta")
             ]
             for row in csv.DictReader(file)
+            if not (row["metric"].startswith("headroom") and row["condition"].startswith("mean"))
         }
 
 
