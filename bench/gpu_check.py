@@ -169,6 +169,7 @@ def sections(
     for backend in backends:
         yield f"{backend}: {one}", alone.seconds, ("all_conditions", *on(alone), backend)
         yield f"{backend}: detector", 60, ("detector_ratio", scratch, device, backend)
+        yield f"{backend}: segmenters", 60, ("segmenters_ratio", scratch, device, backend)
     for name, group in ensembles:
         for backend in backends:
             yield f"{backend}: {name}", group.seconds, ("sweep_ratios", *on(group), backend)
@@ -194,9 +195,9 @@ def targets(results: dict[str, Result], groups: dict[str, Group], backends: list
     for backend in backends:
         ratio = figure(f"{backend}: {one}", "generated / resident")
         rows[f"{backend}: {one} alone, 95 generated conditions / resident"] = (ratio, 0.85)
-        for name in (ensembles[0], "detector"):
+        for name, least in ((ensembles[0], 0.85), ("detector", 0.85), ("segmenters", 0.9)):
             ratio = figure(f"{backend}: {name}", "from files / resident")
-            rows[f"{backend}: {name}, from files / resident"] = (ratio, 0.85)
+            rows[f"{backend}: {name}, from files / resident"] = (ratio, least)
         for name in ensembles:
             section, largest = f"{backend}: {name}", name == ensembles[-1]
             loop = figure(f"timm-style loop: {name}", "images_per_second")
@@ -285,6 +286,7 @@ def check(scratch: Path, device: str, out: Path | None, tests: bool, minutes: fl
         members = dict.fromkeys(name for group in groups.values() for name in group.members)
         exports = [(f"export: {name}", ("export_member", scratch, name)) for name in members]
         exports.append(("export: detector", ("prepare_detector", scratch, device)))
+        exports.append(("export: segmenters", ("prepare_segmenters", scratch, device)))
         apart = len(exports) if gpu else 1  # A toy takes less time than importing PyTorch.
         for name, (function, *arguments) in exports[:apart]:
             beside[name] = job = Worker(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")

@@ -93,7 +93,10 @@ def test_the_whole_check_on_a_bare_host(bare, tmp_path):
         assert both["gigamacs"] == pytest.approx(0.299 + 0.117, rel=0.01)  # layer by layer
         teraflops = 2 * both["gigamacs"] * both["from files"] / 1e3
         peak = results["matrix products"]["teraflop_per_second"]
-        found = results[f"{backend}: detector"]
+        for task in ("detector", "segmenters"):
+            found = results[f"{backend}: {task}"]
+            ratio = found["from files"] / found["resident"]
+            expected[f"{backend}: {task}, from files / resident"] = ratio
         expected |= {
             f"{backend}: vit alone, 95 generated conditions / resident": (
                 alone["generated"] / alone["resident"]
@@ -102,7 +105,6 @@ def test_the_whole_check_on_a_bare_host(bare, tmp_path):
             f"{name}, from files / resident": both["from files"] / both["resident"],
             f"{name}, generated / resident": both["generated"] / both["resident"],
             f"{name} / matrix products": teraflops / peak,
-            f"{backend}: detector, from files / resident": found["from files"] / found["resident"],
         }
         timed = {timing["subject"] for timing in results[f"{backend}: latency"]["timings"]}
         assert timed == {"resnet", "vit", "resnet+vit"}

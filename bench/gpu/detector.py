@@ -2,12 +2,7 @@
 
 import json
 import os
-from dataclasses import replace
-from functools import partial
-from math import ceil
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -15,20 +10,11 @@ import timm
 import torch
 from PIL import Image
 
+from bench.gpu.from_files import ratio_to_resident
 from bench.synthetic import randomise
-from ensdiv.data.photos import first_pixels
 from ensdiv.export import export
 from ensdiv.formats.manifest import Source
 from ensdiv.graph.probe import synthetic_images
-from ensdiv.options.sweep import SHARD_SIZE, SweepOptions
-from ensdiv.records import Run
-from ensdiv.runners.resident import Resident
-from ensdiv.sweep import work
-from ensdiv.sweep.clock import Clock
-from ensdiv.sweep.inputs import choose_inputs
-from ensdiv.sweep.loop import store
-from ensdiv.sweep.setup import Sweep, describe, prepare
-from ensdiv.sweep.worker import Worker
 
 CLASSES, STRIDES = 80, (8, 16, 32)
 SIDES, IMAGES = {"cuda": 640, "cpu": 64}, {"cuda": 8192, "cpu": 8}
@@ -85,34 +71,4 @@ def prepare_detector(scratch: Path, device: str) -> dict[str, Any]:
 
 
 def detector_ratio(scratch: Path, device: str, backend: str) -> dict[str, Any]:
-    """From the first file that is checked to the last record on disk, with the member loaded."""
-    folder, variant = scratch / "detector", "fp16" if device == "cuda" else "fp32"
-    how = {"backend": backend, "device": device, "conditions": "clean", "keep_logits": 0}
-    options = SweepOptions(labels=folder / "labels.json", **how)
-    setup = prepare(folder / "export", [variant], options)
-    manifest, batch = setup.manifest, min(setup.batch, IMAGES[device])
-    options = replace(options, shard_size=manifest.frame.at_most(SHARD_SIZE))
-    inputs = choose_inputs(folder / "photos", manifest, options)
-    images, clock = len(inputs.images), Clock()
-    with TemporaryDirectory() as out:
-        run = Run(Path(out), describe(setup, inputs, options, (), ()), inputs.images)
-        worker = Worker(sweep := Sweep(setup, inputs, run))
-        worker.work([next(work.pending(run, inputs))], lambda result: None, Clock())
-        start = perf_counter()
-        with work.checked_meanwhile(sweep) as (items, _):
-            worker.work(items, partial(store, sweep), clock)
-        seconds = perf_counter() - start
-    loaded = setup.backend.load(setup.folder, manifest, manifest.used([variant]))
-    runners = setup.backend.runners(loaded, batch, manifest.widths).values()
-    pixels, batches = first_pixels(folder / "photos", 8, manifest.frame), ceil(images / batch / 4)
-    resident = Resident(pixels, batch, manifest.widths["detector"], device == "cuda")
-    resident.seconds(runners, 1)
-    ceiling = batches * batch / resident.seconds(runners, batches)
-    return {
-        "images": images,
-        "batch": batch,
-        "from files": images / seconds,
-        "resident": ceiling,
-        "from files / resident": images / seconds / ceiling,
-        "clock": clock.describe(seconds),
-    }
+    return ratio_to_resident(scratch / "detector", "labels.json", device, backend)

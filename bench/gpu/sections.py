@@ -11,6 +11,7 @@ import torch
 
 from bench.gpu import ceilings
 from bench.gpu.detector import detector_ratio, prepare_detector  # noqa: F401 (sections)
+from bench.gpu.segmenter import prepare_segmenters, segmenters_ratio  # noqa: F401 (sections)
 from bench.sweep import harness
 from bench.sweep.feed import feed_ratio
 from bench.sweep.harness import GPU_BATCH

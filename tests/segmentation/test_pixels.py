@@ -38,7 +38,7 @@ def truth_of(masks):
         np.fromiter((own.regions.reshape(-1) for own in runs), object),
         np.array([np.bincount(mask.flat, minlength=256)[:CLASSES] for mask in masks]),
         np.array([world.interior(mask).sum() for mask in masks]),
-        np.array([len(own.start) for own in runs]),
+        np.array([len(own) for own in runs]),
         tuple("abcde"),
     )
 
@@ -73,7 +73,9 @@ def same(a, b):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_regions_and_boundaries_are_scipys(seed):
-    mask = blobs(np.random.default_rng(seed), (50, 61))
+    random = np.random.default_rng(seed)
+    mask = blobs(random, (50, 61))
+    mask[: 6 * seed] = random.random((6 * seed, 61)) < 0.6  # Such noise winds into long regions.
     runs = Runs.of(mask)
     region, interior = (
         own.repeat(runs.length).reshape(mask.shape) for own in (runs.region, runs.interior)

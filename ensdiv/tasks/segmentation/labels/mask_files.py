@@ -24,7 +24,7 @@ from ensdiv.options.data import LabelOptions
 from ensdiv.options.frame import Size
 from ensdiv.records.masks import IGNORED, Masks
 from ensdiv.tasks.segmentation.labels.legend import COLOUR, Legend, cityscapes_table, read_table
-from ensdiv.tasks.segmentation.labels.regions import LEAST_AREA, Runs, changes_in
+from ensdiv.tasks.segmentation.labels.regions import LEAST_AREA, Runs
 
 _ENDING = re.compile(r"_(gt(Fine|Coarse)_\w+|L|mask|label|train_id)$")
 """What a mask's name may have that its photo's lacks."""
@@ -116,8 +116,9 @@ def _row(legend: Legend, path: str, photo: Size | None) -> tuple[Any, ...]:
             f"{photo[1]} and {photo[0]}. Give the masks and the photos as they were labelled, "
             "neither resized nor turned."
         )
-    start = np.flatnonzero(changes_in(codes))
-    held, which = np.unique(codes.flat[start], return_inverse=True)
+    flat = codes.reshape(-1)
+    start = np.r_[0, np.flatnonzero(flat[1:] != flat[:-1]) + 1]  # Far fewer than the pixels.
+    held, which = np.unique(flat[start], return_inverse=True)
     if unknown := set(held.tolist()) - legend.labels.keys():
         raise UserError(f"{path} {legend.why_unknown(max(unknown))}")
     labels = np.array([legend.labels[code] for code in held.tolist()], "u1")
@@ -125,7 +126,7 @@ def _row(legend: Legend, path: str, photo: Size | None) -> tuple[Any, ...]:
     runs = Runs.of(mask)
     areas = np.bincount(runs.label, runs.length, IGNORED)[: len(legend.names)].astype("i4")
     checksum = zlib.crc32(mask.data, zlib.crc32(json.dumps([legend.names, mask.shape]).encode()))
-    counts = areas, runs.length[runs.interior].sum(), len(runs.start)
+    counts = areas, runs.length[runs.interior].sum(), len(runs)
     return checksum, zlib.compress(mask.data), mask.shape, runs.regions.reshape(-1), *counts
 
 

@@ -1,15 +1,13 @@
-"""A mask's regions and boundaries. They are found on its runs, which are far fewer than pixels."""
+"""A mask's regions and boundaries, as runs: stretches of a row in which all of that is alike."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from ensdiv.records.masks import IGNORED
+from ensdiv.native.library import call
 
 BAND = 3
-"""A pixel is interior if no other label is within this many rows and columns."""
+"""A pixel is interior if no other value is within this many rows and columns."""
 
 LEAST_AREA = 16
 """The fewest pixels of a region."""
@@ -17,23 +15,37 @@ LEAST_AREA = 16
 
 @dataclass(frozen=True)
 class Runs:
-    """A mask as stretches of a row that are alike, in arrays of [run]."""
-
-    start: np.ndarray
-    """The flat index of its first pixel."""
-    length: np.ndarray
-    label: np.ndarray
-    interior: np.ndarray
-    region: np.ndarray
-    """Its region's index, or -1. Regions are in the order of their first pixels."""
+    packed: np.ndarray
+    """int32, as the kernels take them: each run's first pixel and its bits, and then the end."""
 
     @classmethod
     def of(cls, mask: np.ndarray) -> "Runs":
-        interior, changes = _interior(mask), changes_in(mask)
-        start, whole = np.flatnonzero(changes | changes_in(interior)), np.flatnonzero(changes)
-        region = _regions(mask, whole)[np.searchsorted(whole, start, "right") - 1]
-        length = np.diff(start, append=mask.size)
-        return cls(start, length, mask.flat[start], interior.flat[start], region)
+        """The room is for a run on every pixel. Only what is written takes memory."""
+        stretches, runs = np.empty((mask.size + 1, 4), "i4"), np.empty(2 * mask.size + 1, "i4")
+        room = stretches, np.empty_like(mask), np.empty_like(mask[0]), runs
+        written = np.zeros(1, "i8")
+        call("find_runs", mask, *mask.shape, BAND, LEAST_AREA, *room, written)
+        return cls(runs[: written[0]])
+
+    def __len__(self) -> int:
+        return len(self.packed) // 2
+
+    @property
+    def length(self) -> np.ndarray:
+        return np.diff(self.packed[::2])
+
+    @property
+    def label(self) -> np.ndarray:
+        return self.packed[1::2] & 255
+
+    @property
+    def interior(self) -> np.ndarray:
+        return self.packed[1::2] & 256 > 0
+
+    @property
+    def region(self) -> np.ndarray:
+        """Each run's, or -1. Regions are in the order of their first pixels."""
+        return (self.packed[1::2] >> 9) - 1
 
     @property
     def regions(self) -> np.ndarray:
@@ -42,34 +54,3 @@ class Runs:
         labels = np.zeros(len(areas))
         labels[self.region + 1] = self.label
         return np.stack([labels, areas], 1)[1:].astype("i4")
-
-
-def changes_in(plane: np.ndarray) -> np.ndarray:
-    """Where a row starts, or a value differs from the one on its left."""
-    changes = np.ones(plane.shape, bool)
-    np.not_equal(plane[:, 1:], plane[:, :-1], out=changes[:, 1:])
-    return changes
-
-
-def _interior(mask: np.ndarray) -> np.ndarray:
-    """The photo's edge is no boundary. The edge of an ignored area is one."""
-    (height, width), padded = mask.shape, np.pad(mask, BAND, "edge")
-    middle = padded[:, BAND : BAND + width]
-    even_rows, interior = np.ones(middle.shape, bool), mask != IGNORED
-    for shift in range(2 * BAND + 1):
-        even_rows &= padded[:, shift : shift + width] == middle
-    for shift in range(2 * BAND + 1):
-        interior &= even_rows[shift : shift + height] & (middle[shift : shift + height] == mask)
-    return interior
-
-
-def _regions(mask: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Each run's region. Of two runs that touch, one starts right above or below the other."""
-    label, runs = mask.flat[start], np.tile(np.arange(len(start)), 2)
-    beside = np.concatenate([start - mask.shape[1], start + mask.shape[1]])
-    others = np.searchsorted(start, beside, "right") - 1
-    joined = (beside >= 0) & (beside < mask.size) & (label[others] == label[runs])
-    edges = coo_array((joined[joined], (runs[joined], others[joined])), (len(start),) * 2)
-    part = connected_components(edges, directed=False)[1]
-    areas = np.bincount(part, np.diff(start, append=mask.size) * (label != IGNORED))
-    return np.where(areas >= LEAST_AREA, np.cumsum(areas >= LEAST_AREA) - 1, -1)[part]

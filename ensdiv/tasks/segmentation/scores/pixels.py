@@ -125,10 +125,8 @@ class Counter:
         if self._frame and self._frame.has_bars:
             covered = extents(self._masks.sizes[[image]], self._frame)[0] / self._frame.size
         runs = Runs.of(mask)
-        about = runs.label | runs.interior.astype(int) << 8 | (runs.region + 1) << 9
-        pairs = np.stack([runs.start, about], 1).reshape(-1)
-        first = header((mask.shape[0], mask.shape[1]), len(runs.start), covered.tolist())
-        target[: _HEADER + len(pairs) + 1] = np.concatenate([first, pairs, [mask.size]])
+        target[:_HEADER] = header((mask.shape[0], mask.shape[1]), len(runs), covered.tolist())
+        target[_HEADER:][: len(runs.packed)] = runs.packed
 
     def table(self, results: np.ndarray, images: slice) -> np.ndarray:
         """`Counts` as [subject, column, image], from the program's results on these images."""

@@ -1,0 +1,1 @@
+"""Segmenters: their fidelity, speed and memory."""
