@@ -12,6 +12,14 @@ class RepairOptions(OwnCorruptionOptions):
     calib: FilePath = option(
         None, "Calibration photos, and never test images.", shown="the export's", metavar="DIR"
     )
+    conditions: tuple[str, ...] | str | None = option(
+        None,
+        "The conditions to calibrate in, besides those that lost.",
+        lambda value, flag: tuple(value.split(",") if isinstance(value, str) else value),
+        flag="--search-conditions",
+        shown="the member's last",
+        metavar="LIST",
+    )
     max_kl: float | None = option(
         None,
         "The most KL from FP32, on average and in each condition that lost.",

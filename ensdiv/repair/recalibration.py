@@ -135,7 +135,8 @@ def _recipe(manifest: Manifest, loss: Loss, options: RepairOptions) -> Recipe:
     for condition in (c for c in loss.conditions if not can_be_made(c)):
         say(f"Warning: {condition} cannot be generated. Put such frames among the --calib photos.")
     focus = (*last.focus, *(str(c) for c in loss.conditions if can_be_made(c)))
-    conditions = [c for c in last.conditions if fits or c == str(CLEAN) or own_names_in([c])]
+    searched = options.conditions or last.conditions
+    conditions = [c for c in searched if fits or c == str(CLEAN) or own_names_in([c])]
     factor = options.max_kl / last.max_kl if options.max_kl else TIGHTER
     return replace(
         last,
