@@ -19,7 +19,7 @@ from ensdiv.records.boxes import BOX, flat
 from ensdiv.tasks.detection.metrics.average_precision import average_precision
 
 
-def main(run: Path, resamples: int = 300) -> None:
+def main(run: Path, resamples: int = 100) -> None:
     comparison = compare(run)
     joined, results = comparison.joined, {}
     every, truth = np.ones(len(joined.images), bool), joined.images.targets
