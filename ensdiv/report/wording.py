@@ -44,7 +44,7 @@ def accuracy(comparison: Comparison) -> str:
 def measure(comparison: Comparison, capital: bool = False) -> str:
     """The name of the accuracy metric, such as `top-1` or `AP`."""
     name = metric_named(comparison.joined.task.metrics.accuracy).words
-    return name[0].upper() + name[1:] if capital else name
+    return name[0].upper() + name[1:] if capital and name.islower() else name
 
 
 def ms(value: float | None) -> str:

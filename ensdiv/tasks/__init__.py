@@ -89,10 +89,11 @@ def task_for(*sources: Source) -> Task:
 
 def task_to_import(folder: Path, options: ImportOptions) -> Task:
     """Only classifiers' files hold their own labels. The others differ in their suffix."""
-    if options.labels is None:
-        return DEFAULT
-    has_masks = Path(options.labels).is_dir() and any(folder.rglob("*.npz"))
-    return TASKS[SEGMENTATION if has_masks else DETECTION]
+    if options.labels and Path(options.labels).is_dir() and any(folder.rglob("*.npz")):
+        return TASKS[SEGMENTATION]
+    if options.ignore or options.class_names:
+        raise UserError("--ignore and --class-names need a folder of masks as --labels. Give that.")
+    return DEFAULT if options.labels is None else TASKS[DETECTION]
 
 
 def metric_named(name: str) -> Metric:

@@ -215,6 +215,7 @@ def test_imported_logits_are_judged_and_the_page_marks_what_they_lost(street, by
     assert comparison.verdict == "fail"
     page = (tmp_path / "run" / "report.html").read_text("utf-8").partition("<script")[0]
     assert "Lost:" in page and "newly loses" in page and "ImageNet" not in page
+    assert "MIoU" not in page
     pixels = np.asarray(Image.open(next((tmp_path / "run" / "report-photos").iterdir())))
     assert (np.abs(pixels - np.array([255, 255, 0])).max(2) < 60).mean() > 0.01
 

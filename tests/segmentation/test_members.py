@@ -44,6 +44,19 @@ def test_only_a_bilinear_enlargement_is_left_to_the_kernels(tmp_path, resize, en
     assert np.array_equal(classes.reshape(45, 29), world.resized(logits[0], (45, 29)).argmax(0))
 
 
+def test_a_quantized_graph_is_cut_alike_or_refused(tmp_path):
+    rounding = """step = Constant<value = float {0.05}>()
+        zero = Constant<value = int8 {0}>()
+        q = QuantizeLinear(big, step, zero)
+        y = DequantizeLinear(q, step, zero)"""
+    source = world.source(world.segmenter(tmp_path / "m.onnx", SIZE, 4, enlarged() + SAME))
+    for name, resize in ("same", enlarged()), ("other", enlarged("asymmetric")):
+        world.segmenter(tmp_path / f"{name}.onnx", SIZE, 4, resize + rounding)
+    assert Members().load_graph(str(tmp_path / "same.onnx"), source).grid.size == (8, 12)
+    with pytest.raises(UserError, match="does not end as"):
+        Members().load_graph(str(tmp_path / "other.onnx"), source)
+
+
 def test_one_score_is_that_of_the_second_class(tmp_path):
     member = loaded(tmp_path / "m.onnx", "y = Sigmoid(z)", classes=1)
     photo = np.broadcast_to(world.COLOURS[-1].astype("u1"), (1, *SIZE, 3)).copy()

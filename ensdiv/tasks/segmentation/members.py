@@ -86,7 +86,7 @@ class Segmenter(OwnOnnx):
         for order in ((0, 1, 2), (2, 0, 1)) if ends and ends[0].ndim == 3 else ():
             small, large = (end.transpose(order) for end in ends)
             grid = _enlarged(small, large) if large.shape == given.shape else None
-            if grid and np.allclose(large, given, atol=np.ptp(given) / 100):
+            if grid and _is_rounded(large, given):
                 self._cut.append("Resize")
                 return around[0], order[0] == 0, grid
         return logits, first, Grid(len(given), given.shape[1:])
@@ -191,6 +191,12 @@ def _enlarged(small: np.ndarray, large: np.ndarray) -> Grid | None:
     return None
 
 
+def _is_rounded(logits: np.ndarray, given: np.ndarray) -> bool:
+    """Whether `given` has these logits in their places, as it does after Q/DQ nodes."""
+    ours, theirs = ((x - x.mean((1, 2), keepdims=True)).reshape(-1) for x in (logits, given))
+    return bool(ours @ theirs >= 0.9 * np.linalg.norm(ours) * np.linalg.norm(theirs))
+
+
 def pixel_distance(grid: Grid, reference: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
     """The pixels' KL divergence, averaged so that a small class counts, as it does in mIoU.
 
@@ -211,7 +217,13 @@ class Members(parts.Members):
                 f"A segmenter is an ONNX file, without a --detector or --nms-iou, and "
                 f"{source.model} is not. Export it with torch.onnx.export, and give that file."
             )
-        return Segmenter(path, source)
+        member = Segmenter(path, source)
+        if path != source.model and member.grid != Segmenter(source.model, source).grid:
+            raise UserError(
+                f"{path} does not end as {source.model} does: their logits differ in shape, or are "
+                "resized in another way. Give a quantized graph of that member."
+            )
+        return member
 
     def frame(self, largest: Size, cards: Iterable[Card], options: FitOptions) -> Frame:
         check_fit(options.fit, options.crop_pct)

@@ -22,6 +22,8 @@ class Labels(parts.Labels):
     def read(
         self, data: str | Path, export: Manifest | None, options: DataOptions
     ) -> LabelledPhotos:
+        if options.ignore:
+            raise UserError("--ignore is for masks. Leave it out.")
         classes, names = (export.classes, export.class_names) if export else (None, None)
         if classes == 1:
             raise UserError(ONE_OUTPUT)

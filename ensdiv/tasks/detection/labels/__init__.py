@@ -26,6 +26,8 @@ class Labels(parts.Labels):
     ) -> LabelledPhotos:
         if options.box:
             raise UserError("--box does not serve detectors. Leave it out: --labels has the boxes.")
+        if options.ignore:
+            raise UserError("--ignore is for masks. Leave it out.")
         check_fit(options.fit, options.crop_pct)
         heads, columns = export.heads if export else {}, Columns.of(options)
         if options.unlabelled:

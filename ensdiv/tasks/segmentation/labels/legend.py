@@ -60,7 +60,7 @@ class Legend:
         labels = {i: i for i in range(len(names))}
         if table:
             labels = {c: known[plain_name(n)] for c, n in table.items() if plain_name(n) in known}
-        elif len(names) == 2:
+        elif classes in (2, None):
             labels[255] = 1  # as a black and white mask has it, unless that is ignored
         table = table or dict(enumerate(names))
         for entry in plain:
