@@ -26,7 +26,7 @@ def read_names(path: Path) -> tuple[str, ...]:
 
 def find_names(labels: Path) -> Path | None:
     """The file that names the classes of a folder of labels: in it, or at its data set's root."""
-    folders = [labels.resolve()]
+    folders = [labels.absolute()]
     while len(folders) < 4 and _WITHIN_A_DATA_SET.fullmatch(folders[-1].name):
         folders.append(folders[-1].parent)
     for folder in folders:

@@ -37,4 +37,5 @@ def whole_number(text: str) -> int | None:
 
 def plain_name(name: str) -> str:
     """A class name without differences in case, underscores and spacing."""
-    return " ".join(re.sub(r"[_/\x00-\x1f\x7f-\x9f]", " ", name.casefold()).split())
+    name = unicodedata.normalize("NFC", name).casefold()
+    return " ".join(re.sub(r"[_/\x00-\x1f\x7f-\x9f]", " ", name).split())

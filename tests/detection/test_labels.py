@@ -128,6 +128,13 @@ def test_a_yolo_data_set_is_read_from_its_folder_or_its_yaml(images, labels, fil
     assert len(locate(f"set/{given}", CLEAN, list(found.labels))) == 2  # for the page, and `ship`
 
 
+def test_only_a_training_set_beside_it_makes_a_folder_a_split():
+    for folder in ("set/day", "set/night_test"):
+        photos(folder)
+        yolo(folder)
+    assert len(read("set").photos) == 4
+
+
 def test_a_missing_split_is_named_and_the_training_set_does_not_stand_in():
     photos("set/train/images")
     yolo("set/train/labels")
@@ -247,6 +254,7 @@ def test_a_synonym_never_takes_the_place_of_a_class_of_that_name():
     assert class_order(head("person", "couch"), ["sofa", "Pedestrian"]).tolist() == [1, 0]
     assert class_order(head("person", "pedestrian"), ["pedestrian"]).tolist() == [-1, 0]
     assert class_order(head("person"), ["pedestrian", "person"]).tolist() == [1]
+    assert class_order(head("Fußgänger"), ["Fußga\u0308nger"]).tolist() == [0]
 
 
 def test_corrupted_photos_are_fitted_as_the_clean_ones(sweep_scenes, scenes):

@@ -82,7 +82,7 @@ def read_json(path: Path) -> Any:
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
     except ValueError as error:
-        raise UserError(f"{path} is not a whole JSON file ({error}). Give COCO's JSON.") from error
+        raise UserError(f"{path} is not a whole JSON file ({error}). Correct it.") from error
 
 
 def files_in(folder: Path, suffix: str) -> dict[str, Entry]:

@@ -26,10 +26,11 @@ def photos_of(data: Path, notes: list[str]) -> list[Photo]:
     every = find_data(data).photos
     photos = _of_voc(data, every, notes) or _of_kitti(every) or every
     by_split = {split: [p for p in photos if split in _words(p.id)] for split in SPLITS}
-    split, own = next(((s, own) for s, own in by_split.items() if own), ("", photos))
-    if len(own) < len(photos):
-        notes.append(f"Of the {len(photos):,} photos, the {len(own):,} under `{split}` are used.")
-    return own
+    split = next((split for split, own in by_split.items() if own), "train")
+    if split == "train" or not by_split["train"]:
+        return photos
+    notes.append(f"Of {len(photos):,} photos, the {len(by_split[split]):,} of `{split}` are used.")
+    return by_split[split]
 
 
 def labels_of(data: Path, photos: list[Photo]) -> Path:

@@ -19,7 +19,11 @@ def read_yolo(
     folder: Path, files: dict[str, Entry], named: Path | None, members: Sequence[str] | None
 ) -> Annotations:
     """The boxes are still shares. Where no file names the classes, they are the `members`'."""
-    notes, named = [], named or find_names(folder)
+    notes = []
+    if not named:
+        named = find_names(folder)
+        if named and named.parent != folder.absolute():
+            notes.append(f"The classes of {folder} are those of {named}.")
     names = read_names(named) if named else members
     if names and not named:
         notes.append(
