@@ -8,9 +8,11 @@ from scipy.special import betaln
 
 from ensdiv.analysis.class_names import class_names
 from ensdiv.analysis.join import FP32, Joined
+from ensdiv.analysis.thresholds import Thresholds
 from ensdiv.analysis.variant import scores_of
 from ensdiv.conditions import CLEAN
 from ensdiv.metrics.class_order import better_order, whole_order
+from ensdiv.metrics.figures import Roster
 from ensdiv.metrics.recall import Recall
 
 FEW_GROUPS = 10
@@ -109,7 +111,7 @@ def _answers(joined: Joined, name: str) -> Iterator[tuple[str, np.ndarray, np.nd
     scores = scores_of(list(variant.records(condition, members)), images)
     labels, holder = joined.images.units(images)
     groups = joined.groups.codes[images][holder]
-    predicted = joined.task.scores.predicted(scores, joined.images, images)
-    for member, answers in zip(members, predicted, strict=False):
+    own = Thresholds(joined).answers(name, Roster(members, ()), scores, images)
+    for member, answers in zip(members, joined.task.metrics.predicted(own), strict=False):
         given = answers >= 0
         yield member, labels[given], answers[given], groups[given]

@@ -181,6 +181,6 @@ def evaluate(
         doubts=ruled_out,
         levels=tables.levels,
         leads=tables.leads,
-        confusions=tuple(confusions(joined, damages)),
+        confusions=tuple(confusions(joined, damages, limits.score_threshold)),
         baselines=_baselines(joined, tables),
     )

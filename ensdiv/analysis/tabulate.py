@@ -12,8 +12,9 @@ import numpy as np
 from ensdiv.analysis.bounds import bounds_of
 from ensdiv.analysis.compatible import require_same_bytes
 from ensdiv.analysis.divergence import divergences
-from ensdiv.analysis.join import FP32, Joined
+from ensdiv.analysis.join import Joined
 from ensdiv.analysis.regressions import LostAnswers, lost_answers
+from ensdiv.analysis.thresholds import Thresholds
 from ensdiv.analysis.validation import Evidence
 from ensdiv.analysis.variant import Variant, scores_of
 from ensdiv.conditions import CLEAN, Condition
@@ -27,7 +28,7 @@ from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.recall import Classes
 from ensdiv.metrics.table import Key, Table, rows
 from ensdiv.options.limits import Limits
-from ensdiv.records import Records, Run, ensemble_name
+from ensdiv.records import Records, ensemble_name
 from ensdiv.verdict.bounds import Bound, Levels
 from ensdiv.verdict.classes import Recalls
 
@@ -67,7 +68,7 @@ def tabulate(
     """`judged_only` leaves out the figures that no check uses. `keep` names those for `means`."""
     swept = {condition for run in joined.runs for condition in run.info.conditions}
     tables = Tables(bounds=bounds_of(limits, joined.task, joined.images, swept))
-    variants, threshold = joined.variants.values(), limits.score_threshold
+    variants, thresholds = joined.variants.values(), Thresholds(joined, limits.score_threshold)
     judged_only = judged_only and not tables.bounds  # They may be on any figure.
     ensembles = list(dict.fromkeys(name for v in variants for name in v.roster.groups))
     subjects = AT_ONCE // (len(variants) * len(joined.images))
@@ -77,7 +78,7 @@ def tabulate(
     with progress(len(starts) * len(joined.conditions), "Comparing", "steps") as advance:
         for start in starts:
             some = ensembles[start : start + size]
-            reading = _Reading(joined, some, not start, judged_only, tables, threshold)
+            reading = _Reading(joined, some, not start, judged_only, tables, thresholds)
             for loaded in _read_ahead(reading):
                 reading.add(loaded)
                 advance(1)
@@ -155,7 +156,7 @@ class _Reading:
         first: bool,
         judged_only: bool,
         tables: Tables,
-        threshold: float | None,
+        thresholds: Thresholds,
     ) -> None:
         self.joined, self._first, self._judged_only, self._tables = (
             joined,
@@ -175,7 +176,7 @@ class _Reading:
             lambda: _Totals(Averages(joined.task.metrics.main_figures, joined.task.metrics.table))
         )
         self._clean: _Loaded | None = None
-        self._threshold, self._thresholds = threshold, dict[object, dict[str, float]]()
+        self._thresholds = thresholds
         self._answered: dict[tuple[str, Condition, bytes], Any] = {}
         self._photos = np.zeros(len(joined.images), "u4")
         self._samples: dict[bytes, _Sample] = {}
@@ -301,8 +302,7 @@ class _Reading:
             return figures
         labels, answers = joined.images.units(images)[0], {}
         if any(bound.taken_for is not None for bound in bounds):
-            scores = scores_of(self._loaded.records[name], images)
-            predicted = joined.task.scores.predicted(scores, joined.images, images)
+            predicted = joined.task.metrics.predicted(self._scores(name, images)[1])
             answers = dict(zip(hits, predicted, strict=False))
         for bound in bounds:
             own, other = labels == bound.label, bound.taken_for
@@ -353,45 +353,12 @@ class _Reading:
         self, name: str, images: np.ndarray, loaded: _Loaded | None = None
     ) -> tuple[Roster, Any]:
         """As the task's `answers`."""
-        roster, loaded, joined = self._rosters[name], loaded or self._loaded, self.joined
+        roster, loaded = self._rosters[name], loaded or self._loaded
         key = (name, loaded.condition, images.tobytes())
         if key not in self._answered:
-            scores, threshold = scores_of(loaded.records[name], images), partial(self._fixed, name)
-            self._answered[key] = joined.task.metrics.answers(
-                roster, scores, joined.images, images, threshold
-            )
+            scores = scores_of(loaded.records[name], images)
+            self._answered[key] = self._thresholds.answers(name, roster, scores, images)
         return roster, self._answered[key]
-
-    def _fixed(self, name: str, subject: str) -> float:
-        """A subject's threshold, from its reference's run, whatever is compared of that.
-
-        It is FP32's on the clean images, and else that of the nearest thing that the run has.
-        """
-        if self._threshold:
-            return self._threshold
-        variants, reference = self.joined.variants, self.joined.references.get(name, name)
-        for sources in (variants[reference].sources, variants[name].sources):
-            stored = [
-                (variant != FP32, condition != CLEAN, i, variant, condition, source.run)
-                for source in sources
-                for variant in {FP32, source.stored_as} & source.run.info.variants.keys()
-                for i, condition in enumerate(source.run.info.conditions)
-                if subject in source.run.info_of(variant).subjects
-            ]
-            for *_, variant, condition, run in sorted(stored, key=lambda entry: entry[:3]):
-                key = (run.folder, variant, condition)
-                if key not in self._thresholds:
-                    self._thresholds[key] = self._thresholds_of(run, variant, condition)
-                if self._thresholds[key]:
-                    return self._thresholds[key][subject]
-        raise AssertionError("The subject's own records are among those.")
-
-    def _thresholds_of(self, run: Run, variant: str, condition: Condition) -> dict[str, float]:
-        records = run.records(variant, condition)
-        if not records:
-            return {}
-        found = self.joined.task.metrics.thresholds(records.scores, run.images, records.image)
-        return dict(zip(run.info_of(variant).subjects, found, strict=True))
 
 
 def _has_clean(variant: Variant, images: np.ndarray) -> bool:

@@ -225,10 +225,6 @@ class Scores(ABC):
         """Cause and fix, if the records so far say that the labels cannot be the members'."""
         return None
 
-    def predicted(self, scores: Any, images: Images, among: np.ndarray) -> Sequence[np.ndarray]:
-        """For each subject, the class that it gave each unit, or -1. It shows a wrong order."""
-        return ()
-
 
 class Metrics(ABC):
     """Computes a task's metrics and lists its checks, for `compare`."""
@@ -276,6 +272,10 @@ class Metrics(ABC):
     @abstractmethod
     def hits(self, answers: Any) -> np.ndarray:
         """bool[subject, unit]: the right answers, which a class's recall counts."""
+
+    def predicted(self, answers: Any) -> Sequence[np.ndarray]:
+        """For each subject, the class that it gave each unit, or -1."""
+        return ()
 
     def sureness(self, answers: Any) -> np.ndarray:
         """float[subject, unit]. The page shows the lost units that the reference was surest of."""

@@ -181,6 +181,25 @@ def test_shared_false_alarms_and_the_threshold_that_fp32_fixes(tmp_path):
     assert row("int8", "b", "clean", "recall").change.estimate == pytest.approx(-1 / 3)
 
 
+def test_a_confusion_counts_the_boxes_that_recall_does(tmp_path):
+    """INT8 finds the people as FP32 does, and a faint bicycle on each car in place of the car."""
+    document = world(60)
+    document["annotations"] = [
+        {"image_id": image["id"], "category_id": id, "bbox": [80 * id, 10, 50, 50]}
+        for image in document["images"]
+        for id in (1, 4)
+    ]
+    right = [thing | {"score": 0.9} for thing in document["annotations"]]
+    faint = {"category_id": 2, "score": 0.3}
+    wrong = [box | faint if box["category_id"] == 4 else box for box in right]
+    run = imported(tmp_path, document, {"fp32/a/clean": right, "int8/a/clean": wrong})
+    for given, share in (({}, 0), ({"score_threshold": 0.2}, 1), ({"score_threshold": 0.4}, 0)):
+        comparison = compare(run, limits={"confusions": {"car:bicycle": 10}} | given)
+        checks = json.loads((run / "verdict.json").read_text())["ensembles"][0]["checks"]
+        assert [check["value"] for check in checks if check["metric"] == "confusion"] == [share]
+        assert comparison.confusions[0].taken_for == {2: {1 if share else -1: 60}}
+
+
 def test_mpc_and_rpc_need_the_whole_grid(tmp_path):
     document = world(6)
     grid = [f"{name}-{severity}" for name in MAIN_CORRUPTIONS for severity in range(1, 6)]

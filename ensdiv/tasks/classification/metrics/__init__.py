@@ -42,6 +42,9 @@ class Metrics(parts.Metrics):
     def hits(self, answers: Scores) -> np.ndarray:
         return answers.rank == 0
 
+    def predicted(self, answers: Scores) -> list[np.ndarray]:
+        return list(answers.top)
+
     def sureness(self, answers: Scores) -> np.ndarray:
         return answers.p_top
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ensdiv import records
 from ensdiv.options.sweep import ImportOptions
-from ensdiv.records import Images, RunInfo
+from ensdiv.records import RunInfo
 from ensdiv.records.scores import score_table
 from ensdiv.tasks import parts
 from ensdiv.tasks.classification.scores import validation
@@ -31,8 +31,3 @@ class Scores(parts.Scores):
         for log_p, p_top in zip(scores.log_p, scores.p_top, strict=True):
             varies = p_top.min() < p_top.max()
             yield zlib.crc32(log_p.tobytes(), zlib.crc32(p_top.tobytes())) if varies else None
-
-    def predicted(
-        self, scores: records.Scores, images: Images, among: np.ndarray
-    ) -> list[np.ndarray]:
-        return list(scores.top)

@@ -70,6 +70,12 @@ class Metrics(parts.Metrics):
     def hits(self, answers: Findings) -> np.ndarray:
         return answers.found
 
+    def predicted(self, answers: Findings) -> list[np.ndarray]:
+        return [
+            objects.taken_for(*own, answers.truth, threshold)
+            for own, threshold in zip(answers.boxes, answers.thresholds, strict=True)
+        ]
+
     def sureness(self, answers: Findings) -> np.ndarray:
         return answers.scores
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ensdiv.metrics.estimate import Estimate
 from ensdiv.metrics.units import share
-from ensdiv.records.boxes import BOX, Boxes, Truth, flat
+from ensdiv.records.boxes import Boxes, Truth
 from ensdiv.tasks.detection.metrics.overlap import SAME_OBJECT, corners, covered, iou, pairs
 
 
@@ -35,10 +35,9 @@ def break_even(boxes: np.ndarray, objects: int) -> float:
     return (last + float(boxes["score"].max(initial=0, where=boxes["score"] < last))) / 2
 
 
-def taken_for(cells: np.ndarray, truth: Truth) -> np.ndarray:
-    """int[object]: the class of the top-scoring box on it, or -1. `cells` is by image."""
-    (boxes, image), (objects, holder) = flat(cells, BOX), truth.counted
-    sure = boxes["score"] >= break_even(boxes, len(objects))
+def taken_for(boxes: np.ndarray, image: np.ndarray, truth: Truth, threshold: float) -> np.ndarray:
+    """int[object]: the class of the top-scoring box on it that reaches the threshold, or -1."""
+    (objects, holder), sure = truth.counted, boxes["score"] >= threshold
     boxes, image = boxes[sure], image[sure]
     thing, box = pairs(holder, image)
     near = iou(corners(objects["box"][thing]).T, corners(boxes["box"][box]).T) >= SAME_OBJECT

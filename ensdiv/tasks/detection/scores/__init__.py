@@ -19,7 +19,6 @@ from ensdiv.records import Images, Run, RunInfo
 from ensdiv.records.boxes import BOX, Boxes, Detections, Truth, flat
 from ensdiv.tasks import parts
 from ensdiv.tasks.detection.labels.class_order import class_order
-from ensdiv.tasks.detection.metrics.objects import taken_for
 from ensdiv.tasks.detection.scores.candidates import compaction
 from ensdiv.tasks.detection.scores.format_check import misreading
 from ensdiv.tasks.detection.scores.fusion import fused
@@ -101,9 +100,6 @@ class Scores(parts.Scores):
     def hashes(self, scores: Detections) -> Iterator[int | None]:
         for row in _checksums(scores.boxes):
             yield zlib.crc32(row.tobytes()) if np.ptp(row) else None
-
-    def predicted(self, scores: Detections, images: Images, among: np.ndarray) -> list[np.ndarray]:
-        return [taken_for(cells, images.targets[among]) for cells in scores.boxes]
 
 
 def _found(outputs: np.ndarray, card: Card | None, frame: Frame, truth: Truth) -> Boxes:

@@ -103,6 +103,9 @@ class Metrics(parts.Metrics):
     def has_main_mean(self, images: Images, model_labelled: bool) -> bool:
         return False
 
+    def predicted(self, answers: Segmented) -> list[np.ndarray]:
+        return [np.concatenate(cells).astype(int) for cells in answers.counts.taken_for]
+
     def hits(self, answers: Segmented) -> np.ndarray:
         return answers.found
 

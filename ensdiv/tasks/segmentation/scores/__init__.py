@@ -10,7 +10,7 @@ import numpy as np
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.formats.manifest import Manifest
 from ensdiv.options.sweep import ImportOptions
-from ensdiv.records import Images, Run, RunInfo
+from ensdiv.records import Run, RunInfo
 from ensdiv.records.masks import Counts, Masks
 from ensdiv.tasks import parts
 from ensdiv.tasks.segmentation.metrics.pixels import ious
@@ -74,9 +74,6 @@ class Scores(parts.Scores):
         for predicted, right in zip(scores.predicted, scores.right, strict=True):
             counts = np.stack([*predicted, *right])
             yield zlib.crc32(counts.data) if counts.any(0).sum() > 1 else None
-
-    def predicted(self, scores: Counts, images: Images, among: np.ndarray) -> list[np.ndarray]:
-        return [np.concatenate(cells).astype(int) for cells in scores.taken_for]
 
     def weighings(self, members: int) -> list[pixels.Shares]:
         return pixels.weighings(members)
