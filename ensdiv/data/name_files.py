@@ -58,7 +58,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise UserError(f"{path} is not valid YAML: {cause} Correct it.") from error
-    return document if isinstance(document, dict) else {}
+    entries = document.items() if isinstance(document, dict) else ()
+    return {key.lower(): value for key, value in entries}  # CVAT writes `Validation`.
 
 
 def _from_text(path: Path) -> list[str]:

@@ -105,6 +105,15 @@ def head(*names):
             "data.yaml",
         ),
         ("valid/images", "valid/labels", {"data.yaml": f"val: ../valid/images\n{YAML}"}, "valid"),
+        (
+            "images/Validation",
+            "labels/Validation",
+            {
+                "data.yaml": f"Train: Train.txt\nValidation: Validation.txt\npath: .\n{YAML}",
+                "Validation.txt": "data/images/Validation/a.png\ndata/images/Validation/b.png",
+            },
+            "data.yaml",
+        ),
         ("obj_valid_data", "obj_valid_data", {"obj.names": "car\npedestrian"}, ""),
         (
             "images/x",
@@ -159,6 +168,19 @@ def test_polygons_scores_and_keypoints_leave_the_box_and_a_repeated_row_counts_o
     assert objects_of(found) == OBJECTS and "3 go" in found.notes[-1]
 
 
+@pytest.mark.parametrize(("corners", "spread"), [(4, 0.1), (6, 0.4)])
+def test_small_turned_boxes_and_polygons_are_not_taken_for_keypoints(corners, spread):
+    """Their second point, read as a size, makes a box that holds all the others."""
+    photos("photos", "a")
+    random = np.random.default_rng(0)
+    angles = random.random((50, 1)) + np.arange(corners) * 2 * np.pi / corners
+    points = np.stack([np.cos(angles), np.sin(angles)], 2) / 50
+    points += 0.5 + random.uniform(-spread, spread, (50, 1, 2))
+    write("own/a.txt", "\n".join(" ".join(map(str, (0, *own.flat))) for own in points))
+    expected = np.hstack([points.min(1), np.ptp(points, axis=1)]) * ((WIDTH, HEIGHT) * 2)
+    np.testing.assert_allclose(read("photos", "own").truth.counted[0]["box"], expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "folder", ["..\\..\\studio\\4\\", "/home/x/images/", "D:\\set\\", "s3://b/"]
 )
@@ -205,6 +227,8 @@ def test_kitti_ignores_what_its_devkit_does():
     assert ("tram", 9, 9, 9, 9) in objects_of(read("kitti", heads={"m": head("tram")}))["b"]
     write("judged.txt", "car")
     assert objects_of(read("kitti", None, "judged.txt")) == {"a": OBJECTS["a"][:1], "b": []}
+    write("kitti/ImageSets/val.txt", "b\n")
+    assert list(objects_of(read("kitti"))) == ["b"]
 
 
 def test_voc_counts_from_one_and_ignores_difficult_objects_and_parts():
@@ -231,7 +255,7 @@ def test_voc_counts_from_one_and_ignores_difficult_objects_and_parts():
 
 @pytest.mark.parametrize("file_for_each", [False, True])
 def test_bdd100k_has_its_ignored_regions_and_slices(file_for_each):
-    photos("photos")
+    photos("bdd/images/100k/val")
 
     def label(name, x, y, w, h):
         box = {"x1": x, "y1": y, "x2": x + w - 1, "y2": y + h - 1}
@@ -242,10 +266,11 @@ def test_bdd100k_has_its_ignored_regions_and_slices(file_for_each):
         labels = [label(*thing) for thing in (*OBJECTS[stem], ("trailer", 1, 2, 3, 4))]
         labels.append({"category": "lane", "poly2d": []})
         frame = {"name": f"{stem}.jpg", "attributes": {"weather": weather, "timeofday": "night"}}
-        write(f"each/{stem}.json", frame | {"name": stem, "frames": [{"objects": labels}]})
+        own = frame | {"name": stem, "frames": [{"objects": labels}]}
+        write(f"bdd/labels/100k/val/{stem}.json", own)
         frames.append(frame | {"labels": labels})
     write("det.json", frames)
-    found = read("photos", "each" if file_for_each else "det.json")
+    found = read("bdd", None if file_for_each else "det.json")
     assert objects_of(found) == OBJECTS and objects_of(found, True)["a"] == [("truck", 1, 2, 3, 4)]
     assert found.photos[0].slices == (("weather", "rainy"), ("timeofday", "night"))
 

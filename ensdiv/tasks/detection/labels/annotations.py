@@ -14,6 +14,9 @@ from ensdiv.data.text import plain_name
 from ensdiv.errors import UserError
 from ensdiv.records.boxes import OBJECT
 
+SUFFIXES = (".txt", ".xml", ".json")
+"""Of the formats that have a file for each image."""
+
 
 class Entry(NamedTuple):
     """One labelled image."""

@@ -10,10 +10,13 @@ from ensdiv.data.photos import Photo, find_data
 from ensdiv.data.splits import SPLITS, split_of
 from ensdiv.data.text import read_lines
 from ensdiv.errors import UserError
-from ensdiv.tasks.detection.labels.annotations import files_in
+from ensdiv.tasks.detection.labels.annotations import SUFFIXES, files_in
 
 BESIDE = {"JPEGImages": "Annotations", "image_2": "label_2", "images": "labels"}
 """The folder of labels for a folder of photos: in Pascal VOC, KITTI and Ultralytics."""
+
+LISTS = ("ImageSets/Main/test.txt", "ImageSets/Main/val.txt", "ImageSets/val.txt")
+"""Where Pascal VOC, and KITTI as it is usually split, name the photos that were not trained on."""
 
 
 def photos_of(data: Path, notes: list[str]) -> list[Photo]:
@@ -24,7 +27,7 @@ def photos_of(data: Path, notes: list[str]) -> list[Photo]:
         notes.append(f"The photos are the `{split}` set of {yaml}.")
         return [Photo(id, files[id]) for id in sorted(files)]
     every = find_data(data).photos
-    photos = _of_voc(data, every, notes) or _of_kitti(every) or every
+    photos = _listed(data, _of_voc(every) or _of_kitti(every), notes) or every
     by_split = {split: [p for p in photos if split in _words(p.id)] for split in SPLITS}
     split = next((split for split, own in by_split.items() if own), "train")
     if split == "train" or not by_split["train"]:
@@ -42,7 +45,7 @@ def labels_of(data: Path, photos: list[Photo]) -> Path:
     ]
     stems = {photo.stem for photo in photos}
     for place in (*places[:1], folder):
-        entries = (e for suffix in (".txt", ".xml") for e in files_in(place, suffix).values())
+        entries = (e for suffix in SUFFIXES for e in files_in(place, suffix).values())
         if any(entry.id.rpartition("/")[2] in stems for entry in entries):
             return place
     for place in (folder, data):
@@ -77,14 +80,16 @@ def _of_kitti(photos: list[Photo]) -> list[Photo]:
     return [photo for photo in photos if photo.path.parent in labelled] if labelled else []
 
 
-def _of_voc(data: Path, photos: list[Photo], notes: list[str]) -> list[Photo]:
-    own = [photo for photo in photos if photo.id.startswith("JPEGImages/")]
-    lists = (data / "ImageSets" / "Main" / f"{split}.txt" for split in ("test", "val"))
-    listed = next(filter(Path.is_file, lists), None)
-    if not (own and listed):
-        return own
-    names = {f"JPEGImages/{line.strip()}" for line in read_lines(listed) if line.strip()}
-    if lacking := names - {photo.id for photo in own}:
+def _of_voc(photos: list[Photo]) -> list[Photo]:
+    return [photo for photo in photos if photo.id.startswith("JPEGImages/")]
+
+
+def _listed(data: Path, photos: list[Photo], notes: list[str]) -> list[Photo]:
+    listed = next(filter(Path.is_file, (data / name for name in LISTS)), None)
+    if not (photos and listed):
+        return photos
+    names = {line.strip() for line in read_lines(listed)} - {""}
+    if lacking := names - {photo.stem for photo in photos}:
         raise UserError(f"{listed} lists {min(lacking)}, which {data} lacks. Add that photo.")
     notes.append(f"The photos are those of {listed}.")
-    return [photo for photo in own if photo.id in names]
+    return [photo for photo in photos if photo.stem in names]

@@ -9,13 +9,19 @@ import numpy as np
 from ensdiv.data.columns import Columns, check_slices, without_label_file
 from ensdiv.data.label_pairing import pair, photo_sizes, require_all
 from ensdiv.data.labelled import LabelledPhotos, parts
-from ensdiv.data.name_files import YAML, read_names  # noqa: F401
+from ensdiv.data.name_files import YAML
 from ensdiv.data.photos import Photo, find_data
 from ensdiv.errors import UserError
 from ensdiv.formats.head import Head
 from ensdiv.records.boxes import Truth, cells
 from ensdiv.tasks.detection.labels import bdd100k, coco, kitti, layouts, voc, yolo
-from ensdiv.tasks.detection.labels.annotations import Annotations, Entry, files_in, read_json
+from ensdiv.tasks.detection.labels.annotations import (
+    SUFFIXES,
+    Annotations,
+    Entry,
+    files_in,
+    read_json,
+)
 from ensdiv.tasks.detection.labels.class_order import judged_classes, shared_names
 
 MOST_BARE = 0.1
@@ -72,7 +78,7 @@ def _read(
         if frames is not None:
             return bdd100k.read_bdd100k(path, frames)
         return coco.read_coco(path, document, {photo.id for photo in photos})
-    by_suffix = {suffix: files_in(path, suffix) for suffix in (".txt", ".xml", ".json")}
+    by_suffix = {suffix: files_in(path, suffix) for suffix in SUFFIXES}
     suffix, files = max(by_suffix.items(), key=lambda kind: len(kind[1]))
     files = {file: entry for file, entry in files.items() if entry.id not in others}
     if suffix == ".xml":

@@ -75,7 +75,8 @@ def _lines(path: Path, has_keypoints: bool) -> Iterator[tuple[int, list[float]]]
             )
         if max(values) > 1.5:
             raise UserError(
-                f"Line {number} of {path} looks like pixels. Divide them by the photo's sides."
+                f"Line {number} of {path} looks like pixels. Divide them by the photo's sides. "
+                "If it holds keypoints, give a data.yaml with kpt_shape as --class-map."
             )
         yield int(label), values
 
@@ -90,11 +91,13 @@ def _box(values: Sequence[float]) -> tuple[float, ...]:
 
 
 def _refuse_keypoints(folder: Path, polygons: Sequence[Sequence[float]]) -> None:
-    """A box and its keypoints can be as many numbers as a polygon. They lie in it, or are 0."""
+    """A box and its keypoints can be as many numbers as a polygon. Eight are a box's corners."""
 
     def is_pose(values: Sequence[float]) -> bool:
         centre, size, *points = np.reshape(values, (-1, 2))
-        return all((abs(p - centre) <= 0.55 * size).all() or not p.any() for p in points)
+        on_the_photo = (abs(centre - 0.5) + size / 2 <= 0.55).all()
+        hold = all((abs(p - centre) <= 0.55 * size).all() or not p.any() for p in points)
+        return len(values) > 8 and bool(on_the_photo) and hold
 
     if len(set(map(len, polygons))) == 1 and np.mean(list(map(is_pose, polygons[:200]))) > 0.9:
         raise UserError(
