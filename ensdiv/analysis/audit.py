@@ -54,7 +54,7 @@ def audit(joined: Joined, limits: Limits, judge: Judge) -> Audit:
         return Audit((Doubt(gap, UNAUDITED),))
 
     limits = replace(limits, max_latency=None, classes=_with_images(limits, pair.images))
-    limits = replace(limits, floors=None, ceilings=None, confusions=None)
+    limits = replace(limits, floors=None, ceilings=None, confusions=None, requirements=None)
     table, forth = judge(pair, limits)
     _, back = judge(replace(pair, references={TF32: FP32}), limits)  # Most limits are one-sided.
     rows = {key: row for key, row in table.items() if key.variant == FP32}

@@ -10,7 +10,8 @@ from ensdiv.conditions import CLEAN, Condition, parse_conditions
 from ensdiv.errors import UserError, unknown
 from ensdiv.metrics.metric import SHARE, Metric
 from ensdiv.metrics.rule import RECALL
-from ensdiv.options.limits import Limits, Target
+from ensdiv.options.limits import Limits
+from ensdiv.options.targets import Target
 from ensdiv.records import Images
 from ensdiv.tasks import Task
 from ensdiv.verdict.bounds import Bound
@@ -22,16 +23,20 @@ def bounds_of(
     """One for each target and each of its places. Without `images`, classes are not looked up."""
     bounds = []
     for target in limits.targets():
-        metric = _metric(target, task)
-        _check_value(target, metric)
-        value = target.value / metric.scale
-        ends = (value, inf) if target.is_floor else (-inf, value)
-        bound = Bound(metric.name, "", False, *ends, name=target.name)
-        if target.class_name and images is not None:
-            bound = _of_class(bound, target, images)
-            bound = replace(bound, unit=task.labels.unit) if bound.counts_a_class else bound
-        bounds += [replace(bound, condition=place) for place in _places(target.where, conditions)]
+        bound = bound_on(target, task)
+        if images is not None:
+            bound = of_class(bound, target, task, images)
+        bounds += [replace(bound, condition=place) for place in places_of(target.where, conditions)]
     return bounds
+
+
+def bound_on(target: Target, task: Task) -> Bound:
+    """Without its class and its place."""
+    metric = _metric(target, task)
+    _check_value(target, metric)
+    value = target.value / metric.scale
+    ends = (value, inf) if target.is_floor else (-inf, value)
+    return Bound(metric.name, "", False, *ends, name=target.name)
 
 
 def uncovered(bound: Bound, whose: str) -> str:
@@ -56,9 +61,10 @@ def _check_value(target: Target, metric: Metric) -> None:
     """Refuse what would pass by a slip of the pen."""
     name, value = target.name, target.value
     if metric.better == ("lower" if target.is_floor else "higher") and not target.taken_for:
-        flag = "--ceiling" if target.is_floor else "--floor"
+        kind = "ceiling" if target.is_floor else "floor"
         raise UserError(
-            f"The limit {name} points the wrong way: {metric.better} is better. Give {flag}."
+            f"The limit {name} points the wrong way: {metric.better} is better. Make it a {kind} "
+            f"(--{kind})."
         )
     least, most = (end * metric.scale for end in metric.range)
     if not least < value < most:
@@ -70,10 +76,14 @@ def _check_value(target: Target, metric: Metric) -> None:
         raise UserError(f"The limit {name} is {value:g}, but it is in percent, as in 90 for 0.9.")
 
 
-def _of_class(bound: Bound, target: Target, images: Images) -> Bound:
+def of_class(bound: Bound, target: Target, task: Task, images: Images) -> Bound:
+    if not target.class_name:
+        return bound
     names = class_names(images)
-    (label,) = by_label({str(target.class_name): target.value}, images)
+    (label,) = by_label({target.class_name: target.value}, images)
     bound = replace(bound, label=label, class_name=names.get(label, f"class {label}"))
+    if bound.counts_a_class:
+        bound = replace(bound, unit=task.labels.unit)
     if not target.taken_for:
         return bound
     (other,) = labels_of([target.taken_for], images)
@@ -82,7 +92,7 @@ def _of_class(bound: Bound, target: Target, images: Images) -> Bound:
     return replace(bound, taken_for=other, taken_for_name=names.get(other, f"class {other}"))
 
 
-def _places(where: str, conditions: Collection[Condition]) -> Iterator[str]:
+def places_of(where: str, conditions: Collection[Condition]) -> Iterator[str]:
     """A corruption stands for the severities that were swept. A slice or a mean stays as it is."""
     for text in [where] if "=" in where else where.split(","):
         named = []

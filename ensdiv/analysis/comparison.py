@@ -11,9 +11,11 @@ from ensdiv.analysis.audit import audit
 from ensdiv.analysis.class_names import by_label, class_names, labels_of
 from ensdiv.analysis.compatible import describe_all
 from ensdiv.analysis.confusions import Confusions, confusions
+from ensdiv.analysis.covered import bounded
 from ensdiv.analysis.early_stopping import stopped_too_soon
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.mixed_pairs import Claim, claims
+from ensdiv.analysis.outcomes import Outcome, outcomes
 from ensdiv.analysis.regressions import Damage, damage
 from ensdiv.analysis.selection import Selection, stored_selection
 from ensdiv.analysis.speeds import Speeds
@@ -66,6 +68,8 @@ class Comparison:
     """The references against the floors and ceilings. They bear on `ship`, not on the verdict."""
     harms: tuple[Harm, ...] = field(default=(), repr=False)
     """The layers that do the most harm in the members that failed."""
+    outcomes: tuple[Outcome, ...] = field(default=(), repr=False)
+    """Each requirement's result, for each ensemble and variant."""
 
     @property
     def exit_status(self) -> int:
@@ -94,14 +98,15 @@ def doubted(joined: Joined, tables: Tables, limits: Limits, independent: bool) -
 
 
 def judged(
-    joined: Joined, tables: Tables, limits: Limits, found: Sequence[Doubt], timed: Speeds
+    joined: Joined, tables: Tables, limits: Limits, found: Sequence[Doubt], timed: Speeds | None
 ) -> tuple[ByClass, list[Case], tuple[Judgement, ...]]:
+    """Without `timed`, latency is not judged."""
     by_class = _by_class(joined, tables, limits)
     cases = [
-        coverage.bounded(c, tables) if c.conditions and c.variant not in joined.repeats else c
+        bounded(c, tables, c.variant in joined.repeats) if c.conditions else c
         for c in coverage.cases(joined, tables.means, found)
     ]
-    how = limits, joined.looks, timed.found, by_class, tables.levels
+    how = limits, joined.looks, timed.found if timed else None, by_class, tables.levels
     judgements = judge(tables.table, cases, *how)
     passed = [judgement.case for judgement in judgements if judgement.verdict == "pass"]
     too_soon = tuple(
@@ -123,14 +128,16 @@ def _by_class(joined: Joined, tables: Tables, limits: Limits) -> ByClass:
     return ByClass(tables.recalls, names, named, unit, excluded, hit_rate)
 
 
-def _baselines(joined: Joined, tables: Tables) -> tuple[Judgement, ...]:
-    cases = [coverage.bounded(c, tables) for c in coverage.baselines(joined) if tables.bounds]
+def _baselines(joined: Joined, tables: Tables, limits: Limits) -> tuple[Judgement, ...]:
+    if not (tables.bounds or limits.requirements):
+        return ()
+    cases = [bounded(case, tables) for case in coverage.baselines(joined)]
     return judge(tables.table, cases, Limits(), joined.looks, levels=tables.levels)
 
 
 def _judged_alone(joined: Joined, limits: Limits) -> tuple[Table, tuple[Judgement, ...]]:
     tables = tabulate(joined, limits=limits)
-    return tables.table, judged(joined, tables, limits, (), Speeds({}, ()))[2]
+    return tables.table, judged(joined, tables, limits, (), None)[2]
 
 
 def evaluate(
@@ -160,6 +167,7 @@ def evaluate(
         if judgement.checks:
             worst.setdefault(judgement.case.variant, judgement)
     damages = tuple(damage(tables.lost, judgement, by_class) for judgement in worst.values())
+    baselines = _baselines(joined, tables, limits)
     return Comparison(
         out=out,
         verdict=overall((judgement.verdict for judgement in judgements), complete=not missing),
@@ -182,5 +190,6 @@ def evaluate(
         levels=tables.levels,
         leads=tables.leads,
         confusions=tuple(confusions(joined, damages, limits.score_threshold)),
-        baselines=_baselines(joined, tables),
+        baselines=baselines,
+        outcomes=tuple(outcomes(limits, judgements, baselines, missing, timed)),
     )

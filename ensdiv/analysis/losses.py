@@ -73,8 +73,7 @@ def _suspects(comparison: Comparison, judgement: Judgement) -> Iterator[str]:
 def _conditions(comparison: Comparison, judgement: Judgement, member: str) -> tuple[Condition, ...]:
     """Those where it lost most, of the ones that a check names or where its loss is sure."""
     changes = {c: _change(comparison, judgement, member, c) for c in judgement.case.conditions}
-    places = (check.rule.condition for check in _missed(judgement))
-    named = {"clean" if "=" in place else place for place in places}  # A slice is of clean images.
+    named = {check.rule.swept_in for check in _missed(judgement)}
     worst_first = sorted(changes, key=lambda condition: changes[condition].estimate)
     lost = [c for c in worst_first if str(c) in named or changes[c].high < 0] or worst_first[:1]
     by_corruption: dict[str, Condition] = {}

@@ -10,11 +10,14 @@ from typing import Any
 from ensdiv.analysis.bounds import bounds_of
 from ensdiv.analysis.class_names import by_label, labels_of
 from ensdiv.analysis.failures import Failure
+from ensdiv.analysis.requirements import check_requirements
 from ensdiv.conditions import Condition
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.report_files import PREVIOUS
+from ensdiv.formats.toml_files import read_table
 from ensdiv.options.durations import milliseconds
 from ensdiv.options.limits import BOUNDS, Limits
+from ensdiv.options.requirements import Requirement
 from ensdiv.records import Images, Run
 from ensdiv.storage import FORMAT, read_json, write_json
 from ensdiv.storage.migrations import limits_in
@@ -24,12 +27,17 @@ FILE = "limits.json"
 
 CLASSES, EXCLUDED, INDEPENDENT = "classes", "exclude_classes", "independent"
 
+REQUIREMENTS = "requirements"
+
 TABLES = (CLASSES, *BOUNDS)
 
 DEFAULTS = asdict(Limits())
 
 Entries = dict[str, Any]
-"""Limits by name. Each row of a table has its own, as in `classes.stop` and `floors.top1`."""
+"""Limits by name. Each row of a table has its own, as in `classes.stop` and `floors.top1`.
+
+A requirement is one entry, as in `requirements.PER-041`, so that an edit replaces it whole.
+"""
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,10 @@ class RunLimits:
     given: Entries = field(default_factory=dict)
     """The limits in force. Any other limit has its default."""
     tightest: Entries = field(default_factory=dict)
-    """The tightest that each has been, where that is tighter than its default."""
+    """The tightest that each has been, where that is tighter than its default.
+
+    A requirement stands here clause by clause.
+    """
     study: Entries = field(default_factory=dict)
     """What a study last gave, which tells an edit of it from a repeat."""
     failures: tuple[Failure, ...] = ()
@@ -82,6 +93,7 @@ class RunLimits:
 
         plain = {name: value for name, value in self.given.items() if name in DEFAULTS}
         tables: Entries = {table: within(table) or None for table in TABLES}
+        tables[REQUIREMENTS] = list(within(REQUIREMENTS).values())
         return Limits(**plain, **tables, exclude_classes=list(within(EXCLUDED)))
 
     def checked(self, task: Task, images: Images | None) -> Limits:
@@ -90,6 +102,7 @@ class RunLimits:
         try:
             task.check_limits(limits)
             bounds_of(limits, task, images)
+            check_requirements(limits, task)
             if images is not None:
                 by_label(limits.classes, images)
                 labels_of(limits.exclude_classes, images)
@@ -103,7 +116,8 @@ class RunLimits:
     def updated(self, entries: Entries) -> "RunLimits":
         """A copy with these entries. A value of None takes a limit back."""
         given = {name: v for name, v in (self.given | entries).items() if v is not None}
-        return replace(self, given=given, tightest=self.tightest | _tighter(given, self.tightest))
+        tightest = self.tightest | _tighter(_clauses(given), self.tightest)
+        return replace(self, given=given, tightest=tightest)
 
     def respelt(self, limits: Limits, images: Images) -> list[str]:
         """The entries on the classes of `limits`, which may go by another name or by an index."""
@@ -147,8 +161,9 @@ class RunLimits:
 
     def loosened(self) -> Iterator[str]:
         """A sentence on each limit that is wider than its default, or than it once was."""
-        for name in sorted(self.given.keys() | self.tightest.keys()):
-            now = self.given.get(name, DEFAULTS.get(name))
+        given = _clauses(self.given)
+        for name in sorted(given.keys() | self.tightest.keys()):
+            now = given.get(name, DEFAULTS.get(name))
             was = self.tightest.get(name, DEFAULTS.get(name))
             if _width(name, now) <= _width(name, was) or name == INDEPENDENT:
                 continue
@@ -165,6 +180,12 @@ def together(runs: Sequence[RunLimits]) -> RunLimits:
     joint = runs[0]
     for other in runs[1:]:
         joint = joint.updated(_tighter(other.given, joint.given))
+    for name in (name for run in runs for name in _tighter(run.given, joint.given)):
+        if name.startswith(REQUIREMENTS):
+            raise UserError(
+                f"The runs have different requirements under the ID {name.partition('.')[2]}. "
+                "Give the one that holds, with --requirements."
+            )
     return joint
 
 
@@ -183,16 +204,26 @@ def entries_of(limits: Mapping[str, Any]) -> Entries:
     stray = limits.keys() - DEFAULTS.keys()
     if stray:
         raise unknown("limit", min(stray), DEFAULTS)
+    if isinstance(limits.get(REQUIREMENTS), str | Path):
+        limits = {**limits, REQUIREMENTS: _requirements_in(Path(limits[REQUIREMENTS]))}
     values = asdict(Limits(**limits))
     return (
-        {name: values[name] for name in limits if name not in (*TABLES, EXCLUDED)}
+        {name: values[name] for name in limits if name not in (*TABLES, EXCLUDED, REQUIREMENTS)}
         | {f"{table}.{name}": v for table in TABLES for name, v in (values[table] or {}).items()}
         | {f"{EXCLUDED}.{name}": True for name in values[EXCLUDED] or ()}
+        | {f"{REQUIREMENTS}.{table['id']}": table for table in values[REQUIREMENTS] or ()}
     )
 
 
 def stated(limits: Limits) -> Entries:
     return entries_of({name: v for name, v in asdict(limits).items() if v != DEFAULTS[name]})
+
+
+def _requirements_in(file: Path) -> Any:
+    tables = file.is_file() and read_table(file).get(REQUIREMENTS)
+    if not tables:
+        raise UserError(f"{file} is not a file with [[{REQUIREMENTS}]]. See docs/requirements.md.")
+    return tables
 
 
 def _is_finished(run: Run, condition: Condition) -> bool:
@@ -206,7 +237,22 @@ def _spelt(value: Any) -> str:
 
 
 def _tighter(entries: Entries, others: Entries) -> Entries:
-    return {n: v for n, v in entries.items() if _width(n, v) < _width(n, others.get(n))}
+    """The entries that ask for something which `others` do not."""
+    theirs = _clauses(others)
+    return {
+        name: value
+        for name, value in entries.items()
+        if any(_width(n, v) < _width(n, theirs.get(n)) for n, v in _clauses({name: value}).items())
+    }
+
+
+def _clauses(entries: Entries) -> Entries:
+    """With each requirement taken apart into limits that can be wider or tighter."""
+    found: Entries = {}
+    for name, value in entries.items():
+        is_requirement = name.startswith(f"{REQUIREMENTS}.") and value is not None
+        found |= Requirement.read(value).clauses() if is_requirement else {name: value}
+    return found
 
 
 def _width(name: str, value: Any) -> float:

@@ -14,6 +14,7 @@ from ensdiv.analysis.compatible import require_same_bytes
 from ensdiv.analysis.divergence import divergences
 from ensdiv.analysis.join import Joined
 from ensdiv.analysis.regressions import LostAnswers, lost_answers
+from ensdiv.analysis.requirements import Required, required
 from ensdiv.analysis.thresholds import Thresholds
 from ensdiv.analysis.validation import Evidence
 from ensdiv.analysis.variant import Variant, scores_of
@@ -26,6 +27,7 @@ from ensdiv.metrics.estimate import Estimate, Paired, from_zero, z95
 from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.recall import Classes
+from ensdiv.metrics.rule import within
 from ensdiv.metrics.table import Key, Table, rows
 from ensdiv.options.limits import Limits
 from ensdiv.records import Records, ensemble_name
@@ -53,7 +55,9 @@ class Tables:
     """For each variant that has means over its conditions: those that were asked for."""
     evidence: Evidence = field(default_factory=Evidence)
     lost: LostAnswers = field(default_factory=dict)
+    required: Required = field(default_factory=Required)
     bounds: Sequence[Bound] = ()
+    """The floors and ceilings, with those of `required`."""
     levels: Levels = field(default_factory=dict)
     """The figures of `bounds`, and accuracy in `HEADLINE`."""
     leads: Leads = field(default_factory=dict)
@@ -67,9 +71,12 @@ def tabulate(
 ) -> Tables:
     """`judged_only` leaves out the figures that no check uses. `keep` names those for `means`."""
     swept = {condition for run in joined.runs for condition in run.info.conditions}
-    tables = Tables(bounds=bounds_of(limits, joined.task, joined.images, swept))
+    asked = required(limits, joined.task, joined.images, swept, joined.slices)
+    bounds = bounds_of(limits, joined.task, joined.images, swept)
+    bounds += [rule for rule in asked.rules if isinstance(rule, Bound)]
+    tables = Tables(required=asked, bounds=bounds)
     variants, thresholds = joined.variants.values(), Thresholds(joined, limits.score_threshold)
-    judged_only = judged_only and not tables.bounds  # They may be on any figure.
+    judged_only = judged_only and not (bounds or asked.rules)  # They may be on any figure.
     ensembles = list(dict.fromkeys(name for v in variants for name in v.roster.groups))
     subjects = AT_ONCE // (len(variants) * len(joined.images))
     members = max(len(variant.roster.members) for variant in variants)  # They are in every reading.
@@ -120,8 +127,8 @@ class _Sample:
         labels, holder = joined.images.units(images)
         divide = partial(Classes, groups=groups.among(holder), photos=len(groups.codes))
         columns: dict[str, np.ndarray] = defaultdict(lambda: np.empty(len(images), object))
-        for part, within in joined.slices.items():
-            columns[part.partition("=")[0]][within] = part
+        for part, among in joined.slices.items():
+            columns[part.partition("=")[0]][among] = part
         sizes = tuple(map(divide, joined.task.labels.kinds(joined.images, images)))
         slices = tuple(divide(names[images][holder].astype(str)) for names in columns.values())
         return cls(groups, divide(labels), sizes, slices)
@@ -204,10 +211,10 @@ class _Reading:
                     self._write(name, str(condition), images, self._alone(name, images), _NOTHING)
                 continue
             self._write(name, str(condition), images, *self._pair(name, images))
-            for part, within in joined.slices.items() if condition == CLEAN else ():
-                within = within & images
-                if within.any():
-                    self._write(name, part, within, *self._pair(name, within))
+            for place, among in self._slices_in(condition).items():
+                among = among & images
+                if among.any():
+                    self._write(name, place, among, *self._pair(name, among))
             if name in self._shared:
                 sums |= zip(self._sides(name), self._pair(name, self._shared[name]), strict=False)
             reference = joined.references.get(name)
@@ -234,6 +241,12 @@ class _Reading:
                 self._write(name, mean, images, own[mean], reference.get(mean, _NOTHING))
             kept = {key: e for key, e in own[MEAN_ALL].figures.items() if key[1] in keep}
             self._tables.means[name] = self._tables.means.get(name, {}) | kept
+
+    def _slices_in(self, condition: Condition) -> dict[str, np.ndarray]:
+        """By place: every slice of the clean images, and any other that a requirement names."""
+        asked = {rule.condition for rule in self._tables.required.rules}
+        places = {within(str(condition), part): among for part, among in self.joined.slices.items()}
+        return {p: among for p, among in places.items() if condition == CLEAN or p in asked}
 
     def _sides(self, name: str) -> list[tuple[object, ...]]:
         """What a variant's means and its reference's are of. Variants mostly share the latter."""
@@ -262,7 +275,7 @@ class _Reading:
             kept = self._sample(images & self._with_logits(name)).groups
             self._tables.table.update(rows(name, condition, kl, {}, z, kept, declared))
         # On clean images, each slice has rows and limits of its own.
-        is_clean = condition == str(CLEAN) or condition in self.joined.slices
+        is_clean = condition == str(CLEAN) or "=" in condition
         parts = sample.sizes if is_clean else sample.sizes + sample.slices
         for subject in (subject for subject in own.hits if subject not in done):
             hits = own.hits[subject], reference.hits.get(subject)

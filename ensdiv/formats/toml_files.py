@@ -43,8 +43,8 @@ def read_table(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def refuse_unknown_keys(table: object, kind: Any, path: Path) -> None:
-    known = [entry.name for entry in fields(kind)]
+def refuse_unknown_keys(table: object, kind: Any, path: Path, *more: str) -> None:
+    known = [*(entry.name for entry in fields(kind)), *more]
     for key in table if isinstance(table, dict) else ():
         if key not in known:
             raise UserError(f"In {path}: {unknown('key', key, known)}")

@@ -18,6 +18,8 @@ RECALL = "recall"
 OF_MEMBER = "member_"
 """Stands before the metric of a guard on one member."""
 
+_WITH = " with "
+
 RARE_DISAGREEMENT = {"kappa": 1 / 5, "variance": 1 / 15}
 """Kappa and relative diversity divide by a rate of disagreement. A limit on them asks no more of
 the rates beneath than it would at this one, by unit. Either default limit so comes to one point."""
@@ -43,6 +45,8 @@ class Rule:
     """The slice or the size of object, in a guard on one of those."""
     rates: tuple["Rule", ...] = ()
     """Limits on the rates beneath a diversity figure, joint error first, which can settle it."""
+    requirement: str | None = None
+    """The ID of the requirement that asks for it."""
 
     @classmethod
     def of(cls, metric: Metric, condition: str, limit: float, relative: bool = False) -> "Rule":
@@ -57,6 +61,24 @@ class Rule:
     def on_one_corruption(self) -> bool:
         return self.condition != str(CLEAN) and not self.is_mean and "=" not in self.condition
 
+    @property
+    def swept_in(self) -> str:
+        """Its condition without its slice. A slice alone is of the clean images."""
+        condition, _, part = self.condition.partition(_WITH)
+        if "=" not in self.condition:
+            return self.condition
+        return condition if part and "=" not in condition else str(CLEAN)
+
+    @property
+    def slice(self) -> str | None:
+        if "=" not in self.condition:
+            return None
+        return self.condition.removeprefix(self.swept_in + _WITH)
+
+    def moved_to(self, place: str) -> "Rule":
+        rates = tuple(rate.moved_to(place) for rate in self.rates)
+        return replace(self, condition=place, rates=rates)
+
     def change(self, paired: Paired, z: float | None = None) -> Interval:
         return paired.relative(z) if self.relative else paired.difference(z)
 
@@ -68,6 +90,15 @@ class Rule:
             return "pass"
         wide = self.change(paired, z_fail)
         return "fail" if wide.high < self.low or wide.low > self.high else "inconclusive"
+
+
+def within(condition: str, part: str) -> str:
+    """The place of a slice's images in a condition, such as `fog:3 with road=urban`."""
+    return part if condition == str(CLEAN) else condition + _WITH + part
+
+
+def slice_rule(metric: Metric, limits: Limits, part: str) -> Rule:
+    return Rule.of(metric, part, limits.worst_drop_points / 100)
 
 
 def accuracy_rules(

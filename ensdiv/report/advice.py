@@ -93,10 +93,11 @@ def _bound_advice(comparison: Comparison, worst: Judgement) -> Iterator[str]:
     if rule is None:
         return
     before = comparison.levels.get(rule.key(case.reference, case.subject))
+    name = rule.requirement or rule.name
     if before and rule.low <= before.value <= rule.high:
-        yield f"{case.reference} scores within {rule.name}, so it is {case.variant} that lost it."
+        yield f"{case.reference} scores within {name}, so it is {case.variant} that lost it."
     elif before:
-        yield f"{case.reference} misses {rule.name} too, so it takes better members."
+        yield f"{case.reference} misses {name} too, so it takes better members."
 
 
 def _diversity_advice(comparison: Comparison) -> str:

@@ -45,7 +45,7 @@ def _slices(comparison: Comparison, variant: str) -> Grid:
     verdicts = {
         (j.case.subject, check.rule.condition): check.verdict
         for j in comparison.judgements
-        for check in j.changes
+        for check in reversed(j.changes)
         if j.case.variant == variant and check.rule.metric == metric and not check.rule.is_guard
     }
     rows = []

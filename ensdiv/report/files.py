@@ -10,13 +10,14 @@ from pathlib import Path
 from ensdiv import __version__
 from ensdiv.analysis.class_validation import wrong_orders
 from ensdiv.analysis.comparison import Comparison
+from ensdiv.analysis.outcomes import Outcome, support, worst_result
 from ensdiv.analysis.selection import run_digests
 from ensdiv.conditions import CLEAN
 from ensdiv.console import printable
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import z95
 from ensdiv.records.info import FP32, TF32
-from ensdiv.report import advice, headline, provable, wording
+from ensdiv.report import advice, headline, provable, requirements, wording
 from ensdiv.storage import atomic, write_text
 from ensdiv.storage.paths import shown
 from ensdiv.verdict import Check, Judgement
@@ -118,6 +119,15 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "runs": [str(run.folder) for run in joined.runs],
         "run_hashes": run_digests(joined),
         "ensdiv": __version__,
+        "requirements": [
+            {
+                "id": id,
+                "text": own[0].requirement.text,
+                "result": worst_result(own),
+                "results": [_outcome(comparison, outcome) for outcome in own],
+            }
+            for id, own in requirements.by_id(comparison).items()
+        ],
         "ensembles": [_judgement(comparison, judgement) for judgement in comparison.judgements],
         "baselines": [_judgement(comparison, judgement) for judgement in comparison.baselines],
     }
@@ -146,6 +156,29 @@ def _judgement(comparison: Comparison, judgement: Judgement) -> dict[str, object
     }
 
 
+def _outcome(comparison: Comparison, outcome: Outcome) -> dict[str, object]:
+    case, checks = outcome.case, []
+    for check in outcome.checks:
+        images, groups = support(comparison.joined, case.variant, check.rule)
+        checks.append(_check(check) | {"images": images, "groups": groups})
+
+    def result(of: Outcome) -> dict[str, object]:
+        findings = list(requirements.findings(comparison, of))
+        return {
+            "result": of.result,
+            "findings": findings,
+            "latency": of.latency and of.latency.entry,
+        }
+
+    return {
+        "ensemble": case.subject,
+        "variant": case.variant,
+        **result(outcome),
+        "checks": checks,
+        "one_engine": result(outcome.of_one_engine) if outcome.latency else None,
+    }
+
+
 def _check(check: Check) -> dict[str, object]:
     rule, change = check.rule, check.change
     entry: dict[str, object] = {
@@ -171,6 +204,7 @@ def _check(check: Check) -> dict[str, object]:
         "class": rule.label,
         "class_name": rule.class_name,
         "part": rule.part,
+        "requirement": rule.requirement,
     }
     if isinstance(rule, Bound):
         entry |= dict.fromkeys(("reference_value", "change", "change_low", "change_high"))

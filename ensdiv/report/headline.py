@@ -7,7 +7,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.formats.hardware import with_cpu_model, with_power_mode
 from ensdiv.records import Execution, RunInfo
 from ensdiv.records.info import UNKNOWN
-from ensdiv.report import advice, classes, provable, repairs, wording
+from ensdiv.report import advice, classes, provable, repairs, requirements, wording
 from ensdiv.report.wording import count, listed
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.judge import WORST_FIRST
@@ -127,8 +127,9 @@ def tally(comparison: Comparison) -> Iterator[str]:
     if failed and all(judgement.only_diversity_failed for judgement in failed):
         yield f"Diversity alone failed: no {wording.accuracy(comparison)} check did."
     if slow := sum(judgement.too_slow for judgement in failed):
-        limit = comparison.limits.max_latency
+        limit = comparison.limits.latency
         yield f"Over the latency limit of {limit}: {count(slow, _noun(failed[0]))}."
+    yield from requirements.tally(comparison)
     yield from repairs.tried(comparison)
     yield from dict.fromkeys(filter(None, (doubt.headline for doubt in comparison.doubts)))
     excluded = comparison.limits.exclude_classes

@@ -1,11 +1,11 @@
-"""`junit.xml`: a test case for each ensemble and variant."""
+"""`junit.xml`: a test case for each ensemble and variant, and for each requirement of each."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ensdiv.analysis.comparison import Comparison
-from ensdiv.report import headline, wording
+from ensdiv.report import headline, requirements, wording
 from ensdiv.storage import write_text
 from ensdiv.storage.paths import shown
 from ensdiv.verdict import Judgement, Verdict
@@ -27,6 +27,13 @@ def write_junit(comparison: Comparison, path: Path) -> None:
         case, lines = judgement.case, _evidence(comparison, judgement)
         name = f"{case.subject} in {case.variant}"
         _add(suite, name, judgement.verdict, headline.reason(judgement), lines)
+    for outcome in comparison.outcomes:
+        case, verdict = outcome.case, requirements.VERDICTS[outcome.result]
+        if verdict and not (outcome.is_of_reference and comparison.judgements):
+            name = f"{outcome.requirement.id}: {case.subject} in {case.variant}"
+            said = list(requirements.findings(comparison, outcome))
+            message = f"It is {outcome.result}. {said[0]}"
+            _add(suite, name, verdict, message, filter(None, [outcome.requirement.text, *said]))
     # What is missing may belong to no ensemble, and must not leave every case green.
     if comparison.missing or not comparison.judgements:
         message = " ".join(comparison.missing) or headline.why(comparison)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ensdiv.analysis.comparison import Comparison
-from ensdiv.report import headline, overview, standing
+from ensdiv.report import headline, overview, requirements, standing
 from ensdiv.report.grid import Grid
 from ensdiv.storage import write_text
 from ensdiv.storage.paths import shown
@@ -58,6 +58,7 @@ def _lines(comparison: Comparison) -> Iterator[str]:
     yield from _table(overview.results(comparison))
     if rest := overview.left_out(comparison):
         yield f"\n{rest}"
+    yield from _table(requirements.table(comparison, short))
     yield from _table(overview.own_limits(comparison))
     yield from _table(overview.side_by_side(comparison))
     for label, sentences in headline.details(comparison).items():

@@ -137,7 +137,8 @@ def own_limits(comparison: Comparison) -> Grid:
     checks = [(judgement.case, check) for judgement in judgements for check in judgement.checks]
     for case, check in sorted(checks, key=lambda pair: urgency(pair[1])):
         rule = check.rule
-        if isinstance(rule, Bound) or (rule.label is not None and not rule.is_guard):
+        is_own = isinstance(rule, Bound) or (rule.label is not None and not rule.is_guard)
+        if is_own and not rule.requirement:
             worst.setdefault((case.variant, replace(rule, condition="")), (case, check))
     rows = (
         [
@@ -185,7 +186,7 @@ def main_checks(judgement: Judgement) -> Grid:
     for check in judgement.checks:
         rule = check.rule
         one_of_many = rule.on_one_corruption or rule.is_guard
-        kinds.setdefault(replace(rule, condition="") if one_of_many else rule, check)
+        kinds.setdefault(rule.moved_to("") if one_of_many else rule, check)
     checks: list[Check | LatencyCheck] = [*kinds.values(), *filter(None, [judgement.latency])]
     rows = ([Cell(_result(check), check.verdict), *_cells(check)] for check in checks)
     return Grid.of("", ("result", *CHECK_HEADINGS), rows)

@@ -10,12 +10,13 @@ import numpy as np
 from ensdiv.analysis.bounds import bounds_of
 from ensdiv.analysis.class_names import by_label, class_names
 from ensdiv.analysis.comparison import Comparison
+from ensdiv.analysis.requirements import Required, required
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.metrics.averages import MEAN_ALL, MEAN_CORRUPTED, MEAN_MAIN
 from ensdiv.metrics.estimate import unseen, z95
 from ensdiv.metrics.groups import Groups
 from ensdiv.metrics.metric import SHARE
-from ensdiv.metrics.rule import Rule
+from ensdiv.metrics.rule import Rule, slice_rule
 from ensdiv.options.limits import Limits
 from ensdiv.records import Images, Run
 from ensdiv.report import wording
@@ -58,6 +59,9 @@ class Sample:
         has_ensemble = any(variant.roster.groups for variant in j.variants.values())
         return cls(j.task, j.images, j.groups, j.slices, j.conditions, has_ensemble, j.looks)
 
+    def required(self, limits: Limits) -> Required:
+        return required(limits, self.task, self.images, self.conditions, self.slices)
+
     def among(self, part: str | None, label: int | None) -> Groups:
         """The groups of a slice, of a class, or of both."""
         within = self.slices[part] if part else np.ones(len(self.images), bool)
@@ -75,7 +79,7 @@ def out_of_reach(sample: Sample, limits: Limits) -> list[str]:
     """Why nothing can pass, with the groups or the limits that would do. The worst comes first."""
     rules = defaultdict[tuple[str | None, int | None], list[Rule]](list)
     for rule in _rules(sample, limits):
-        rules[rule.condition if rule.condition in sample.slices else None, rule.label].append(rule)
+        rules[rule.slice if rule.slice in sample.slices else None, rule.label].append(rule)
     said: dict[str, float] = {}
     for (part, label), own in rules.items():
         groups, rule = sample.among(part, label), min(own, key=_room)
@@ -97,15 +101,22 @@ def out_of_reach(sample: Sample, limits: Limits) -> list[str]:
 
 
 def unswept(sample: Sample, limits: Limits) -> list[str]:
-    """The floors and ceilings on conditions or slices that the sample lacks."""
+    """The floors, ceilings and requirements on what the sample lacks."""
     places = {*map(str, sample.conditions), MEAN_ALL, MEAN_MAIN}
     places |= set(sample.slices) if CLEAN in sample.conditions else set()
     places |= {MEAN_CORRUPTED} if {*sample.conditions} - {CLEAN} else set()
-    return [
+    asked = sample.required(limits)
+    said = [
         f"The limit {bound.name} is on {bound.condition}, which is not swept."
         for bound in bounds_of(limits, sample.task, sample.images, sample.conditions)
         if bound.condition not in places
     ]
+    for rule in asked.rules:
+        if rule.swept_in not in places:
+            said.append(f"{rule.requirement} is on {rule.swept_in}, which is not swept.")
+        elif not len(sample.among(rule.slice, rule.label).codes):
+            said.append(f"{rule.requirement} is on {rule.class_name}, which {rule.slice} lacks.")
+    return [*dict.fromkeys(said), *map(str, asked.gaps)]
 
 
 def within_reach(sample: Sample) -> str:
@@ -125,12 +136,15 @@ def _rules(sample: Sample, limits: Limits) -> Iterator[Rule]:
     metrics = task.metrics
     rules = list(metrics.rules(limits, sample.conditions, sample.has_ensemble))
     slices = list(sample.slices) if CLEAN in sample.conditions else []
-    accuracy, drop = metrics.table[metrics.accuracy], limits.worst_drop_points / 100
-    rules += [Rule.of(accuracy, s, drop) for s in slices if len(images.units(sample.slices[s])[0])]
+    accuracy = metrics.table[metrics.accuracy]
+    rules += [
+        slice_rule(accuracy, limits, s) for s in slices if len(images.units(sample.slices[s])[0])
+    ]
     by_class = ByClass(names=class_names(images), unit=task.labels.unit)
     for label, points in by_label(limits.classes, images).items():
         rules += [by_class.rule(label, str(s), points) for s in (sample.conditions[0], *slices)]
     rules += bounds_of(limits, task, images, sample.conditions)
+    rules += sample.required(limits).rules
     for rule in rules:
         metric = metric_named(rule.metric)
         if metric.unit == "share" and metric.range == SHARE:

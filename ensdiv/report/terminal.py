@@ -13,7 +13,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import Selection
 from ensdiv.console import printable
 from ensdiv.formats.report_files import FILES
-from ensdiv.report import choice, headline, overview, standing, wording
+from ensdiv.report import choice, headline, overview, requirements, standing, wording
 from ensdiv.report.grid import Cell, Grid
 
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", None: ""}
@@ -53,6 +53,7 @@ def print_summary(comparison: Comparison, console: Console) -> None:
         ]
         _print_labelled(console, [*results, (Text(), [overview.left_out(comparison)])])
 
+    _print_requirements(comparison, console)
     own = overview.own_limits(comparison)
     if own.rows:
         console.print(Text(f"\n{own.title}", "bold"))
@@ -73,6 +74,22 @@ def print_summary(comparison: Comparison, console: Console) -> None:
     _print_labelled(console, lines)
     console.print(Text(f"\nThe report is {comparison.out / 'report.html'}"), soft_wrap=True)
     console.print(f"Beside it: {wording.listed(f for f in FILES if f != 'report.html')}.")
+
+
+def _print_requirements(comparison: Comparison, console: Console) -> None:
+    short, lines = overview.letters(comparison), []
+    for outcome in requirements.leading(comparison):
+        case, result = outcome.case, outcome.result
+        if not (outcome.is_of_reference and comparison.judgements):
+            whose = f"{outcome.requirement.id}, for {short[case.subject]} in {case.variant}"
+            said = [
+                f"{whose}. {outcome.requirement.text}",
+                *requirements.findings(comparison, outcome),
+            ]
+            lines.append((Text(result, STYLES[requirements.VERDICTS[result]]), said))
+    if lines:
+        console.print(Text("\nRequirements, each at its worst", "bold"))
+        _print_labelled(console, lines)
 
 
 def print_selection(selection: Selection, console: Console) -> None:

@@ -82,7 +82,8 @@ def against(comparison: Comparison, variant: str) -> str:
 def name(rule: Rule) -> str:
     """A rule's name, such as `top-1 in contrast:4`."""
     whose = f" {'in' if share(rule) else 'of'} member {rule.member}" if rule.member else ""
-    return f"{_figure(rule)}{whose} {place(rule.condition)}"
+    why = f" ({rule.requirement})" if rule.requirement else ""
+    return f"{_figure(rule)}{whose} {place(rule.condition)}{why}"
 
 
 def share(rule: Rule) -> str | None:

@@ -11,7 +11,7 @@ import numpy as np
 import tomli_w
 
 from ensdiv.analysis.join import Joined
-from ensdiv.analysis.run_limits import DEFAULTS, RunLimits, together
+from ensdiv.analysis.run_limits import DEFAULTS, REQUIREMENTS, RunLimits, together
 from ensdiv.analysis.selection import Selection
 from ensdiv.data.exclusion import read_ids
 from ensdiv.errors import UserError
@@ -58,6 +58,7 @@ def write_study(
         study |= _given(run.info.options)
     functions, held = _functions(joined), together([RunLimits.of(run.folder) for run in runs])
     limits = {name: value for name, value in asdict(held.limits).items() if value != DEFAULTS[name]}
+    requirements = limits.pop(REQUIREMENTS, [])
     if held.independent:
         study["independent"] = True
     study |= {
@@ -78,6 +79,7 @@ def write_study(
         if choice.method != "mean"
         else None,
         "limits": limits | {"max_latency": f"{selection.budget_ms:.12g}ms"},
+        REQUIREMENTS: [{k: v for k, v in r.items() if v} for r in requirements] or None,
     }
     base = study.get("reference", "fp32").upper()
     study = with_paths(study, partial(relative, folder=path.parent))

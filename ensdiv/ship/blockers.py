@@ -53,7 +53,7 @@ def reference_latency(request: Request, run: Run, held: RunLimits) -> Entry | No
 
 def reference_bounds(request: Request, held: RunLimits, verdict: Entry) -> Iterator[Objection]:
     """Hold the reference to the floors and ceilings, although it loses nothing."""
-    if not any(held.limits.targets()):
+    if not (any(held.limits.targets()) or held.limits.requirements):
         return
     own = (e for e in verdict["baselines"] if e["variant"] in REFERENCES)
     entry = next((e for e in own if e["ensemble"] == request.subject), None)
@@ -107,7 +107,7 @@ def _unmet(checks: list[Entry]) -> Iterator[Objection]:
         if found := [check for check in checks if check["verdict"] == verdict]:
             worst = found[0]
             whose = "".join(f" of {worst[k]}" for k in ("class_name", "member") if worst.get(k))
-            what = worst.get("bound") or f"{worst['metric']}{whose}"
+            what = worst.get("requirement") or worst.get("bound") or f"{worst['metric']}{whose}"
             yield (
                 verdict,
                 f"{len(found)} of the {len(checks)} checks {verb}, such as that on {what} in "

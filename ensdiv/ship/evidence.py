@@ -10,6 +10,7 @@ from ensdiv.formats.hardware import Hardware
 from ensdiv.formats.repair import number_of
 from ensdiv.records import Execution, Run
 from ensdiv.ship.request import Request
+from ensdiv.ship.requirements import Traced, traced
 from ensdiv.storage import file_digest
 from ensdiv.tasks import task_of
 
@@ -59,6 +60,7 @@ class Evidence:
     repairs_tried: int = 0
     repair: int = 0
     """Which of those made what is shipped, from 1, or 0 if none did."""
+    requirements: tuple[Traced, ...] = ()
 
 
 def evidence_of(
@@ -90,6 +92,7 @@ def evidence_of(
         score_threshold=next(iter(thresholds), None),
         repairs_tried=len(run.info.repairs),
         repair=number_of(request.variant, {m: e.graph for m, e in ran.items()}, run.info.repairs),
+        requirements=tuple(traced(request, verdict)),
     )
 
 

@@ -8,7 +8,6 @@ from ensdiv.analysis.comparison import doubted, judged
 from ensdiv.analysis.early_stopping import stands_for_all, stopped_too_soon
 from ensdiv.analysis.join import join
 from ensdiv.analysis.run_limits import RunLimits
-from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.tabulate import tabulate
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import say
@@ -128,8 +127,7 @@ def _not_failed(judgements: Sequence[Judgement]) -> list[Judgement]:
 
 def _grown(checks: Sequence[Check], stops: Stops, looks: Sequence[int]) -> dict[Condition, int]:
     """The stops, with one more round for the conditions that these checks depend on."""
-    # A slice is a part of the clean images.
-    alone = {str(CLEAN) if "=" in c.rule.condition else c.rule.condition for c in checks}
+    alone = {check.rule.swept_in for check in checks}
     # A mean rests on the images that all conditions share, so it grows with the shortest.
     shortest = min(stops.values()) if any(check.rule.is_mean for check in checks) else 0
     following = dict(zip(looks, (*looks[1:], looks[-1]), strict=True))
@@ -149,4 +147,4 @@ def _judge(run: Run, limits: Limits) -> tuple[Judgement, ...]:
     joined = join([run])
     tables = tabulate(joined, judged_only=True, limits=limits)
     found = doubted(joined, tables, limits, RunLimits.of(run.folder).independent)
-    return judged(joined, tables, replace(limits, max_latency=None), found, Speeds({}, ()))[2]
+    return judged(joined, tables, limits, found, None)[2]

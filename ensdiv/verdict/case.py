@@ -4,10 +4,22 @@ from dataclasses import dataclass, field
 
 from ensdiv.conditions import Condition
 from ensdiv.metrics.averages import MEAN_ALL
+from ensdiv.metrics.rule import Rule
 from ensdiv.records import ensemble_name
 from ensdiv.tasks import DEFAULT
 from ensdiv.tasks.parts import Metrics
 from ensdiv.verdict.bounds import Bound
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that a requirement is about, and that the data does not cover."""
+
+    requirement: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"The requirement {self.requirement} is not covered. {self.why}"
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,11 @@ class Case:
     """Which repair made it, from 1. A later one needs more evidence to pass."""
     repaired_from: tuple[str, ...] = ()
     """The variants that it descends from, whose raised guards it must clear."""
+    required: tuple[Rule, ...] = ()
+    """The requirements' limits on a change that its figures cover. Their floors are in `bounds`."""
+    gaps: tuple[Gap, ...] = ()
+    uncovered: tuple[str, ...] = ()
+    """That part of `missing` which is only about one floor or requirement, such as `gaps`."""
 
     @property
     def subject(self) -> str:

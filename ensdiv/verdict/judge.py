@@ -7,9 +7,8 @@ from math import inf
 from statistics import NormalDist
 from typing import get_args
 
-from ensdiv.conditions import CLEAN
 from ensdiv.metrics.estimate import Paired, tries, z95
-from ensdiv.metrics.rule import Rule
+from ensdiv.metrics.rule import Rule, slice_rule
 from ensdiv.metrics.table import Key, Table
 from ensdiv.options.limits import Limits
 from ensdiv.records.timings import Speed
@@ -71,6 +70,7 @@ def judge(
     """Judge every case, and return the judgements, worst first.
 
     `looks` is how many sizes the sweep could have stopped at. The table must allow for them too.
+    Without `speeds`, latency is not judged.
     """
 
     def reference(case: Case, condition: str, metric: str) -> float:
@@ -82,10 +82,11 @@ def judge(
         metrics = case.metrics
         yield from metrics.rules(limits, case.conditions, len(case.members) > 1)
         for part in case.slices:
-            yield Rule.of(metrics.table[case.accuracy], part, limits.worst_drop_points / 100)
+            yield slice_rule(metrics.table[case.accuracy], limits, part)
         for part in case.empty_slices:
             yield from metrics.empty_slice_rules(limits, part, partial(reference, case))
         yield from by_class.named_rules(case)
+        yield from case.required
 
     is_quantization_judged = not all(case.retrained for case in cases)
     plans = [
@@ -118,8 +119,7 @@ def judge(
         if isinstance(rule, Bound):
             assert levels is not None
             level = levels[rule.key(case.variant, case.subject)]
-            place = str(CLEAN) if "=" in rule.condition else rule.condition
-            row = table.get(Key(case.variant, case.subject, place, case.accuracy))
+            row = table.get(Key(case.variant, case.subject, rule.swept_in, case.accuracy))
             return checked(case, rule, level, row.images / level.images if row else 1)
         if rule.label is not None:
             recall = by_class.recalls[case.variant, case.subject, rule.condition]
@@ -127,16 +127,16 @@ def judge(
             return checked(case, rule, own, recall.classes.photos / own.images)
         paired = table[Key(case.variant, case.subject, rule.condition, rule.metric)].paired
         assert paired is not None
-        sliced = rule.condition in (*case.slices, *case.empty_slices)
-        clean = Key(case.variant, case.subject, str(CLEAN), case.accuracy)
-        whole = table[clean].images if sliced else 0
+        unsliced = Key(case.variant, case.subject, rule.swept_in, case.accuracy)
+        whole = table[unsliced].images if rule.slice else 0
         rows = (table[Key(case.variant, case.subject, r.condition, r.metric)] for r in rule.rates)
         rates = [row.paired for row in rows if row.paired]
         return checked(case, rule, paired, whole / paired.images or 1, rates)
 
     def timed(case: Case) -> LatencyCheck | None:
-        limit, speed = limits.max_latency_ms, (speeds or {}).get((case.variant, case.subject))
-        return None if limit is None else LatencyCheck(limit, speed)
+        if limits.max_latency_ms is None or speeds is None:
+            return None
+        return LatencyCheck(limits.max_latency_ms, speeds.get((case.variant, case.subject)))
 
     def judged(case: Case, plan: list[Rule]) -> Judgement:
         checks = sorted((*(make(case, rule) for rule in plan), *guards.raised(case)), key=urgency)
