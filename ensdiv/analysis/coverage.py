@@ -47,8 +47,9 @@ def cases(
     wanted = missed | _held_slices(joined) if CLEAN in joined.conditions else missed
     for name, reference in joined.references.items():
         sides = joined.variants[name], joined.variants[reference]
-        groups = [tuple(sorted(group)) for side in sides for group in side.roster.ensembles]
-        alone = [(member,) for side in sides for member in side.roster.members]
+        rosters = [side.roster for side in sides[: 1 if joined.is_shipped(name) else 2]]
+        groups = [tuple(sorted(group)) for roster in rosters for group in roster.ensembles]
+        alone = [(member,) for roster in rosters for member in roster.members]
         conditions = tuple(joined.paired_images(name))
         gaps = [gap for side in sides for gap in _unfinished(joined, side.name)]
         ruled_out = [d.text for d in doubts if d.headline and d.variant in (None, name)]
@@ -146,7 +147,7 @@ def missing(joined: Joined, judged: Collection[Case]) -> tuple[str, ...]:
     for name, reference in joined.references.items():
         own = joined.variants[name].roster.members
         absent = [m for m in joined.variants[reference].roster.members if m not in own]
-        gaps += [f"{name} lacks the member {member}." for member in absent]
+        gaps += [f"{name} lacks the member {m}." for m in absent if not joined.is_shipped(name)]
     gaps += [f"The {name} was not judged, nor is it a reference." for name in joined.unjudged]
     return tuple(dict.fromkeys(gaps))
 
@@ -224,7 +225,9 @@ def notes(joined: Joined, judged: Collection[Case], table: Table) -> Iterator[st
             yield f"Weights and preprocessing were not checked for {run.folder}: it was imported."
     for name, variant in joined.variants.items():
         source = variant.sources[0]
-        if name not in (source.stored_as, *joined.repeats, *joined.references.values()):
+        if joined.is_shipped(name):
+            yield f"{name} is the shipment of {source.roster.subjects[-1]}, and of nothing else."
+        elif name not in (source.stored_as, *joined.repeats, *joined.references.values()):
             yield f"{name} is the {source.stored_as} of {source.run.folder}, which ran differently."
 
 

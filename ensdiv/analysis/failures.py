@@ -19,15 +19,20 @@ class Failure:
     """The hash of each member's graph in the variant that failed."""
     conditions: tuple[str, ...]
     text: str
+    images: int = 0
+
+    def repeats(self, earlier: "Failure") -> bool:
+        covers = set(self.conditions) >= set(earlier.conditions) and self.images >= earlier.images
+        return self.comparison == earlier.comparison and covers
 
 
 def still_failed(
     earlier: Iterable[Failure], joined: Joined, judgements: Sequence[Judgement]
 ) -> tuple[Failure, ...]:
-    """The failures of this comparison, and those `earlier` ones that it did not judge again."""
+    """The failures of this comparison, and those `earlier` ones that it did not decide again."""
     made = list(zip(_as_failures(joined, judgements), judgements, strict=True))
-    judged = {now.comparison: set(now.conditions) for now, _ in made}
-    kept = [f for f in earlier if not judged.get(f.comparison, set()) >= set(f.conditions)]
+    decided = [now for now, judgement in made if judgement.verdict != "inconclusive"]
+    kept = [failure for failure in earlier if not any(now.repeats(failure) for now in decided)]
     failed = (now for now, judgement in made if judgement.verdict == "fail")
     return (*kept, *failed)
 
@@ -40,9 +45,12 @@ def _as_failures(joined: Joined, judgements: Sequence[Judgement]) -> Iterator[Fa
             [(side[m].precision, side[m].graph, side[m].device) for m in case.members if m in side]
             for side in sides
         ]
+        # A shipment's failure is not mended by a pass of its members, nor by another program's.
+        how = {e.backend for e in sides[0].values() if joined.is_shipped(case.variant)}
         yield Failure(
-            digest(case.subject, ran),
+            digest(case.subject, ran, *sorted(how)),
             {member: sides[0][member].graph for member in case.members if member in sides[0]},
             tuple(map(str, case.conditions)),
             f"{case.variant} failed against {case.reference} in the comparison of {folders}.",
+            len(joined.images),
         )

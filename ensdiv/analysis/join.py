@@ -109,6 +109,9 @@ class Joined:
     def is_released(self, name: str) -> bool:
         return self.variants[name].sources[0].run is self.release
 
+    def is_shipped(self, name: str) -> bool:
+        return self.variants[name].sources[0].run.info.of_shipment
+
     def is_retrained(self, name: str, members: Iterable[str]) -> bool:
         """Whether its reference is an earlier release, not known to have the same weights."""
         if not (self.release and self.is_released(self.references[name])):
@@ -163,7 +166,7 @@ def join(
     images = common_images(everything, shared_images)
 
     variants: dict[str, Variant] = {}
-    for run in runs:
+    for run in sorted(runs, key=lambda run: run.info.of_shipment):
         for source in _sources(run, images):
             _admit(variants, source, len(images))
     unjudged: tuple[str, ...] = ()
@@ -234,7 +237,9 @@ def _admit(variants: dict[str, Variant], source: StoredVariant, size: int) -> No
         if all(_continues(source, earlier) for earlier in variant.sources):
             variants[name] = replace(variant, sources=(*variant.sources, source))
             return
-    name = _qualified(source, variants) if source.stored_as in variants else source.stored_as
+    # A shipment is always judged, so that one in FP32 must not pass for the reference.
+    is_taken = source.stored_as in variants or source.run.info.of_shipment
+    name = _qualified(source, variants) if is_taken else source.stored_as
     variants[name] = Variant(name, (source,), size)
 
 

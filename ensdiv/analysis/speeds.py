@@ -47,7 +47,9 @@ def speeds(joined: Joined, bench: str | Path | None = None) -> Speeds:
     notes = []
     for name, variant in joined.variants.items():
         source = variant.sources[0]
-        files = {path: read(path) for path in ([Path(bench)] if bench else _own_files(source.run))}
+        runs = joined.runs if joined.is_shipped(name) else [source.run]  # Its export was timed.
+        paths = [Path(bench)] if bench else [path for run in runs for path in _own_files(run)]
+        files = {path: read(path) for path in paths}
         if not files:
             continue
         # A run from a board may name an export that exists at home too, with other timings.
@@ -103,7 +105,8 @@ def _mismatch(source: StoredVariant, timings: Timings, subject: str) -> str | No
                 f"its {source.stored_as} has {member} in {timed.precision}, not {swept.precision}"
             )
         # Each device has engines of its own, whereas a graph is the same file everywhere.
-        rebuilt = swept.backend == "tensorrt" and swept.device != timed.device
+        # A shipment's file is none of those that `bench` timed, but holds the same graphs.
+        rebuilt = info.of_shipment or (swept.backend == "tensorrt" and swept.device != timed.device)
         other = swept.backend == timed.backend and swept.artefact != timed.artefact and not rebuilt
         if other or (swept.graph and timed.graph and swept.graph != timed.graph):
             return f"it timed another {swept.precision} graph or engine of {member}"

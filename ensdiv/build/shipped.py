@@ -12,12 +12,12 @@ from ensdiv.console import say
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
-from ensdiv.formats.manifest import Engine, artefact_digest, number_format
+from ensdiv.formats.manifest import Engine, number_format
 from ensdiv.graph.ensemble_probe import Probes, check_joined
 from ensdiv.options.declare import with_options
 from ensdiv.options.export import BuildOptions
-from ensdiv.records.shipment import FILE, Shipment, Stage
-from ensdiv.records.shipment_files import recover
+from ensdiv.records.shipment import FILE, Shipment, Stage, as_shipped
+from ensdiv.records.shipment_files import engines_on_card, recover
 from ensdiv.runners import joined, tensorrt
 from ensdiv.storage import exclusive, read_json, write_json
 from ensdiv.tasks import task_of
@@ -38,17 +38,20 @@ def build_shipment(folder: str | Path, *, options: BuildOptions) -> Shipment:
         formats = {number_format(precision) for stage in stages for precision in stage.precisions}
         builder = Builder.here(options, formats, Frame(stages[0].frame[:2]), shipment.target)
         for file, stage in shipment.stages.items():
-            graph, path, start = shipment.graphs[file], folder / file, time.perf_counter()
-            if artefact_digest(path) != graph.sha256:
-                raise UserError(
-                    f"{path} is missing, or is not the graph that was shipped. Copy the whole "
-                    "folder again, or repeat `ensdiv ship`."
-                )
+            graph, start = shipment.graphs[file], time.perf_counter()
+            path = as_shipped(folder, graph)
             if graph.engine:
                 reason = builder.why_stale(folder, graph.engine)
                 if not reason:
                     say(f"{graph.engine.file}: up to date")
                     continue
+                if graph.engine.file in engines_on_card(folder):
+                    raise UserError(
+                        f"{folder / graph.engine.file} {reason}. The card rests on that very "
+                        "engine, and another build would not be it. To build one all the same, "
+                        f"move it away and run `ensdiv card {folder}`, which takes that verdict "
+                        "back."
+                    )
                 say(f"{graph.engine.file} {reason}, so it is rebuilt.")
             how = stage, graph.macs, Probes.beside(path), builder.profile(graph.engine)
             graph = replace(graph, engine=build_joined(builder.trt, builder.gpu, path, *how))

@@ -8,7 +8,6 @@ from typer import Argument, Exit, Option
 from ensdiv.cli.flags import (
     DATA,
     Ensembles,
-    Export,
     Given,
     Study,
     assignments,
@@ -23,7 +22,7 @@ from ensdiv.options.sweep import ImportOptions, JobOptions, SweepOptions
 
 @flags(given=JobOptions)
 def sweep(
-    folder: Export,
+    folder: Annotated[Path, Argument(help="A folder that export or ship wrote.")],
     data: Annotated[Path, DATA],
     out: Annotated[Path, Option(help="The run to write, or to resume.", metavar="DIR")],
     ensemble: Ensembles = None,

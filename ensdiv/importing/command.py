@@ -9,12 +9,15 @@ from ensdiv import __version__
 from ensdiv.conditions import Condition, in_order
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.manifest import ensembles_of
+from ensdiv.importing import sources
 from ensdiv.importing.layout import Slot, find_outputs
+from ensdiv.importing.sources import Source
 from ensdiv.options.declare import with_options
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Corruptions, Execution, Member, Run, RunInfo
-from ensdiv.records.info import CALIBRATED_ON, UNKNOWN
-from ensdiv.storage import digest, exclusive, file_digest, read_json
+from ensdiv.records.info import CALIBRATED_ON, IMPORTED, UNKNOWN
+from ensdiv.storage import digest, exclusive, read_json
+from ensdiv.storage.ownership import claim
 from ensdiv.tasks import task_to_import
 
 SHARD_SIZE = 2000
@@ -50,15 +53,22 @@ def import_logits(
     segmenters' logits.
     `ensembles` defaults to every pair. `like` is a run whose corrupted images these logits saw,
     on the caller's word, so that the two can be compared. Its combiners apply too.
-    `keep_logits=None` keeps them all.
+    `keep_logits=None` keeps them all. With `variant`, the files are added to those that `out` has.
     Every file is checked before anything is written.
     """
     out, task = Path(out), task_to_import(Path(folder), options)
-    files = find_outputs(Path(folder), task.scores.suffix)
+    files = find_outputs(Path(folder), task.scores.suffix, options.variant, options.member)
     if (out / "run.json").exists() and read_json(
         out / "run.json", RunInfo
     ).preprocessing != UNKNOWN:
         raise UserError(f"{out} holds a sweep, which this would replace. Choose another --out.")
+    claim([out / sources.FILE])
+    made_by = sources.stated_hashes(options.sha256 or ())
+    if made_by and len({slot.variant for slot in files}) > 1:
+        raise UserError("--sha256 is of one variant. Import each by itself, with --variant.")
+    known = {slot: Source.of(path, made_by) for slot, path in files.items()}
+    known = sources.added_to(out, known) if options.variant else known
+    files = {slot: Path(source.path) for slot, source in known.items()}
     model = Run.open(like).info if like else None
     members = _members(files, families or {}, model)
     groups = ensembles_of(members, ensembles)
@@ -67,7 +77,7 @@ def import_logits(
     info = RunInfo(
         members=members,
         ensembles=groups,
-        variants=_executions(files),
+        variants=_executions(known),
         conditions=_conditions(files),
         corruptions=Corruptions("imported"),
         preprocessing=UNKNOWN,
@@ -102,6 +112,7 @@ def import_logits(
     run, left_out = Run(out, info, images), []
     with exclusive(out):
         run.save()
+        sources.store(out, known)
         if (
             options.labels is not None
         ):  # The labels' ids decide the records too, and are no part of `run.json`.
@@ -142,12 +153,18 @@ def _family(member: str) -> str:
     return UNKNOWN
 
 
-def _executions(files: dict[Slot, Path]) -> dict[str, dict[str, Execution]]:
+def _executions(known: dict[Slot, Source]) -> dict[str, dict[str, Execution]]:
     """Each member's execution. It hashes the files, so other logits make the old records stale."""
-    hashes: dict[str, dict[str, dict[str, str]]] = {}
-    for (variant, member, condition), path in files.items():
-        hashes.setdefault(variant, {}).setdefault(member, {})[str(condition)] = file_digest(path)
-    return {
-        variant: {m: Execution(variant, "imported", UNKNOWN, False, digest(ran[m])) for m in ran}
-        for variant, ran in hashes.items()
-    }
+    executions: dict[str, dict[str, Execution]] = {}
+    for variant, member in dict.fromkeys(slot[:2] for slot in known):
+        own = {str(slot.condition): s for slot, s in known.items() if slot[:2] == (variant, member)}
+        made_by, *others = {source.made_by for source in own.values()}
+        if others:
+            raise UserError(
+                f"The files of {member} in {variant} would not all have the same --sha256. Import "
+                "all its conditions from one graph or engine, in one command or into a new --out."
+            )
+        artefact = digest({condition: source.sha256 for condition, source in own.items()})
+        ran = Execution(variant, IMPORTED, UNKNOWN, False, artefact, made_by=made_by)
+        executions.setdefault(variant, {})[member] = ran
+    return executions

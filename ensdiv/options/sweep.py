@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from ensdiv.errors import UserError
 from ensdiv.options.analysis import SampleOptions
@@ -66,6 +67,15 @@ class LogitOptions(Options):
 class ImportOptions(SampleOptions, LabelOptions, LogitOptions):
     """Those of the labels are not for classifiers, whose files of logits hold their own."""
 
+    variant: str | None = option(None, "The files are of this variant, and are added to the run.")
+    member: str | None = option(None, "They are of this member of that variant.")
+    sha256: tuple[str, ...] | str | None = option(
+        None,
+        "That of the graph or engine that made them, or a file from sha256sum. Repeat for more.",
+        lambda value, flag: (str(value),) if isinstance(value, str | Path) else tuple(value),
+        repeated=True,
+        metavar="HASH",
+    )
     class_names: FilePath = option(
         None, "Segmenters' classes in the order of their logits, one a line.", panel="Data"
     )

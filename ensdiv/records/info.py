@@ -16,6 +16,9 @@ from ensdiv.storage import FORMAT
 UNKNOWN = "unknown"
 """The preprocessing and the device of logits that another program wrote."""
 
+IMPORTED = "imported"
+"""Their back end."""
+
 FP32 = "fp32"
 """The variant that every export has, and that the others are usually judged against."""
 
@@ -58,6 +61,8 @@ class Execution:
     """The back end's."""
     graph: str = ""
     """SHA-256 of the exported graph, which is the same on every device."""
+    made_by: tuple[str, ...] = ()
+    """SHA-256 of each file of the shipment that ran. An import has the user's word for it."""
 
 
 @dataclass(frozen=True)
@@ -157,6 +162,8 @@ class RunInfo:
     """A `limit` took each class in proportion. Earlier releases took as many of each."""
     repairs: tuple[Repair, ...] = ()
     """Every repair that was tried on this run or its export, in order."""
+    of_shipment: bool = False
+    """It answers for one shipped subject, and for no other that its reference has."""
 
     @property
     def reference(self) -> str:

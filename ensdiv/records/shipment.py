@@ -1,12 +1,14 @@
-"""`shipment.json`: the graphs that `ensdiv ship` wrote, and all that `build` needs of them."""
+"""`shipment.json`: the graphs that `ensdiv ship` wrote, and what a board needs of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from ensdiv.errors import UserError
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import Frame, Shape
-from ensdiv.formats.manifest import CLASSIFICATION, INPUT, Graph, Manifest
+from ensdiv.formats.manifest import CLASSIFICATION, INPUT, Engine, Graph, Manifest, artefact_digest
 from ensdiv.formats.targets import Target
 from ensdiv.records.combiner import Combiner
 from ensdiv.storage import FORMAT
@@ -102,9 +104,55 @@ def stages_of(
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What a shipment was made from, as far as a sweep of it needs to know. It holds no path."""
+
+    export: Manifest
+    """With only the shipped members and variant. Each member keeps its FP32 graph's entry too."""
+    combiners: dict[str, Combiner] = field(default_factory=dict)
+    plain_reference: bool = False
+    """With `combiners`, as in the run."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those that chose the run's images and conditions, apart from files and functions."""
+    flags: tuple[str, ...] = ()
+    """The flags that gave the run its files and functions, such as `--labels`."""
+
+    @property
+    def variant(self) -> str:
+        return next(iter(self.export.variants))
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        return tuple(self.export.members)
+
+
+@dataclass(frozen=True)
 class Shipment:
     stages: dict[str, Stage]
     graphs: dict[str, Graph]
     """Both are by file name."""
     target: Target | None = None
     format: int = FORMAT
+    origin: Origin | None = None
+    """None in the shipments of earlier releases."""
+
+    def made_from(self, folder: Path) -> Origin:
+        if not self.origin:
+            raise UserError(
+                f"An earlier ensdiv wrote {folder}, and left out what it was made from. Repeat "
+                "`ensdiv ship`."
+            )
+        return self.origin
+
+
+def as_shipped(folder: Path, artefact: Graph | Engine) -> Path:
+    """The path of a graph or an engine, which must be the file that `shipment.json` describes."""
+    path = folder / artefact.file
+    if artefact_digest(path) != artefact.sha256:
+        is_graph = isinstance(artefact, Graph)
+        what, step = ("graph that was shipped", "ship") if is_graph else ("built engine", "build")
+        raise UserError(
+            f"{path} is missing, or is not the {what}. Copy the whole folder again, or repeat "
+            f"`ensdiv {step}`."
+        )
+    return path

@@ -1,9 +1,10 @@
 """Replace the shipment in a folder, and lose neither it nor a file of the user's."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ensdiv.errors import UserError
@@ -46,6 +47,14 @@ def swapping(folder: Path) -> Iterator[Path]:
             (folder / PREVIOUS).rename(new / PREVIOUS)
         finally:
             _roll_back(folder)
+
+
+def engines_on_card(folder: Path) -> list[str]:
+    """The names of the engines on whose verdict the card rests."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        files = json.loads((folder / CARD_JSON).read_bytes())["basis"]["files"]
+        return [name for name in files if name.endswith(".engine")]
+    return []
 
 
 def recover(folder: Path) -> None:

@@ -1,8 +1,9 @@
 """Run a graph that holds a whole ensemble, and so has several outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import ceil, prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,16 @@ from ensdiv.device import cuda
 from ensdiv.device.cuda import DeviceArray
 from ensdiv.formats.manifest import INPUT, number_format
 from ensdiv.graph.ensemble_probe import Call, Tensors
-from ensdiv.records.shipment import Stage, Tensor
+from ensdiv.records.shipment import FIRST_LOGITS, LOGITS, Stage, Tensor
 from ensdiv.runners.runner import CudaRunner
 from ensdiv.runners.tensorrt import LoadedEngine
 from ensdiv.tasks import task_of
+
+Chain = Callable[[Any], list[Tensors]]
+"""From a batch of frames, the outputs of each of a shipment's graphs, on the host.
+
+A cascade's second graph runs on every frame, so that all members answer on all.
+"""
 
 
 def on_cpu(path: Path, stage: Stage) -> Call:
@@ -42,6 +49,48 @@ def on_tensorrt(engine: LoadedEngine, stage: Stage) -> Call:
         return results
 
     return call
+
+
+def chain_on_cpu(calls: Sequence[Call]) -> Chain:
+    def chain(frames: np.ndarray) -> list[Tensors]:
+        outputs: list[Tensors] = []
+        for call in calls:
+            outputs.append(call(inputs_after(frames, outputs)))
+        return outputs
+
+    return chain
+
+
+def chain_on_tensorrt(
+    engines: Sequence[LoadedEngine], stages: Sequence[Stage], batch: int
+) -> Chain:
+    """It takes frames on the device. A short batch runs at full size, as in a `CudaRunner`."""
+    stream, images = cuda.stream(), cuda.empty((batch, *stages[0].frame), np.uint8)
+    stream.zero(images)
+    there: list[dict[str, DeviceArray]] = []
+    replays = []
+    for engine, stage in zip(engines, stages, strict=True):
+        inputs = inputs_after(images, there)
+        there.append(_outputs(stage, batch))
+        replays.append(_captured(engine, stream, inputs, there[-1]))
+    here = [{name: cuda.pinned(a.shape, a.dtype) for name, a in own.items()} for own in there]
+
+    def chain(frames: DeviceArray) -> list[Tensors]:
+        count = len(frames)
+        stream.copy(images[:count], frames)
+        for replay, sources, targets in zip(replays, there, here, strict=True):
+            replay()
+            for name, target in targets.items():
+                stream.copy(target[:count], sources[name][:count])
+        stream.synchronize()
+        return [{name: array[:count].copy() for name, array in own.items()} for own in here]
+
+    return chain
+
+
+def inputs_after(frames: Any, earlier: Sequence[Any]) -> dict[str, Any]:
+    """A graph's inputs, given the outputs of any graph before it."""
+    return {INPUT: frames} | ({FIRST_LOGITS: earlier[0][LOGITS]} if earlier else {})
 
 
 def tensorrt_runner(

@@ -20,6 +20,7 @@ _DOCUMENTS = (
     {"format", "made_for", "batch"},  # tuning.json
     {"format", "given", "tightest"},  # limits.json
     {"format", "harms"},  # harm.json
+    {"format", "imported_from"},  # imported.json
     _TIMINGS,
     {"format", "choice", "front", "budget_ms"},  # selection.json
     {"format", "generator_version", "keep_size"},  # generated.json
@@ -28,7 +29,7 @@ _DOCUMENTS = (
 )
 
 _CARD = {"format", "ensemble", "forced", "checked"}
-"""ensdiv never reads `card.json` back, so one that was edited, as by signing it, is the user's."""
+"""A `card.json` that was edited, as by signing it, is the user's, and is never replaced."""
 
 _BEFORE_JSON = codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n"
 """What an editor may put first."""

@@ -25,7 +25,7 @@ from ensdiv.sweep.loop import Write, in_background
 from ensdiv.sweep.setup import Setup, Sweep
 from ensdiv.sweep.stages import Result
 from ensdiv.sweep.work import Item, bundles, steps_of
-from ensdiv.sweep.worker import Worker
+from ensdiv.sweep.worker import ShipmentWorker, Worker, worker_for
 
 BUNDLE = 8
 """Steps that a worker gets at a time. Its pipeline fills and drains once for each bundle."""
@@ -42,12 +42,12 @@ class _Resident(distributed.WorkerPlugin):
 
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._worker: Worker | None = None
+        self._worker: Worker | ShipmentWorker | None = None
 
     def work(self, items: list[Item]) -> tuple[list[Result], dict[str, float]]:
         if self._worker is None:
             _require_alike(self._sweep.setup)
-            self._worker = Worker(self._sweep)
+            self._worker = worker_for(self._sweep)
         results: list[Result] = []
         clock = Clock()
         self._worker.work(items, results.append, clock)

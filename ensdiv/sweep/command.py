@@ -23,7 +23,7 @@ from ensdiv.records.info import FP32, Audited
 from ensdiv.report import provable
 from ensdiv.storage import atomic, exclusive, read_json, shared
 from ensdiv.storage.ownership import claim
-from ensdiv.sweep import rounds, tuning, work
+from ensdiv.sweep import rounds, shipped, tuning, work
 from ensdiv.sweep.compute import compute
 from ensdiv.sweep.forecast import forecast
 from ensdiv.sweep.inputs import NO_PASS, Inputs, carried_over, choose_inputs
@@ -44,12 +44,16 @@ def sweep(
     limits: Limits | None = None,
     options: JobOptions,
 ) -> Run:
-    """Sweep an export `folder` over the photos in `data`. Finished units are reused.
+    """Sweep an export or a shipment over the photos in `data`. Finished units are reused.
 
     `ensembles` defaults to every pair, and `keep_logits=None` keeps the logits of all images.
     `limits` join those that the run holds, on which `compare` and `until_decided` decide.
     """
-    manifest, out = Manifest.open(Path(folder)), Path(out)
+    origin, out = shipped.origin_in(Path(folder)), Path(out)
+    if origin:
+        options = shipped.settled(origin, options, ensembles, combiners, out)
+        ensembles, combiners = [origin.members] if origin.members[1:] else [], origin.combiners
+    manifest = origin.export if origin else Manifest.open(Path(folder))
     variants, groups = variants_of(manifest, options), ensembles_of(manifest.members, ensembles)
     combiners, unstarted = checked(combiners, groups, manifest.task), host_for(options)
     if not options.dry_run:
@@ -67,7 +71,7 @@ def sweep(
 
     with unstarted as host, ExitStack() as locks, ExitStack() as starting:
         exact = host.call(prepare, folder, [FP32], options) if options.reference == TF32 else None
-        setup = host.call(prepare, folder, variants, options)
+        setup = host.call(shipped.prepare if origin else prepare, folder, variants, options)
         setup = compiling(setup, len(inputs.images) * len(inputs.conditions), options.compile)
         beside_others = False
         if options.array_job and not options.dry_run:
@@ -93,6 +97,7 @@ def sweep(
             combiners=combiners,
             plain_reference=options.plain_reference and bool(combiners),
             data=str(data),
+            of_shipment=bool(origin),
             audited=exact
             and Audited(min(options.audit, len(inputs.images)), exact.executions[FP32]),
         )
@@ -127,7 +132,7 @@ def claim_run(out: Path) -> None:
 
 
 def _say_what_can_pass(run: Run, limits: Limits, until_decided: bool) -> None:
-    if set(run.info.variants) == {run.info.reference}:
+    if set(run.info.variants) == {run.info.reference} and not run.info.of_shipment:
         return
     sample = provable.Sample.of_run(run, len(rounds.looks_at(run.images)) if until_decided else 1)
     obstacles = [*provable.unswept(sample, limits), *provable.out_of_reach(sample, limits)]

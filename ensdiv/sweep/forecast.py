@@ -16,7 +16,7 @@ from ensdiv.sweep.compute import disk_needed
 from ensdiv.sweep.reuse import Reuse
 from ensdiv.sweep.setup import Sweep
 from ensdiv.sweep.work import Item, Step, bundles, images_in, pending, steps_of
-from ensdiv.sweep.worker import Host, Worker
+from ensdiv.sweep.worker import Host, worker_for
 
 SAMPLED_CONDITIONS = 4
 
@@ -67,7 +67,7 @@ def seconds_an_image(
             replace(item, steps=tuple(replace(step, reuse=only_those) for step in item.steps))
             for item in items
         ]
-    worker = Worker(Sweep(setup, inputs, run))
+    worker = worker_for(Sweep(setup, inputs, run))
     for timed in (next(bundles(items, 1)), items):  # The first pass loads and warms up.
         start = perf_counter()
         worker.work(timed, lambda result: None, Clock())

@@ -8,10 +8,13 @@ from typing import Any, Protocol
 from ensdiv.console import say
 from ensdiv.device import cuda
 from ensdiv.runners import ModelId, Runner
+from ensdiv.runners.joined import Chain
 from ensdiv.runners.reduced import reduced
 from ensdiv.sweep.clock import Clock
 from ensdiv.sweep.loop import Write, loop, score
 from ensdiv.sweep.setup import Sweep
+from ensdiv.sweep.shipped import ShippedSetup
+from ensdiv.sweep.shipped_stages import shipped_stages
 from ensdiv.sweep.stages import CpuStages, GpuStages, Result
 from ensdiv.sweep.work import Item, Step, bundles, calls_in, only, steps_of
 
@@ -110,6 +113,27 @@ class Worker:
         say(f"The GPU ran out of memory. Going on at batch {self._batch}{turns}.")
 
 
+class ShipmentWorker:
+    """A shipment is one model, so it has no turns, and it keeps its batch size."""
+
+    def __init__(self, sweep: Sweep, setup: ShippedSetup) -> None:
+        self.sweep, self._setup = sweep, setup
+        self._chain: Chain | None = None
+
+    def work(self, items: Sequence[Item], write: Write, clock: Clock) -> None:
+        if not self._chain:
+            with clock("loading"):
+                self._chain = self._setup.load()
+        generated = {step.condition for step in steps_of(items) if step.generated}
+        stages = shipped_stages(self.sweep, self._setup, self._chain, clock, generated)
+        loop(self.sweep, items, stages, write)
+
+
+def worker_for(sweep: Sweep) -> Worker | ShipmentWorker:
+    setup = sweep.setup
+    return ShipmentWorker(sweep, setup) if isinstance(setup, ShippedSetup) else Worker(sweep)
+
+
 class Host(Protocol):
     """Where the workers are: in this process, or on a cluster."""
 
@@ -125,7 +149,7 @@ class Host(Protocol):
 
 class ThisProcess:
     devices = 1
-    _worker: Worker | None = None
+    _worker: Worker | ShipmentWorker | None = None
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         self._worker = None  # The function may need the device's memory.
@@ -133,5 +157,5 @@ class ThisProcess:
 
     def work(self, sweep: Sweep, items: Sequence[Item], write: Write, clock: Clock) -> None:
         if self._worker is None or self._worker.sweep is not sweep:
-            self._worker = Worker(sweep)
+            self._worker = worker_for(sweep)
         self._worker.work(items, write, clock)

@@ -395,7 +395,7 @@ class Answers(NamedTuple):
 
 
 class Ship(ABC):
-    """For `ship`, and for `build` of a shipment, which has no ONNX."""
+    """For `ship`, and for `build` and `sweep` of a shipment, which have no ONNX."""
 
     figures: Mapping[str, str]
     """The card's heading for each share that it lists. `Metrics.hit_rate` comes first."""
@@ -404,6 +404,8 @@ class Ship(ABC):
     """What the card calls an answer, and what a lead is measured in."""
     picks = False
     """Whether the graph picks among candidates, which `--raw` leaves to the user."""
+    bars: int | None = None
+    """The grey level of a shipped frame's bars, where it is not the members' own."""
 
     @abstractmethod
     def outputs(self, stage: Stage) -> dict[str, Tensor]:
@@ -447,6 +449,16 @@ class Ship(ABC):
         rounding: float,
     ) -> Answers:
         """From each stage's outputs on a batch. `scores` has the members, and then the ensemble."""
+
+    def score(
+        self, stages: Sequence[Stage], outputs: Sequence[Tensors], info: RunInfo, targets: Any
+    ) -> np.ndarray:
+        """As `Scores.score`, from each stage's outputs. The last subject is the graph's answer."""
+        raise UserError("Such a shipment cannot be swept. Sweep its export.")
+
+    def unscored_faults(self, stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str]:
+        """Those of `miscombined` that `score` would not show. `inputs` lacks the frames."""
+        return self.miscombined(stage, inputs, outputs)
 
     def class_names(self, stage: Stage) -> tuple[str, ...]:
         """The names of the graph's classes, where the stage settles them."""

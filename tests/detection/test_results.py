@@ -6,13 +6,15 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 from bench.detection.intervals import rates
 from bench.detection.made_up import made_up
 from ensdiv.compare import compare
-from ensdiv.conditions import MAIN_CORRUPTIONS
+from ensdiv.conditions import CLEAN, MAIN_CORRUPTIONS
 from ensdiv.data.columns import Columns
 from ensdiv.errors import UserError
 from ensdiv.importing import import_logits
@@ -74,6 +76,17 @@ def imported(folder, document, files, **options):
     labels = folder / "labels.json"
     options = {"labels": labels, "independent": True} | options
     return import_logits(folder / "results", folder / "run", **options).run.folder
+
+
+def test_a_table_of_boxes_is_added_as_its_result_file_would_be(tmp_path):
+    document = world(8)
+    boxes = results(document, 0)
+    folder = imported(tmp_path, document, {"fp32/a/clean": boxes})
+    pq.write_table(pa.Table.from_pylist(boxes), tmp_path / "clean.parquet")
+    how = {"variant": "int8", "member": "a", "labels": tmp_path / "labels.json"}
+    run = import_logits(tmp_path / "clean.parquet", folder, **how).run
+    ours, theirs = (np.hstack(run.records(v, CLEAN).scores.boxes[0]) for v in ("int8", "fp32"))
+    assert len(ours) == len(boxes) and np.array_equal(ours, theirs)
 
 
 def by_pycocotools(labels, boxes):

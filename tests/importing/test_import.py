@@ -69,14 +69,14 @@ def test_the_command_line_gates_on_the_verdict(tmp_path):
     assert ensemble["ensemble"] == "google/vit-base+mine+resnet50.a1_in1k"
 
     others = ("max_latency", "classes", "recall_points", "false_alarm_percent", "score_threshold")
-    others += ("exclude_classes",)
+    others += ("exclude_classes", "floors", "ceilings", "confusions", "requirements")
     names = [field.name for field in fields(Limits) if field.name not in others]
     loose = {name: 1 if "kappa" in name else 88 + i for i, name in enumerate(names)}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in loose.items()]
     assert ensdiv("compare", run, *flags).exit_code == 3
     assert ensdiv("compare", run, "--svg", "--independent", *flags).exit_code == 0
     assert json.loads((run / "verdict.json").read_text())["limits"] == loose | {
-        name: getattr(Limits, name) for name in others
+        field.name: field.default for field in fields(Limits) if field.name in others
     }
     assert (run / "figures" / "int8" / "heat-map.svg").exists()
     assert ensdiv("compare", run, "--conditions=contrast:4,fog:1", *flags).exit_code == 3

@@ -193,9 +193,12 @@ def write_logits(folder, by_hand, variant, change=lambda logits: logits):
         logits = change(np.stack([by_hand[id][1][row] for id in ids]))
         (folder / variant / member).mkdir(parents=True)
         logits = logits.transpose(0, 2, 3, 1).copy() if row else logits
-        np.savez(
-            folder / variant / member / "clean.npz", logits=logits, ids=[f"{i}.png" for i in ids]
-        )
+        path, ids = folder / variant / member / "clean.npz", [f"{i}.png" for i in ids]
+        if row:
+            np.save(path.with_suffix(".npy"), logits)
+            np.save(path.with_name("ids.npy"), ids)
+        else:
+            np.savez(path, logits=logits, ids=ids)
 
 
 def test_imported_logits_are_judged_and_the_page_marks_what_they_lost(street, by_hand, tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import softmax
@@ -11,9 +11,10 @@ from scipy.special import softmax
 from ensdiv.conditions import Condition
 from ensdiv.formats.manifest import is_quantized
 from ensdiv.graph.ensemble_probe import Tensors
-from ensdiv.records import Records, Run, Scores
+from ensdiv.records import Records, Run, RunInfo, Scores
 from ensdiv.records.combiner import mean_softmax
 from ensdiv.records.info import FP32
+from ensdiv.records.scores import score_table
 from ensdiv.records.shipment import (
     AGREE,
     CLASSES,
@@ -136,6 +137,20 @@ class Ship(parts.Ship):
             # At its threshold, a cascade may rightly have gone the other way.
             lead = np.minimum(taken, np.maximum(other, np.abs(ways[0].max(1) - threshold)))
         return parts.Answers(top == recorded, lead, np.where(as_swept, TIE, rounding))
+
+    def unscored_faults(self, stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str]:
+        wrong = self.miscombined(stage, inputs, outputs)
+        return (name for name in wrong if name not in (PROBABILITIES, SURE))
+
+    def score(
+        self, stages: Sequence[Stage], outputs: Sequence[Tensors], info: RunInfo, targets: Any
+    ) -> np.ndarray:
+        p = outputs[-1][PROBABILITIES]
+        if stages[0].threshold is not None:
+            p = np.where(outputs[0][SURE][:, None], outputs[0][PROBABILITIES], p)
+        answer = np.log(np.maximum(p, np.finfo("f4").smallest_subnormal))
+        members = outputs[-1][LOGITS].swapaxes(0, 1) if info.ensembles else ()
+        return score_table([*members, answer], targets, ())
 
     def chance(self, classes: int) -> float:
         return 1 / classes

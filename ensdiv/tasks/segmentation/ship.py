@@ -14,12 +14,12 @@ from ensdiv.errors import UserError
 from ensdiv.formats.grid import Axis, Grid
 from ensdiv.formats.manifest import is_quantized
 from ensdiv.graph.ensemble_probe import Tensors
-from ensdiv.records import Records, Run
+from ensdiv.records import Records, Run, RunInfo
 from ensdiv.records.info import FP32
 from ensdiv.records.masks import Counts, Masks
 from ensdiv.records.shipment import AGREE, Stage, Tensor
 from ensdiv.tasks import parts
-from ensdiv.tasks.segmentation.scores.pixels import Counter, grids_of
+from ensdiv.tasks.segmentation.scores.pixels import Counter, ensembles_in, grids_of
 
 if TYPE_CHECKING:  # A board builds a shipment without ONNX.
     import onnx_ir as ir
@@ -127,6 +127,14 @@ class Ship(parts.Ship):
             raise UserError("Nothing was shipped, as the graph gives logits that are not finite.")
         lead = _moved(given.predicted, scores.predicted[: len(given.predicted)])
         return parts.Answers(lead == 0, lead, np.full(len(lead), rounding))
+
+    def score(
+        self, stages: Sequence[Stage], outputs: Sequence[Tensors], info: RunInfo, targets: Masks
+    ) -> np.ndarray:
+        """From the logits, at each photo's size. `miscombined` ties the other outputs to them."""
+        grids = grids_of(stages[0].cards)
+        counter = Counter(grids, ensembles_in(info), targets, info.frame)
+        return counter.on_host([outputs[0][_logits(row)] for row in range(len(grids))])
 
     def instructions(self, stage: Stage, threshold: float | None) -> Iterator[str]:
         if stage.fit and stage.fit.has_bars:

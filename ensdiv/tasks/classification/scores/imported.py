@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from ensdiv.conditions import Condition
+from ensdiv.data.arrays import GROUPS, SLICE
 from ensdiv.data.columns import check_slices, slice_of
 from ensdiv.data.photos import Photo, images_of, stratified_sample
 from ensdiv.errors import UserError
 from ensdiv.options.data import LabelOptions
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Images, Run, score
-from ensdiv.tasks.classification.scores.npz import GROUPS, SLICE, read_outputs
+from ensdiv.tasks.classification.scores.npz import read_outputs
 
 
 class LogitFiles:

@@ -1,20 +1,20 @@
-"""Read and check an imported `.npz` file of logits, labels and ids."""
+"""Read and check an imported file of logits, labels and ids."""
 
 import unicodedata
-import zlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
-from numpy.lib.npyio import NpzFile
 
+from ensdiv.data.arrays import GROUPS, NPY, NPZ, PARQUET, SLICE, is_about_images, read_arrays
 from ensdiv.errors import UserError
 
-HOW_TO_SAVE = "Write it with np.savez(path, logits=..., labels=..., ids=...)."
-GROUPS, SLICE = "groups", "slice_"
-"""The optional arrays: `groups`, and such as `slice_weather`."""
+HOW_TO_SAVE = {
+    NPZ: "Write it with np.savez(path, logits=..., labels=..., ids=...).",
+    NPY: "Save labels.npy and ids.npy in the same folder.",
+    PARQUET: "Write the columns logits, with a list in each row, labels and ids.",
+}
 _NEEDED = ("logits", "labels", "ids")
 
 
@@ -108,22 +108,15 @@ def _column(path: Path, key: str, array: np.ndarray, ids: list[str]) -> dict[str
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
-            if absent := [key for key in _NEEDED if key not in archive]:
-                raise UserError(f"{path} has no array named {absent[0]!r}. {HOW_TO_SAVE}")
-            keys = [key for key in archive if key in (*_NEEDED, GROUPS) or key.startswith(SLICE)]
-            near = [key for key in archive if key.lower() in ("group", GROUPS)]
-            if near and GROUPS not in keys:
-                raise UserError(f"{path} has an array {near[0]!r}. Name it {GROUPS!r}.")
-            return {key: np.asarray(archive[key]) for key in keys}
-    except (BadZipFile, zlib.error, EOFError, ValueError) as error:
-        if "allow_pickle" in str(error):
-            raise UserError(
-                f"{path} holds Python objects, which ensdiv never loads. Save plain arrays, as "
-                "in ids=np.array(ids, dtype=str)."
-            ) from None
-        raise UserError(f"{path} is not a whole .npz file ({error}). {HOW_TO_SAVE}") from error
+    arrays = read_arrays(path, lambda name: name == "logits" or is_about_images(name))
+    if absent := [key for key in _NEEDED if key not in arrays]:
+        raise UserError(
+            f"{path} has no array named {absent[0]!r}. {HOW_TO_SAVE[path.suffix.lower()]}"
+        )
+    near = [key for key in arrays if key.lower() in ("group", GROUPS)]
+    if near and GROUPS not in arrays:
+        raise UserError(f"{path} has an array {near[0]!r}. Name it {GROUPS!r}.")
+    return {k: v for k, v in arrays.items() if k in (*_NEEDED, GROUPS) or k.startswith(SLICE)}
 
 
 def _check_logits(path: Path, logits: np.ndarray) -> None:

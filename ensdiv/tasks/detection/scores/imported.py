@@ -1,10 +1,12 @@
 """Read and check `<variant>/<member>/<condition>.json`: COCO result files of any program."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ensdiv.conditions import Condition
+from ensdiv.data.arrays import PARQUET, read_arrays
 from ensdiv.data.columns import Columns
 from ensdiv.data.photos import Photo, images_of, stratified_sample
 from ensdiv.errors import UserError
@@ -18,7 +20,7 @@ from ensdiv.tasks.detection.scores.format_check import misreading
 from ensdiv.tasks.detection.scores.matching import score_boxes
 
 FORM = "Write a list of objects with image_id, category_id, bbox and score."
-
+_FIELDS = ("image_id", "category_id", "bbox", "score")
 
 MOST_UNANSWERED = 0.1
 """Of the images with objects, the share that may have no box in any file."""
@@ -78,7 +80,7 @@ class Results:
 
     def _read(self, path: Path) -> Boxes:
         """The boxes in a file. Their labels are still COCO category ids."""
-        results = read_json(path)
+        results = _rows_of(path) if path.suffix.lower() == PARQUET else read_json(path)
         try:
             keys = [_key(result["image_id"]) for result in results]
             values = np.array([(*r["bbox"], r["score"], r["category_id"]) for r in results], "f8")
@@ -126,6 +128,15 @@ class Results:
         boxes = boxes[np.isin(boxes.label, self._categories)]
         labels = merged(self._truth.names)[np.searchsorted(self._categories, boxes.label)]
         return Boxes(boxes.image, boxes.box, boxes.score, labels)
+
+
+def _rows_of(path: Path) -> list[dict[str, Any]]:
+    """A table with a row for each box, as the objects of a result file."""
+    columns = read_arrays(path, lambda name: name in _FIELDS)
+    if absent := [name for name in _FIELDS if name not in columns]:
+        raise UserError(f"{path} has no column {absent[0]}. It needs {', '.join(_FIELDS)}.")
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _key(image_id: object) -> str:

@@ -2,12 +2,15 @@
 
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
 from ensdiv.conditions import Condition
+from ensdiv.data.arrays import NPY, PARQUET, read_arrays
 from ensdiv.data.name_files import read_names
 from ensdiv.data.photos import images_of, stratified_sample
 from ensdiv.errors import UserError
@@ -78,7 +81,7 @@ class Outputs:
         _, shape, (dtype, start) = self._files[path]
         size = int(np.prod(shape)) * dtype.itemsize
         try:
-            with zipfile.ZipFile(path) as archive, archive.open("logits.npy") as file:
+            with _opened(path) as file:
                 for id in ids:
                     file.seek(start + self._rows[path][id] * size)
                     logits = np.frombuffer(file.read(size), dtype).reshape(shape)
@@ -88,15 +91,35 @@ class Outputs:
             raise UserError(f"{path} is damaged ({error}). Write it again.") from error
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """The logits, as an `.npy` file."""
+    if path.suffix.lower() == PARQUET:
+        raise UserError(f"{path} is a table, and logits for each pixel need NumPy's files. {FORM}")
+    if path.suffix.lower() == NPY:
+        with path.open("rb") as bare:
+            yield bare
+    else:
+        with zipfile.ZipFile(path) as archive, archive.open("logits.npy") as file:
+            yield file
+
+
+def _is_ids(name: str) -> bool:
+    return name == "ids"
+
+
 def _read_header(path: Path) -> tuple[list[str], tuple[int, ...], tuple[np.dtype, int]]:
     """The ids, the shape of an image's logits, and their type and first byte."""
     try:
-        with np.load(path) as arrays, arrays.zip.open("logits.npy") as file:
+        with _opened(path) as file:
             old = npy.read_magic(file) == (1, 0)
             shape, turned, dtype = (
                 npy.read_array_header_1_0 if old else npy.read_array_header_2_0
             )(file)
-            ids, start = arrays["ids"].astype(str).reshape(-1).tolist(), file.tell()
+            start = file.tell()
+        is_bare = path.suffix.lower() == NPY
+        given = np.load(path.with_name("ids.npy")) if is_bare else read_arrays(path, _is_ids)["ids"]
+        ids = given.astype(str).reshape(-1).tolist()
     except (*NPZ_ERRORS, TypeError) as error:
         raise UserError(f"{path} cannot be read ({error}). {FORM}") from error
     if len(shape) != 4 or dtype.kind != "f" or turned or not 0 < len(ids) == shape[0]:
