@@ -19,6 +19,7 @@ from ensdiv.data.decode import Decoding
 from ensdiv.data.imagenet_c import choose_conditions, origin_of
 from ensdiv.data.independence import UNSTATED, is_settled
 from ensdiv.data.photos import Photo, calibration_overlap, find_data, images_of, stratified_sample
+from ensdiv.data.ready_frame import ready_frame
 from ensdiv.data.survey import survey
 from ensdiv.device import cuda
 from ensdiv.device.cpu import cores
@@ -124,7 +125,12 @@ def examine(
             yield Finding("labels", True, fix, warning=True)
         yield from (Finding("labels", True, note, warning=True) for note in found.notes)
     photos = stratified_sample(photos, options.seed, options.limit)
-    frame = (manifest.frame if manifest else IMAGENET).overridden(options)
+    in_pixels = keeps_size(task_of(manifest).name)
+    try:
+        frame = ready_frame(manifest.frame if manifest else IMAGENET, options, in_pixels, photos)
+    except UserError as error:
+        yield Finding("your own", False, str(error))
+        return
     files = len({(photo.location, photo.row) for photo in photos})
     crops = f" crops of {files:,} photos" if photos[0].box else ""
     yield Finding("photos", True, f"{len(photos):,}{crops}, with {frame}")
@@ -148,7 +154,7 @@ def examine(
             made = " from `ensdiv corrupt`" if origin_of(folders).generator else ""
             yield Finding("ImageNet-C", True, f"{held} of the 95 conditions{made}")
         yield from _own_conditions(chosen, frame, options)
-        roots, cropped = [*folders.values()], not keeps_size(task_of(manifest).name)
+        roots, cropped = [*folders.values()], not in_pixels
         damaged = yield from _decoding(
             photos, roots, frame, skip_unreadable, seen.decoding, cropped
         )

@@ -32,7 +32,8 @@ class Ranker:
     """What `compare` takes as `rank_layers`."""
 
     corruptions: Mapping[str, Given] | None = None
-    """The user's own. Code that only a run names is never imported."""
+    fit: Given | None = None
+    """Both are the user's own. Code that only a run names is never imported."""
 
     def __call__(self, comparison: Comparison, loss: Loss) -> Harm:
         try:
@@ -85,7 +86,7 @@ class Ranker:
     ) -> tuple[Condition, np.ndarray, np.ndarray]:
         """The worst condition whose frames are at hand, rows of the run, and those frames."""
         source, reasons = comparison.joined.variants[loss.variant].sources[0], []
-        frames = RunFrames(source.run, corruptions=self.corruptions)
+        frames = RunFrames(source.run, corruptions=self.corruptions, fit=self.fit)
         for condition in loss.conditions:
             records = source.run.records(source.stored_as, condition)
             if records is None:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ensdiv import own_code
 from ensdiv.analysis.run_limits import RunLimits
 from ensdiv.bench import bench
 from ensdiv.compare import Comparison, compare
 from ensdiv.console import say
-from ensdiv.corruptions import own_code
 from ensdiv.errors import UserError
 from ensdiv.formats import toml_files
 from ensdiv.formats.frame import IMAGENET
@@ -95,6 +95,8 @@ def read_study(study: str | Path) -> Study:
     given = parsed.corruptions
     if given:
         paths["corruptions"] = {n: own_code.located(str(given[n]), path.parent) for n in given}
+    if parsed.fit_function:
+        paths["fit"] = own_code.located(str(parsed.fit), path.parent)
     return replace(parsed, members=tuple(map(located, parsed.members)), **paths)
 
 
@@ -149,7 +151,8 @@ def run(
         bench(engines, study.data, settings=timing, reuse=True, reading=study, **joined, **running)
     sweep(engines, study.data, out, limits=study.limits, **joined, **study.part(SweepOptions))
     release = study.release and Path(study.release)
-    return compare(out, reference=release, rank_layers=Ranker(study.corruptions))
+    fit = study.fit_function
+    return compare(out, reference=release, fit=fit, rank_layers=Ranker(study.corruptions, fit))
 
 
 def _with_release(keys: dict[str, Any]) -> dict[str, Any]:

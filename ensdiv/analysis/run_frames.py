@@ -11,7 +11,7 @@ from ensdiv.corruptions import corrupt
 from ensdiv.corruptions.own import OwnFunction
 from ensdiv.data.files import File, checksum, read
 from ensdiv.data.photos import keys_of
-from ensdiv.data.run_frames import decode_frame, locate, read_from
+from ensdiv.data.run_frames import decode_frame, locate, read_from, with_fit
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
@@ -41,7 +41,9 @@ class RunFrames:
         data: FilePath = None,
         imagenet_c: FilePath = None,
         corruptions: Mapping[str, Given] | None = None,
+        fit: Given | None = None,
     ) -> None:
+        self.info = with_fit(run.info, fit)
         self._run, self._imagenet_c, self._functions = run, imagenet_c, corruptions or {}
         is_given, data = bool(data), data or run.info.data
         if not data:
@@ -62,7 +64,7 @@ class RunFrames:
 
     def of(self, condition: Condition, rows: np.ndarray, checksums: np.ndarray) -> np.ndarray:
         """uint8[row, height, width, 3], from files that have the recorded `checksums`."""
-        info, ids = self._run.info, [self._run.images.ids[row] for row in rows]
+        info, ids = self.info, [self._run.images.ids[row] for row in rows]
         stored, frames = read_from(info, condition), []
         files = self._photos if stored == CLEAN else self._corrupted(stored)
         for id, recorded in zip(ids, checksums, strict=True):
@@ -90,7 +92,7 @@ class RunFrames:
             given = self._functions.get(name)
             if not given:
                 raise NotAtHand("your own function made them (--corruption)")
-            function = OwnFunction.load(name, given, info.own(name).seed or 0, info.frame.shape)
+            function = OwnFunction(name, given, info.own(name).seed or 0, info.frame.shape).loaded()
             if function.source != info.own(name).source:
                 raise NotAtHand(f"the code of {name} has changed, or ensdiv 0.2.0 swept it")
             return function(frames, severity, keys, cores())

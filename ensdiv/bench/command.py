@@ -16,17 +16,19 @@ from ensdiv.console import say
 from ensdiv.data.decode import Decoding, read_photo
 from ensdiv.data.depth import FULL
 from ensdiv.data.photos import files_of, find_data, stratified_sample
+from ensdiv.data.ready_frame import ready_frame
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest, ensembles_of, is_quantized, versions
 from ensdiv.graph.probe import read_probe
+from ensdiv.options.corruptions import Given
 from ensdiv.options.data import DataOptions
-from ensdiv.options.declare import with_options
+from ensdiv.options.declare import changed, with_options
 from ensdiv.options.sweep import SHARD_SIZE, CombiningOptions
 from ensdiv.options.timing import Settings
 from ensdiv.records import Combiner, Member, ensemble_name
 from ensdiv.records.combiner import PLAIN_MEAN, checked
-from ensdiv.records.info import REFERENCES, TF32
+from ensdiv.records.info import REFERENCES, TF32, keeps_size
 from ensdiv.records.shipment import WHOLE, Stage, stages_of
 from ensdiv.records.timings import FILE, ONE_ENGINE, Timing, Timings
 from ensdiv.runners import Backend, ModelId, Runner, choose_backend
@@ -52,13 +54,15 @@ def bench(
     combiners: Mapping[str, Combiner] | None = None,
     settings: Settings = Settings(),  # noqa: B008
     reuse: bool = False,
+    fit: Given | None = None,
     reading: DataOptions | None = None,
     options: CombiningOptions,
 ) -> Timings:
     """Write the timings to `out`, or to the export's `bench.json`, where `compare` finds them.
 
     `ensembles` defaults to every pair, and all the members together. With `reuse`, timings of the
-    same things on the same device are kept. `reading` has a sweep's boxes, fit and bit depth.
+    same things on the same device are kept. `fit` is the user's function for the `data`, and
+    `reading` has a sweep's boxes, fit and bit depth.
     """
     folder, chosen = Path(folder), choose_backend(options.backend, options.device)
     manifest, out = Manifest.open(folder), Path(out or folder / FILE)
@@ -76,7 +80,8 @@ def bench(
     by_variant = {name: {} if plain and name in REFERENCES else combiners for name in names}
     workloads = list(_workloads(manifest, groups, by_variant))
     stages = _stages(chosen, manifest, workloads, settings)
-    images, origin = _images(folder, manifest, data, reading or DataOptions(), workloads)
+    reading = changed(reading or DataOptions(), {"fit": fit} if fit else {})
+    images, origin = _images(folder, manifest, data, reading, workloads)
     say(f"Back end: {chosen}. {chosen.reason}")
     if chosen.name == "tensorrt":
         manifest = build(folder, variants=names)
@@ -245,11 +250,12 @@ def _images(
             if reading.box
             else find_data(data)
         )
-        frame, count = manifest.frame.overridden(reading), manifest.frame.at_most(SHARD_SIZE)
-        photos = stratified_sample(found.photos)[: min(IMAGES, count)]
+        photos = stratified_sample(found.photos)[: min(IMAGES, manifest.frame.at_most(SHARD_SIZE))]
+        frame = ready_frame(manifest.frame, reading, keeps_size(manifest.task), photos)
         decoding = Decoding(reading.bit_depth or FULL, turned_tiffs=True)
         images = np.stack([read_photo(file, frame, decoding) for file in files_of(photos)])
-        return images, f"{len(images)} {'crops' if reading.box else 'photos'} of {data}"
+        fitted = f", with {frame}" if frame.is_own else ""
+        return images, f"{len(images)} {'crops' if reading.box else 'photos'} of {data}{fitted}"
     if any(work.is_cascade for work in workloads):
         raise UserError("A cascade's speed depends on the photos. Pass --data.")
     images = read_probe(folder / manifest.graph(*workloads[0].keys[0]).file)[0]

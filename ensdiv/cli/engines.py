@@ -12,6 +12,7 @@ from ensdiv.cli.members import by_member, colours, named, number
 from ensdiv.console import console
 from ensdiv.errors import UserError
 from ensdiv.options.export import BuildOptions, ExportOptions
+from ensdiv.options.frame import OwnFitOptions
 from ensdiv.options.recipe import Recipe
 from ensdiv.options.sweep import CombiningOptions
 from ensdiv.options.timing import Settings
@@ -188,7 +189,7 @@ def build(
     (build_shipment if (folder / FILE).is_file() else build)(folder, **given)
 
 
-@flags(settings=Settings, given=CombiningOptions)
+@flags(settings=Settings, given=CombiningOptions, own=OwnFitOptions)
 def bench(
     folder: Export,
     data: Annotated[
@@ -203,9 +204,10 @@ def bench(
     *,
     settings: Given,
     given: Given,
+    own: Given,
 ) -> None:
     """Measure latency, throughput, memory and power, for each member and ensemble."""
     from ensdiv.bench import bench, print_timings
 
-    given = ensembles_from(ensemble, study) | given | {"settings": Settings(**settings)}
+    given = ensembles_from(ensemble, study) | given | own | {"settings": Settings(**settings)}
     print_timings(bench(folder, data, out, **given), console)

@@ -75,7 +75,8 @@ def compare(
     from ensdiv.compare import compare, print_summary
     from ensdiv.ranking import Ranker
 
-    rank, reset = Ranker(OwnCorruptionOptions(**own).corruptions), reset_limit or ()
+    rank = Ranker(OwnCorruptionOptions(**own).corruptions, CompareOptions(**given).fit)
+    reset = reset_limit or ()
     comparison = compare(runs, out, limits=limits, reset_limits=reset, rank_layers=rank, **given)
     print_summary(comparison, Console())
     raise Exit(comparison.exit_status)

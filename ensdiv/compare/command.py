@@ -26,6 +26,7 @@ from ensdiv.report.files import write_classes, write_metrics, write_verdict
 from ensdiv.report.junit import write_junit
 from ensdiv.report.markdown import write_summary
 from ensdiv.report.page import write_figures, write_page
+from ensdiv.report.photos import frame_with
 from ensdiv.storage import exclusive
 from ensdiv.verdict import Limits
 
@@ -53,6 +54,7 @@ def compare(
         if options.svg:
             claim_figures(target)
     joined = join(folders, options.reference, options.conditions, options.shared_images)
+    fitted = frame_with(options.fit, joined) if options.fit else None
     out = joined.runs[0].folder if out is None else Path(out)
     timed = speeds(joined, options.bench)
     held, origin = _keep_limits(joined, limits, list(reset_limits), options.independent)
@@ -63,7 +65,7 @@ def compare(
         comparison = replace(comparison, harms=harms_of_failures(comparison, rank_layers))
         write_classes(comparison, out / "classes.csv")
         write_metrics(comparison, out / "metrics.csv")
-        write_page(comparison, out / "report.html", options.embed_photos)
+        write_page(comparison, out / "report.html", options.embed_photos, fitted)
         if options.svg:
             write_figures(comparison, out / "figures")
         write_junit(comparison, out / "junit.xml")

@@ -27,6 +27,7 @@ from ensdiv.corruptions.severities import program_for
 from ensdiv.data.decode import AS_STORED, Decoding, open_rgb, read_photo
 from ensdiv.data.imagenet_c import MARKER, Generated
 from ensdiv.data.photos import Photo, find_photos
+from ensdiv.data.ready_frame import ready_frame
 from ensdiv.data.survey import survey
 from ensdiv.device import cuda
 from ensdiv.device.cpu import cores
@@ -57,7 +58,8 @@ def write_folder(
     """
     photos, out, seed = Path(photos), Path(out), options.seed
     chosen, target = corrupted_only(conditions, options), find_device(options.device)
-    frame, found = frame_for(options, chosen), find_photos(photos)
+    found = find_photos(photos)
+    frame = frame_for(options, chosen, found)
     if out.resolve().is_relative_to(photos.resolve()):
         raise UserError(f"{out} is inside {photos}, so its files would count as photos. Move it.")
     decoding = decoding_of(found, options)
@@ -125,9 +127,13 @@ def decoding_of(photos: Sequence[Photo], options: CorruptOptions) -> Decoding:
     return seen.decoding
 
 
-def frame_for(options: CorruptOptions, conditions: Sequence[Condition]) -> Frame | None:
+def frame_for(
+    options: CorruptOptions, conditions: Sequence[Condition], photos: Sequence[Photo]
+) -> Frame | None:
     """The frame to fit the photos to, or None with `--keep-size`."""
-    frame = Frame(parse_size(options.input_size or IMAGENET_SIZE)).overridden(options)
+    frame = ready_frame(
+        Frame(parse_size(options.input_size or IMAGENET_SIZE)), options, False, photos
+    )
     if options.keep_size and frame != IMAGENET:
         raise UserError("--keep-size fits the photos to no frame. Leave out its size and its fit.")
     check_frame(frame.size, conditions, "Give a larger --input-size")

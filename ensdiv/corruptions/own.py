@@ -5,25 +5,24 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ensdiv import own_code
 from ensdiv.conditions import Condition, at_each_severity
-from ensdiv.corruptions import own_code
 from ensdiv.corruptions.draws import salt
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET
 from ensdiv.options.corruptions import Given
-from ensdiv.storage import digest
 
 REHEARSED = 4
 """How many made-up frames a function is tried on and hashed by."""
 
 
 @dataclass(frozen=True)
-class OwnFunction:
+class OwnFunction(own_code.OwnCode):
     """`function(uint8 frames [N, H, W, 3], severity, N generators)`, which returns such frames."""
 
     name: str
@@ -32,25 +31,6 @@ class OwnFunction:
     shape: tuple[int, ...]
     """The shape of the frames that `source` is taken on, as a function may fit only one."""
     source: str = ""
-    """A hash of its files, and of what it does to made-up frames."""
-
-    @classmethod
-    def load(cls, name: str, given: Given, seed: int, shape: tuple[int, ...]) -> "OwnFunction":
-        if isinstance(given, str):
-            given = own_code.located(given)
-        function = own_code.load(given) if isinstance(given, str) else given
-        loaded = cls(name, given, seed, shape)
-        loaded = replace(loaded, source=loaded._digest(function))
-        vars(loaded)["_function"] = function
-        return loaded
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(replace(self))  # without `_function`: a worker loads its own
-
-    @property
-    def address(self) -> str | None:
-        """What a study would say. A lambda or a notebook's function has none."""
-        return self.given if isinstance(self.given, str) else own_code.address_of(self.given)
 
     def __call__(
         self, frames: np.ndarray, severity: int, keys: Iterable[int], threads: int = 1
@@ -74,21 +54,7 @@ class OwnFunction:
                 "calls, as several threads make them at once."
             )
 
-    @cached_property
-    def _function(self) -> Callable[..., Any]:
-        if not isinstance(self.given, str):
-            return self.given
-        function = own_code.load(self.given)
-        if self._digest(function) != self.source:
-            raise UserError(
-                f"A worker has another {self.given} than the one that this sweep began with, or "
-                "gets other pixels from it. Give all machines the same code and packages, or "
-                "write the images out with `ensdiv corrupt`."
-            )
-        return function
-
-    def _digest(self, function: Callable[..., Any]) -> str:
-        """The pixels show a changed table or library, and the files show a rare branch."""
+    def _effects(self, function: Callable[..., Any]) -> str:
         pixels, frames, unseeded = hashlib.sha256(), _made_up(self.shape), replace(self, seed=0)
         for condition in at_each_severity([self.name]):
             with suppress(UserError):  # It need not serve a severity that is not swept.
@@ -96,7 +62,7 @@ class OwnFunction:
                     pixels.update(
                         unseeded._corrupt(function, condition.severity, frame, key).tobytes()
                     )
-        return digest(pixels.hexdigest(), own_code.file_hashes(function))
+        return pixels.hexdigest()
 
     def _corrupt(
         self, function: Callable[..., Any], severity: int, frame: np.ndarray, key: int
@@ -135,7 +101,8 @@ def ready_functions(
         name = condition.corruption
         if given and name in given:
             if name not in functions:
-                functions[name] = OwnFunction.load(name, given[name], seed, shape or IMAGENET.shape)
+                function = OwnFunction(name, given[name], seed, shape or IMAGENET.shape)
+                functions[name] = function.loaded()
             if shape:
                 functions[name].rehearse(condition.severity, threads)
     return functions

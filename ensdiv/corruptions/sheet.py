@@ -45,7 +45,9 @@ def write_sheet(
         raise UserError(f"The sheet would replace the photo {out}. Give it another name.")
     claim([out])
     source = Photo(unicodedata.normalize("NFC", f"{path.parent.name}/{path.stem}"), path)
-    images = load(source, frame_for(options, chosen), decoding_of([source], options))[None]
+    images = load(source, frame_for(options, chosen, [source]), decoding_of([source], options))[
+        None
+    ]
     functions = ready_functions(options.corruptions, chosen, options.seed, images.shape[1:], 1)
 
     clean = _tile(images)

@@ -15,6 +15,7 @@ from ensdiv.data.depth import FULL, eight_bits, is_deep
 from ensdiv.data.files import Crop, File, Unreadable, read
 from ensdiv.data.fitting import fitted, resized_size
 from ensdiv.data.orientation import UNDO, orientation
+from ensdiv.data.own_fit import function_of
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, IMAGENET_SIZE, Frame
 from ensdiv.options.frame import Size, spell
@@ -72,10 +73,19 @@ def decode_photo(
     frame: Frame = IMAGENET,
     decoding: Decoding = AS_STORED,
 ) -> None:
+    if frame.is_own:
+        out[:] = function_of(frame)(photo_pixels(data, file, decoding), str(file))
+        return
     image = open_photo(data, file, decoding)
     if math.prod(resized_size((image.height, image.width), frame)) > MAX_PIXELS:
         raise Unreadable(f"{file} is {image.width}x{image.height}, too thin to resize. Crop it.")
     out[:] = np.asarray(fitted(image, frame))
+
+
+def photo_pixels(data: bytes, file: File, decoding: Decoding = AS_STORED) -> np.ndarray:
+    """`open_photo`, as a new uint8[height, width, 3]."""
+    pixels = None if isinstance(file, Crop) else _plain_jpeg(data, str(file))
+    return np.array(open_photo(data, file, decoding)) if pixels is None else pixels
 
 
 def open_photo(data: bytes, file: File, decoding: Decoding = AS_STORED) -> Image.Image:
@@ -142,11 +152,9 @@ def jpeg_size(data: bytes) -> tuple[int, int] | None:
 
 
 def open_rgb(data: bytes, name: str, decoding: Decoding = AS_STORED) -> Image.Image:
-    size = jpeg_size(data)
-    if size and math.prod(size) <= MAX_PIXELS:
-        pixels = _decode_jpeg(data, name)
-        if pixels is not None:
-            return Image.fromarray(pixels)
+    pixels = _plain_jpeg(data, name)
+    if pixels is not None:
+        return Image.fromarray(pixels)
     image = open_header(data, name)
     deep, turn = is_deep(image), image.format == "TIFF" and orientation(image)
     if image.mode in ("I", "F") and not deep:
@@ -179,6 +187,12 @@ def open_header(data: bytes, name: str) -> Image.Image:
     except (OSError, SyntaxError, ValueError) as error:
         raise _undecodable(name, error) from error
     return image
+
+
+def _plain_jpeg(data: bytes, name: str) -> np.ndarray | None:
+    """None for a file that is left to Pillow."""
+    size = jpeg_size(data)
+    return _decode_jpeg(data, name) if size and math.prod(size) <= MAX_PIXELS else None
 
 
 def _decode_jpeg(data: bytes, name: str, out: np.ndarray | None = None) -> np.ndarray | None:

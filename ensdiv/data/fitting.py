@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ensdiv.data.own_fit import function_of
 from ensdiv.formats.frame import Frame
 from ensdiv.options.frame import Size
 
@@ -13,6 +14,7 @@ RESAMPLED_BY_TABLE = ("bilinear", "bicubic")
 
 
 def resized_size(photo: Size, frame: Frame) -> Size:
+    assert not frame.is_own
     (height, width), (high, wide) = photo, frame.scaled_to
     if frame.method == "squash":
         return high, wide
@@ -67,6 +69,17 @@ def resampling_table(side: int, resized: int, frame: Frame, axis: int) -> np.nda
 def extents(sizes: np.ndarray, frame: Frame) -> np.ndarray:
     """int[image, 2]: the height and width that photos of these sizes cover in the frame."""
     return np.array([resized_size((height, width), frame) for height, width in sizes.tolist()])
+
+
+def placements(sizes: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    """Where whole photos of these sizes lie in the frame of a task whose labels are in pixels.
+
+    Both are [image, 2], in the frame's pixels: the top and left, and then the height and width.
+    """
+    if not frame.is_own:
+        return np.zeros_like(sizes), extents(sizes, frame)
+    placed = np.array([function_of(frame).placement((h, w)) for h, w in sizes.tolist()])
+    return placed[:, :2], placed[:, 2:]
 
 
 def paint_bars(frames: Any, extents: np.ndarray, level: int) -> None:

@@ -48,6 +48,8 @@ def decode_jpegs(
 
     Without `fit_to`, the files must be frames already.
     """
+    if fit_to and fit_to.is_own:
+        return list(range(len(files)))
     size = frames.shape[1], frames.shape[2]
     usual = _fit(size, fit_to)
     jobs = _run(files, usual.address if usual else 0, frames)

@@ -1,6 +1,7 @@
 """Find a run's files again, and decode them as its sweep did."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from ensdiv.data.depth import FULL
 from ensdiv.data.files import File
 from ensdiv.data.imagenet_c import choose_conditions, find_files
 from ensdiv.data.photos import Photo, files_of, find_data
+from ensdiv.data.ready_frame import frame_as_swept
+from ensdiv.options.corruptions import Given
 from ensdiv.records import RunInfo
 from ensdiv.records.info import keeps_size
 
@@ -34,6 +37,11 @@ def locate(root: str | Path, condition: Condition, ids: Sequence[str]) -> dict[s
 
 def decoding_of(info: RunInfo) -> Decoding:
     return Decoding(info.options.get("bit_depth", FULL))
+
+
+def with_fit(info: RunInfo, given: Given | None) -> RunInfo:
+    """The description with the function that its frames need, if the user's own made them."""
+    return replace(info, frame=frame_as_swept(info.frame, given, keeps_size(info.task)))
 
 
 def decode_frame(info: RunInfo, condition: Condition, file: File, data: bytes) -> np.ndarray:

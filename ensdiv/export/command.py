@@ -10,6 +10,9 @@ from pathlib import Path
 from ensdiv.build import build, describe_shares
 from ensdiv.console import say
 from ensdiv.corruptions.generate import check_frame
+from ensdiv.data.own_fit import not_given
+from ensdiv.data.photos import Photo
+from ensdiv.data.ready_frame import ready_frame
 from ensdiv.device import cuda
 from ensdiv.errors import UserError
 from ensdiv.export.calibration import gather
@@ -18,8 +21,8 @@ from ensdiv.export.framing import choose_frame, describe, what_changes
 from ensdiv.export.graphs import REVISION, MemberExport, file_stem
 from ensdiv.export.sources import checked_sources
 from ensdiv.export.variants import plan_variants
-from ensdiv.formats.card import Card
-from ensdiv.formats.frame import Frame, framed, shrinks
+from ensdiv.formats.card import Card, in_frame
+from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import (
     Exported,
     Manifest,
@@ -36,6 +39,7 @@ from ensdiv.options.declare import with_options
 from ensdiv.options.export import ExportOptions
 from ensdiv.options.frame import FitOptions, spell
 from ensdiv.options.recipe import Recipe
+from ensdiv.records.info import keeps_size
 from ensdiv.runners.backend import why_unusable
 from ensdiv.storage import exclusive, read_json
 from ensdiv.storage.ownership import claim, is_ours
@@ -90,7 +94,7 @@ def export(
         raise _needs_photos(*to_plan[0])
 
     claim([out / "manifest.json", *files_of(out, needed)])
-    found = _inspect(sources, options, task)
+    found = _inspect(sources, options, task, calibration.photos)
     weights, calibration = found.weights, calibration.in_frame(found.frame)
     for name, graph in own.items():
         size = found.cards[name].size
@@ -117,6 +121,8 @@ def export(
     with exclusive(out):
         path = out / "manifest.json"
         earlier = read_json(path, Manifest) if path.exists() else None
+        if earlier and earlier.frame.is_own and not options.fit:
+            raise not_given(earlier.frame, f"The photos of {out}")
         kept = _reusable(out, earlier, weights, found.frame) if earlier else {}
         of_repairs = earlier.calibration if earlier and earlier.repairs else {}
         manifest = Manifest(
@@ -253,7 +259,9 @@ class _Inspected:
     class_names: tuple[str, ...] | None
 
 
-def _inspect(sources: dict[str, Source], options: FitOptions, task: Task) -> _Inspected:
+def _inspect(
+    sources: dict[str, Source], options: FitOptions, task: Task, photos: Sequence[Photo]
+) -> _Inspected:
     """Load each member once before any is exported, so that a mistake shows at the start."""
     weights, cards, classes = {}, {}, {}
     for name, source in sources.items():
@@ -265,10 +273,9 @@ def _inspect(sources: dict[str, Source], options: FitOptions, task: Task) -> _In
             raise _needs_input(name, flags)
     task.members.check_classes(classes)
     frame = choose_frame(cards.values(), options, task)
+    frame = ready_frame(frame, options, keeps_size(task.name), photos)
     for name, card in cards.items():
-        if shrinks(frame.size, card.size):
-            cards[name] = replace(card, shrunk_with=frame.resampling)
-        weights[name] = framed(weights[name], frame.size, cards[name].shrunk_with)
+        weights[name], cards[name] = in_frame(weights[name], card, frame)
     return _Inspected(frame, weights, cards, *next(iter(classes.values())))
 
 

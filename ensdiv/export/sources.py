@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ensdiv.corruptions import own_code
+from ensdiv import own_code
 from ensdiv.errors import UserError
 from ensdiv.export.graphs import file_stem
 from ensdiv.formats.manifest import Source

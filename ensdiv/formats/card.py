@@ -1,13 +1,14 @@
 """A member's card: what it takes, which weights it has, and what of that ensdiv assumed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from ensdiv.formats.frame import IMAGENET_SIZE, Frame, shrinks
+from ensdiv.formats.frame import IMAGENET_SIZE, Frame, framed, shrinks
 from ensdiv.formats.grid import Grid
 from ensdiv.formats.head import Head
 from ensdiv.options.frame import Size, spell
+from ensdiv.storage import digest
 
 Channels = Literal["RGB", "BGR", "grey"]
 
@@ -50,6 +51,11 @@ class Card:
         """How many boxes it gives in no fixed order, or 0 if each output has its place."""
         return self.head.candidates if self.head and self.head.unordered else 0
 
+    @property
+    def moves_photo(self) -> bool:
+        """Whether its graph takes the photo from the top left to where it was trained to see it."""
+        return bool(self.head and (self.head.stretches or self.head.centres))
+
     def bars(self, frame: Frame) -> int | None:
         """The grey level that the frame's bars must have, if the member has one."""
         outputs = self.head or self.grid
@@ -89,6 +95,17 @@ class Card:
             yield "ImageNet's frame, as it is an ImageNet model (--input-size)"
         if not (self.imagenet or frame.fit or frame.crop_pct):
             yield "the fit (--fit, --crop-pct)"
-        if not (self.imagenet or frame.interpolation):
+        resamples = self.shrunk_with or not frame.is_own
+        if resamples and not (self.imagenet or frame.interpolation):
             yield "the interpolation (--interpolation)"
         yield from self.assumed
+
+
+def in_frame(weights: str, card: Card, frame: Frame) -> tuple[str, Card]:
+    """A member's hash and card once the frame is chosen, which its graphs depend on too."""
+    if shrinks(frame.size, card.size):
+        card = replace(card, shrunk_with=frame.resampling)
+    if frame.is_own and card.head and card.moves_photo:
+        weights = digest(weights, "the photo stays where it is")
+        card = replace(card, head=replace(card.head, stretches=False, centres=False))
+    return framed(weights, frame.size, card.shrunk_with), card

@@ -1,6 +1,7 @@
 """The frame: the uint8 RGB image that is corrupted and given to the members."""
 
 import math
+import shlex
 from dataclasses import dataclass, fields, replace
 
 from ensdiv.options.frame import FitOptions, Size, spell
@@ -10,6 +11,31 @@ Shape = tuple[int, int, int]
 """Height, width and the three colours."""
 
 IMAGENET_SIZE = (224, 224)
+
+OWN = "own"
+"""The fit of a frame that the user's function makes."""
+
+
+@dataclass(frozen=True, eq=False)
+class OwnFit:
+    """What is stored of the user's function. Two are the same if their hashes are."""
+
+    name: str = ""
+    """For messages, with its file if it has one. It is never imported."""
+    source: str = ""
+    """See `OwnCode.source`."""
+    only_takes: Size | None = None
+    """The size of photo that it is hashed on, if it refuses the usual ones."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OwnFit) and self.source == other.source
+
+    def __hash__(self) -> int:
+        return hash(self.source)
+
+    @property
+    def flag(self) -> str:
+        return f"--fit {shlex.quote(self.name) if ':' in self.name else 'FILE.py:FUNCTION'}"
 
 
 @dataclass(frozen=True)
@@ -25,11 +51,14 @@ class Frame:
     interpolation: str | None = None
     top_left: bool = False
     """A letterbox has the photo in that corner, as detectors take it, and not in its middle."""
+    own: OwnFit | None = None
 
     def overridden(self, options: FitOptions) -> "Frame":
         given = {entry.name: getattr(options, entry.name) for entry in fields(FitOptions)}
-        if options.fit not in (None, self.method):  # The share was chosen for another fit.
-            self = replace(self, crop_pct=None)
+        if options.fit_function:  # `ready_frame` loads it.
+            given["fit"] = OWN
+        if given["fit"] not in (None, self.method):  # These were chosen for another fit.
+            self = replace(self, crop_pct=None, own=None)
         return replace(self, **{name: value for name, value in given.items() if value})
 
     @property
@@ -41,6 +70,10 @@ class Frame:
         """The fit. Only ImageNet's frame, or a square one with a `crop_pct`, crops unasked."""
         crops = self.size == IMAGENET_SIZE or (self.crop_pct and self.size[0] == self.size[1])
         return self.fit or ("crop" if crops else "squash")
+
+    @property
+    def is_own(self) -> bool:
+        return self.fit == OWN
 
     @property
     def has_bars(self) -> bool:
@@ -62,6 +95,8 @@ class Frame:
     def __str__(self) -> str:
         """Stored runs have this in their fingerprints, so a spelling never changes."""
         size, scaled = self.size, self.scaled_to
+        if self.is_own:
+            return f"your own fit to {spell(size)}, of hash {(self.own or OwnFit()).source[:16]}"
         if self.method == "crop" and size[0] == size[1]:
             return f"resize {scaled[0]} {self.resampling}, centre crop {size[0]}"
         verb = "cover" if self.method == "crop" else f"{self.method} to"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -45,7 +45,11 @@ def write_joined(
     return Graph(
         file=path.name,
         sha256=str(artefact_digest(path)),
-        made_from=digest([graph.sha256 for graph in graphs.values()], asdict(stage)),
+        made_from=digest(
+            [graph.sha256 for graph in graphs.values()],
+            asdict(replace(stage, fit=None)),
+            str(stage.fit),
+        ),
         error=float("inf"),
         mac_shares={p: count / sum(macs.values()) for p, count in sorted(by_precision.items())},
         macs=macs,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ensdiv.errors import UserError
 from ensdiv.options.declare import FilePath, Options, one_of, option, text_or_tuple
+from ensdiv.options.frame import OwnFitOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ class ReleaseOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareOptions(SampleOptions, AnalysisOptions):
+class CompareOptions(OwnFitOptions, SampleOptions, AnalysisOptions):
     reference: str | None = option(
         None, "A variant, an earlier run, or VARIANT@RUN.", shown="the sweep's"
     )

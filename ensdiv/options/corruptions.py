@@ -12,6 +12,15 @@ Given = str | Callable[..., Any]
 """`module:function`, `file.py:function`, or the function itself."""
 
 
+def as_function(given: Given) -> Given | None:
+    """Without stray spaces, or None if it names no module and function."""
+    if callable(given):
+        return given
+    module, _, function = (part.strip() for part in str(given).rpartition(":"))
+    spelled = module and all(map(str.isidentifier, function.split(".")))
+    return f"{module}:{function}" if spelled else None
+
+
 def _by_name(value: Mapping[str, Given] | Iterable[str] | str, flag: str) -> dict[str, Given]:
     example = f"as in {flag} flicker=my_module:function or {flag} flicker=my/file.py:function"
     if callable(value):
@@ -23,15 +32,14 @@ def _by_name(value: Mapping[str, Given] | Iterable[str] | str, flag: str) -> dic
         pairs = [str(text).partition("=")[::2] for text in texts]
     named: dict[str, Given] = {}
     for text, given in pairs:
-        module, _, function = str(given).strip().rpartition(":")
-        spelled = module.strip() and all(map(str.isidentifier, function.strip().split(".")))
-        if not (callable(given) or spelled):
+        function = as_function(given)
+        if function is None:
             typed = f"{text}={given}" if given else text
             raise UserError(f"{flag} {typed} needs a name, a module and a function, {example}.")
         name = own_name(text)
         if name in named:
             raise UserError(f"{flag} names {name} twice. Give each function a name of its own.")
-        named[name] = given if callable(given) else f"{module.strip()}:{function.strip()}"
+        named[name] = function
     return named
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ensdiv.errors import UserError
+from ensdiv.options.corruptions import Given, as_function
 from ensdiv.options.declare import Options, one_of, option
 
 FITS = ("crop", "squash", "letterbox")
@@ -41,14 +42,43 @@ def _crop_share(value: float, flag: str) -> float:
     return value
 
 
+def _function(value: Given, flag: str) -> Given:
+    function = as_function(value)
+    if function is None:
+        raise UserError(
+            f"{flag} {value} names no function. Give a file or a module and then the function, as "
+            f"in {flag} camera.py:fit."
+        )
+    return function
+
+
+def _fit(value: Given, flag: str) -> Given:
+    if isinstance(value, str) and not re.search(r"[:./\\]", value):
+        return one_of("fit", *FITS)(value, flag)
+    return _function(value, flag)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnFitOptions(Options):
+    """For a command that takes its fit from an export or a run."""
+
+    fit: Given | None = option(
+        None,
+        "Your function that fitted the photos, as FILE.py:FUNCTION.",
+        _function,
+        panel="Data",
+        metavar="SPEC",
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(Options):
-    """A sweep takes those that it is not given from its export."""
+    """A sweep takes those that it is not given from its export, but never a function."""
 
-    fit: str | None = _fitting(
+    fit: Given | None = _fitting(
         None,
-        "How a photo becomes a frame: crop, squash or letterbox. A sweep takes the export's.",
-        one_of("fit", *FITS),
+        "How a photo becomes a frame: crop, squash, letterbox, or your own FILE.py:FUNCTION.",
+        _fit,
         shown="crop to 224x224, squash to any other",
     )
     crop_pct: float | None = _fitting(
@@ -63,3 +93,12 @@ class FitOptions(Options):
         one_of("interpolation", *INTERPOLATIONS),
         shown="bilinear",
     )
+
+    @property
+    def fit_function(self) -> Given | None:
+        return None if self.fit in FITS else self.fit
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fit_function and self.crop_pct:
+            raise UserError("--crop-pct does not apply to your own --fit. Crop in the function.")

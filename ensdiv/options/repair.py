@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from ensdiv.options.corruptions import OwnCorruptionOptions
 from ensdiv.options.declare import FilePath, option, within
+from ensdiv.options.frame import OwnFitOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class RepairOptions(OwnCorruptionOptions):
+class RepairOptions(OwnFitOptions, OwnCorruptionOptions):
     variant: str | None = option(None, "The variant to repair.", shown="the only one that lost")
     calib: FilePath = option(
         None, "Calibration photos, and never test images.", shown="the export's", metavar="DIR"

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from ensdiv.options.corruptions import OwnCorruptionOptions
 from ensdiv.options.declare import FilePath, option, text_or_tuple, within
+from ensdiv.options.frame import OwnFitOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShipOptions(OwnCorruptionOptions):
+class ShipOptions(OwnFitOptions, OwnCorruptionOptions):
     ensemble: tuple[str, ...] | str | None = option(
         None,
         "Members, as in a+b.",

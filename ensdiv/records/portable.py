@@ -27,6 +27,8 @@ def with_paths(options: dict[str, Any], change: Callable[[str], str]) -> dict[st
     if functions := options.get("corruptions"):  # Each is `file.py:function` or `module:function`.
         files = {name: change(at) for name, at in functions.items() if at and ".py:" in at}
         changed["corruptions"] = functions | files
+    if ".py:" in options.get("own_fit", ""):
+        changed["own_fit"] = change(options["own_fit"])
     return options | changed
 
 

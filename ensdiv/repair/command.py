@@ -9,6 +9,7 @@ from ensdiv.analysis.harm import harms
 from ensdiv.analysis.losses import Loss, losses
 from ensdiv.compare import compare
 from ensdiv.console import say
+from ensdiv.data.run_frames import with_fit
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.manifest import Manifest
 from ensdiv.options.declare import with_options
@@ -52,10 +53,11 @@ def repair(run: str | Path, *, options: RepairOptions) -> Repaired:
     """
     swept = Run.open(run)
     folder = _export_of(swept)
-    before = compare(swept.folder, bench=options.bench)
+    with_fit(swept.info, options.fit)  # It should not wait for `compare`.
+    before = compare(swept.folder, bench=options.bench, fit=options.fit)
     variant = _variant(before, options.variant)
-    lost, rank = _losses(before, variant), Ranker(options.corruptions)
-    again = SameSweep.of(swept, Manifest.open(folder), variant, options.corruptions)
+    lost, rank = _losses(before, variant), Ranker(options.corruptions, options.fit)
+    again = SameSweep.of(swept, Manifest.open(folder), variant, options)
     for loss in lost:
         classes = f" Its worst classes are {listed(loss.classes)}." if loss.classes else ""
         say(f"{loss.member} lost most in {listed(map(str, loss.conditions))}.{classes}")
@@ -72,7 +74,7 @@ def repair(run: str | Path, *, options: RepairOptions) -> Repaired:
         )
         return Repaired(name, "inconclusive", tuple(lost), None)
     again.sweep(name)
-    after = compare(swept.folder, bench=options.bench, rank_layers=rank)
+    after = compare(swept.folder, bench=options.bench, fit=options.fit, rank_layers=rank)
     return Repaired(name, _verdict_of(after, name), tuple(lost), after)
 
 

@@ -14,6 +14,7 @@ from ensdiv.conditions import CLEAN, Condition, own_names_in
 from ensdiv.console import say
 from ensdiv.corruptions.generate import MIN_SIDE
 from ensdiv.data.photos import Photo, calibration_overlap
+from ensdiv.data.run_frames import with_fit
 from ensdiv.errors import UserError
 from ensdiv.export.calibration import Calibration, gather
 from ensdiv.export.command import export_member, files_of
@@ -168,7 +169,8 @@ def _calibration(
         bit_depth=info.options.get("bit_depth"),
         corruptions={n: f for n, f in (options.corruptions or {}).items() if n in searched},
     )
-    return gather(photos, recipe, ()).in_frame(manifest.frame)
+    frame = with_fit(info, options.fit).frame if info.frame.is_own else manifest.frame
+    return gather(photos, recipe, ()).in_frame(frame)
 
 
 def _job(folder: Path, manifest: Manifest, member: str, calibration: Calibration) -> MemberExport:

@@ -13,6 +13,7 @@ from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
 from ensdiv.formats.repair import ENDING
 from ensdiv.options.corruptions import Given
+from ensdiv.options.repair import RepairOptions
 from ensdiv.options.sweep import SweepOptions
 from ensdiv.records import Run
 from ensdiv.runners import choose_backend
@@ -31,9 +32,7 @@ class SameSweep:
     """The test images."""
 
     @classmethod
-    def of(
-        cls, run: Run, manifest: Manifest, repaired: str, functions: Mapping[str, Given] | None
-    ) -> "SameSweep":
+    def of(cls, run: Run, manifest: Manifest, repaired: str, given: RepairOptions) -> "SameSweep":
         """Raises unless the export, the photos and the user's functions are those of the run."""
         info = run.info
         for variant, executions in info.variants.items():
@@ -43,7 +42,7 @@ class SameSweep:
             graphs = {member: manifest.graph(member, p).sha256 for member, p in now.items()}
             if graphs != {member: ran.graph for member, ran in executions.items()}:
                 raise UserError(f"{variant} in {info.export} is not what the run swept. {AGAIN}")
-        options = _options_of(run, functions or {})
+        options = _options_of(run, given.corruptions or {}, given.fit)
         with quiet():
             inputs = choose_inputs(str(info.data), manifest, options, run.folder)
         labels = (
@@ -89,7 +88,7 @@ class SameSweep:
         return sweep(self.export, str(info.data), self.run.folder, **joined, **options)
 
 
-def _options_of(run: Run, functions: Mapping[str, Given]) -> SweepOptions:
+def _options_of(run: Run, functions: Mapping[str, Given], fit: Given | None) -> SweepOptions:
     info = run.info
     generated = [name for name, made in info.own_corruptions.items() if made.origin == "generated"]
     if absent := [name for name in generated if name not in functions]:
@@ -104,6 +103,7 @@ def _options_of(run: Run, functions: Mapping[str, Given]) -> SweepOptions:
     given: dict[str, Any] = {name: v for name, v in info.options.items() if name in names}
     given |= {
         "corruptions": {name: functions[name] for name in generated},
+        "fit": fit or given.get("fit"),
         "imagenet_c": info.imagenet_c,
         "conditions": tuple(map(str, info.conditions)),
         "keep_logits": info.keep_logits,

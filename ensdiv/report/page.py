@@ -13,6 +13,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.selection import Selection
 from ensdiv.conditions import ALL_CONDITIONS, CLEAN
 from ensdiv.console import printable
+from ensdiv.formats.frame import Frame
 from ensdiv.metrics.averages import MEAN_MAIN
 from ensdiv.report import (
     agreement,
@@ -43,7 +44,10 @@ SLOT = "<!--choice-->"
 """Marks both ends of the selection in a page. No name can spell it, as names are escaped."""
 
 
-def write_page(comparison: Comparison, path: Path, embed_photos: bool = False) -> None:
+def write_page(
+    comparison: Comparison, path: Path, embed_photos: bool = False, fitted: Frame | None = None
+) -> None:
+    """`fitted` is the runs' frame with the user's function, if the command was given that."""
     joined = comparison.joined
     variant = (
         comparison.damage[0].case.variant if comparison.damage else next(iter(joined.variants))
@@ -59,7 +63,7 @@ def write_page(comparison: Comparison, path: Path, embed_photos: bool = False) -
         heat_map=_heat_map(comparison, variant),
         curves=[r for v in joined.variants for k in ks for r in retentions(comparison, v, k)],
         potentials=ensemble_gain.potentials(comparison, variant),
-        damage=photos.galleries(joined, comparison.damage),
+        damage=photos.galleries(joined, comparison.damage, fitted),
         address=photos.embedded if embed_photos else cache(partial(photos.saved_beside, path)),
         not_measured=list(_not_measured(comparison)),
         lookup=heat.lookup(comparison),

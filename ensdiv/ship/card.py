@@ -41,9 +41,10 @@ class Input:
     height: int
     width: int
     fit: str
-    resize_to: tuple[int, int]
+    resize_to: tuple[int, int] | None
     """What a photo is resized to cover, to fill or to fit into, before its centre is cut."""
-    interpolation: str
+    interpolation: str | None
+    """Both are None where the fit is `own`, which is the user's function."""
     preprocessing: str
     """All of that in words, with any reduction of the photos' bit depth."""
 
@@ -214,6 +215,8 @@ def _anywhere(judged: Evidence) -> Evidence:
 
 
 def _input(frame: Frame, preprocessing: str) -> Input:
+    if frame.own:
+        return Input(*frame.size, frame.method, None, None, f"{preprocessing} ({frame.own.name})")
     return Input(*frame.size, frame.method, frame.scaled_to, frame.resampling, preprocessing)
 
 

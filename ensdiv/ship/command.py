@@ -5,12 +5,14 @@ from pathlib import Path
 
 from ensdiv.analysis.run_frames import frame_of
 from ensdiv.console import say
+from ensdiv.data.ready_frame import frame_as_swept
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Graph
 from ensdiv.graph.ensemble import write_joined
 from ensdiv.graph.ensemble_probe import Call, Probes, check_joined
 from ensdiv.options.declare import with_options
 from ensdiv.options.ship import ShipOptions
+from ensdiv.records.info import keeps_size
 from ensdiv.records.shipment import FILE, Shipment, Stage, stages_of
 from ensdiv.records.shipment_files import recover, require_replaceable, swapping
 from ensdiv.runners.joined import on_cpu
@@ -60,9 +62,10 @@ def _write(
 ) -> EnsembleCard:
     manifest, run = request.manifest, request.run if verdict.evidence else None
     names = run.images.names if run else ()
-    stages = stages_of(
-        request.models, request.combiner, manifest, frame_of(manifest, run), names, options.raw
-    )
+    frame = frame_of(manifest, run)
+    if request.fit or (run and options.check_images):
+        frame = frame_as_swept(frame, request.fit, keeps_size(manifest.task))
+    stages = stages_of(request.models, request.combiner, manifest, frame, names, options.raw)
     graphs, calls, unprobed = {}, [], []
     for name, stage in stages.items():
         say(f"Writing and checking {name}.")

@@ -11,8 +11,9 @@ from ensdiv.conditions import parse_conditions
 from ensdiv.console import say
 from ensdiv.data.exclusion import read_ids
 from ensdiv.errors import UserError, unknown
-from ensdiv.formats.frame import framed
+from ensdiv.formats.card import in_frame
 from ensdiv.formats.manifest import Manifest, Source, ensembles_of
+from ensdiv.options.corruptions import Given
 from ensdiv.options.declare import FilePath
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Combiner, Run, ensemble_name
@@ -34,6 +35,8 @@ class Request:
     """A sentence on each way in which the run differs from its study."""
     bench: FilePath = None
     raw: bool = False
+    fit: Given | None = None
+    """The user's function, if the command or its study names one."""
 
     @property
     def subject(self) -> str:
@@ -74,7 +77,7 @@ def read_request(source: Path, options: ShipOptions) -> Request:
         raise UserError(
             f"--raw does not serve {task.member}s, which have no candidates. Leave it out."
         )
-    return replace(request, bench=options.bench, raw=options.raw)
+    return replace(request, bench=options.bench, raw=options.raw, fit=options.fit or request.fit)
 
 
 def _of_export(folder: Path, options: ShipOptions) -> Request:
@@ -96,7 +99,8 @@ def _of_study(path: Path, options: ShipOptions) -> Request:
     folder = Path(options.run or Path("runs", study.name))
     if not options.run and not (folder / "run.json").is_file():
         say(f"There is no {folder} yet, so the study is run first.")
-        given = {name: getattr(options, name) for name in ("data", "imagenet_c", "corruptions")}
+        names = ("data", "imagenet_c", "corruptions", "fit")
+        given = {name: getattr(options, name) for name in names}
         studies.run(study, folder, options.engines, **{k: v for k, v in given.items() if v})
     run, export = Run.open(folder), Path(options.engines or Path("engines", study.name))
     if not options.engines and run.info.export and Path(run.info.export).is_dir():
@@ -123,7 +127,7 @@ def _of_study(path: Path, options: ShipOptions) -> Request:
     is_plain = study.plain_reference and variant == FP32
     combiner = PLAIN_MEAN if is_plain else combiners.get(ensemble_name(members), PLAIN_MEAN)
     gaps = *_outdated(study, run, manifest), *_retrained([sources[m] for m in members], manifest)
-    return Request(export, manifest, members, variant, combiner, run, gaps)
+    return Request(export, manifest, members, variant, combiner, run, gaps, fit=study.fit_function)
 
 
 def _origins(sources: dict[str, Source]) -> dict[str, tuple[str, str]]:
@@ -160,7 +164,8 @@ def _retrained(sources: list[Source], manifest: Manifest) -> Iterator[str]:
     """A sentence on each member whose local weights have changed since the export."""
     for source in sources:
         if Path(source.checkpoint).is_file() if source.checkpoint else source.is_local:
-            now = framed(task_for(source).members.load(source).digest(), manifest.frame.size)
+            member = task_for(source).members.load(source)
+            now, _ = in_frame(member.digest(), member.card, manifest.frame)
             if now != manifest.members[source.member].weights:
                 yield f"The weights or the input of {source.member} have changed since its export."
 

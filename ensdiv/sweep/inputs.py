@@ -26,6 +26,7 @@ from ensdiv.data.files import File, Unreadable, read, stamp
 from ensdiv.data.imagenet_c import choose_conditions, find_files, fits_of, origin_of
 from ensdiv.data.independence import UNSTATED, is_settled
 from ensdiv.data.order import dealt_to, leads_each_class
+from ensdiv.data.own_fit import not_given
 from ensdiv.data.photos import (
     Photo,
     calibration_overlap,
@@ -35,6 +36,7 @@ from ensdiv.data.photos import (
     slices_of,
     stratified_sample,
 )
+from ensdiv.data.ready_frame import ready_frame
 from ensdiv.data.survey import survey
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
@@ -42,8 +44,9 @@ from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.formats.manifest import Manifest
 from ensdiv.options.data import DataOptions
 from ensdiv.options.sweep import SweepOptions
-from ensdiv.records import Corruptions, Images, OwnCorruption, Run
+from ensdiv.records import Corruptions, Images, OwnCorruption, Run, RunInfo
 from ensdiv.records.info import keeps_size
+from ensdiv.storage import read_json
 from ensdiv.tasks import DEFAULT, Task, task_of
 
 NO_PASS = "Warning: this run cannot pass as it is."
@@ -153,7 +156,7 @@ def choose_inputs(
     The default conditions are all 96, or clean and what `imagenet_c` holds, with the user's own.
     `out` may hold a run whose sample is to be kept.
     """
-    seed, limit, frame = options.seed, options.limit, export.frame.overridden(options)
+    seed, limit = options.seed, options.limit
     imagenet_c, conditions = options.imagenet_c or None, options.conditions
     found = task_of(export).labels.read(data, export, options)
     notes, eligible = list(found.notes), found.photos
@@ -174,6 +177,7 @@ def choose_inputs(
     if out and limit:
         limit = _limit_that_keeps(out, eligible, seed, limit)
     photos = stratified_sample(eligible, seed, limit)
+    frame = _frame_for(export, options, photos, out)
     if limit is not None and limit > len(photos):
         say(f"--limit is {limit:,}, but {data} holds only {len(photos):,} images. All are used.")
     chosen, folders = choose_conditions(imagenet_c, conditions, options.corruptions)
@@ -229,6 +233,27 @@ def choose_inputs(
         missed_slices=missed,
         keeps_size=not cropped,
     )
+
+
+def _frame_for(
+    export: Manifest, options: DataOptions, photos: Sequence[Photo], out: Path | None
+) -> Frame:
+    moving = [name for name, m in export.members.items() if m.card and m.card.moves_photo]
+    if moving and options.fit_function:
+        raise UserError(
+            f"The graph of {moving[0]} moves the photo within its frame, which your own fit has "
+            "done already. Repeat the export with the same --fit."
+        )
+    frame = ready_frame(export.frame, options, keeps_size(export.task), photos)
+    try:
+        before = read_json(out / "run.json", RunInfo).frame if out else frame
+    except (OSError, UserError):
+        return frame
+    if before.is_own and not options.fit:
+        raise not_given(before, f"The photos of {out}")
+    if before.own and frame.own and before.own != frame.own:
+        say(f"The hash of the fit {frame.own.name} changed, so all that {out} has is swept again.")
+    return frame
 
 
 def _limit_that_keeps(out: Path, photos: list[Photo], seed: int, limit: int) -> int:

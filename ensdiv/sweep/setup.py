@@ -9,6 +9,7 @@ from ensdiv.analysis import run_validation
 from ensdiv.build import build, shortfall, unverified
 from ensdiv.build.profiles import gpu_batch
 from ensdiv.console import say
+from ensdiv.data.own_fit import function_of
 from ensdiv.data.photos import calibration_overlap
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
@@ -125,6 +126,8 @@ def describe(
     functions = manifest.corruptions | {name: f.address for name, f in inputs.functions.items()}
     given["corruptions"] = functions or None
     given |= {name: getattr(inputs.frame, name) for name in options.part(FitOptions)}
+    if inputs.frame.is_own:  # No option has this name, so no stored path can be taken for one.
+        given["own_fit"] = function_of(inputs.frame).address
     for flag in ("partial_labels", "independent", "skip_calibration"):  # Earlier runs lack them.
         given[flag] = given[flag] or None
     keys = _as_json({name: value for name, value in given.items() if value is not None})

@@ -64,7 +64,7 @@ class Stages(ABC):
         self._keys = self.sweep.inputs.keys
         pads = {n: m.card.bars(self._frame) for n, m in manifest.members.items() if m.card}
         self._pads = {name: pad for name, pad in pads.items() if pad is not None}
-        self._extents = extents(truth.sizes, self._frame) if truth else np.empty((0, 2))
+        self._extents = extents(truth.sizes, self._frame) if truth and self._pads else np.empty(0)
         self._counting: Counting | None = None
         if self.sweep.task.scores.counter and self.runners and not self.partial:
             on_gpu, batch = self.sweep.setup.backend.gpu, min(self.batch, self._rows)

@@ -7,7 +7,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from ensdiv.corruptions import own_code
+from ensdiv import own_code
 from ensdiv.errors import UserError, unknown
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import Frame

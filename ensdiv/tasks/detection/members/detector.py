@@ -237,6 +237,12 @@ class Detector(OwnOnnx):
         graph.outputs[:] = [add_node(graph, "Concat", f"{DECODING}row", boxes, scores, axis=1)]
         return super()._prepare(graph, x, floats, size)
 
+    def fit_to(self, frame: Frame) -> None:
+        super().fit_to(frame)
+        if frame.is_own:  # The user's function has put the photo where it belongs.
+            self._form = replace(self._form, stretches=False, centres=False)
+            self.head = replace(self.head, stretches=False, centres=False)
+
     def _placing(self, frame: Size) -> Centre | Stretch | None:
         assert self.size
         if not self._form.stretches:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensdiv.data.fitting import extents
+from ensdiv.data.fitting import placements
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.head import Head, canvas
@@ -20,9 +20,11 @@ def boxes_on_photos(candidates: np.ndarray, card: Card | None, frame: Frame, tru
     """The boxes after NMS, in each photo's own pixels, from a `compaction` row for each image."""
     assert card and card.head
     found = suppressed(candidates, card.head)
-    scale = canvas(frame.size, card.size) * truth.sizes / extents(truth.sizes, frame)
-    scale, sides = (x[found.image][:, [1, 0, 1, 0]] for x in (scale, truth.sizes))
-    found = replace(found, box=from_corners((found.box * scale).clip(0, sides)))
+    origins, extents = placements(truth.sizes, frame)
+    scale = canvas(frame.size, card.size) * truth.sizes / extents
+    shift = origins * truth.sizes / extents
+    scale, shift, sides = (x[found.image][:, [1, 0, 1, 0]] for x in (scale, shift, truth.sizes))
+    found = replace(found, box=from_corners((found.box * scale - shift).clip(0, sides)))
     return found[(found.box[:, 2:] > 0).all(1)]
 
 

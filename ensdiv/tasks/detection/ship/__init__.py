@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ensdiv.conditions import Condition
-from ensdiv.data.fitting import extents, paint_bars
+from ensdiv.data.fitting import extents, paint_bars, placements
 from ensdiv.data.text import plain_name
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.head import Head, canvas
@@ -117,14 +117,16 @@ class Ship(parts.Ship):
         frames = inputs[INPUT]
         sizes = np.tile(stage.frame[:2], (len(frames), 1))
         sizes = host.photo_sizes(frames) if _fit(stage).has_bars else sizes
-        expected = host.answer(self._member_boxes(stage, outputs, sizes), stage.weights, sizes)
+        tables = [self._candidates(stage, outputs, row) for row in range(len(stage.members))]
+        expected = host.answer(self._member_boxes(stage, tables, sizes), stage.weights, sizes)
         if not (host.difference(shipped_boxes(outputs), expected, len(frames)) <= TIE).all():
             yield BOXES
         if (outputs[COUNT] != (outputs[SCORES] > 0).sum(1)).any():
             yield COUNT
 
     def fed(self, stage: Stage, frames: np.ndarray, targets: Truth) -> np.ndarray:
-        paint_bars(frames, extents(targets.sizes, _fit(stage)), graph.BARS)
+        if _fit(stage).has_bars:
+            paint_bars(frames, extents(targets.sizes, _fit(stage)), graph.BARS)
         return frames
 
     def rounding(self, stage: Stage, run: Run, condition: Condition, records: Records) -> float:
@@ -152,21 +154,27 @@ class Ship(parts.Ship):
         rounding: float,
     ) -> parts.Answers:
         (stage,), (given,), count = stages, outputs, len(targets)
-        sizes = extents(targets.sizes, _fit(stage))
+        origins, sizes = placements(targets.sizes, _fit(stage))
         scale = np.tile((sizes / targets.sizes)[:, ::-1], 2)
         *swept, recorded = (
             replace(boxes, box=boxes.box * scale[boxes.image])
             for boxes in map(Boxes.of, scores.boxes)
         )
-        members = self._member_boxes(stage, given, sizes)
-        ours = host.answer(members, stage.weights, sizes) if stage.raw else shipped_boxes(given)
+        tables = [
+            _from_origin(self._candidates(stage, given, row), origins)
+            for row in range(len(stage.members))
+        ]
+        members = self._member_boxes(stage, tables, sizes)
+        # The graph cannot know where the user's fit put the photo's edges, which a sweep clips to.
+        on_host = stage.raw or _fit(stage).is_own
+        ours = host.answer(members, stage.weights, sizes) if on_host else shipped_boxes(given)
         lead = host.difference(ours, surest(recorded), count)
 
         # Where another back end rounded the members, suppression and fusion may go another way
         # altogether. The members' recorded boxes must then be among their candidates.
         moved, lost = np.zeros((2, count))
-        for row, (now, then) in enumerate(zip(members, swept, strict=True)):
-            offered = host.clipped(self._candidates(stage, given, row), sizes)
+        for table, now, then in zip(tables, members, swept, strict=True):
+            offered = host.clipped(table, sizes)
             moved = np.maximum(moved, host.difference(now, then, count))
             lost = np.maximum(lost, host.unexplained(then, offered, count))
         as_swept = moved <= SAME
@@ -182,9 +190,11 @@ class Ship(parts.Ship):
                 f"and put it at the top left. Fill the rest of the frame with exactly {graph.BARS} "
                 "in every colour: the graph finds the photo's edges by that level."
             )
-        yield (
-            "A box is left, top, right and bottom in the frame's pixels. Divide it by the scale "
-            "of the photo to get the photo's own."
+        yield "A box is left, top, right and bottom in the frame's pixels. " + (
+            "Subtract your fit's offset, divide by its scale, and clip the box to the photo. A "
+            "sweep of the members clips before it fuses, so a box over the photo's edge can differ."
+            if _fit(stage).is_own
+            else "Divide it by the scale of the photo to get the photo's own."
         )
         if stage.raw:
             for row, (head, _, labels) in enumerate(self._members(stage)):
@@ -222,11 +232,11 @@ class Ship(parts.Ship):
         labels = self._members(stage)[row].labels
         return host.candidates(outputs[f"{BOXES}_{row}"], outputs[f"{SCORES}_{row}"], labels)
 
-    def _member_boxes(self, stage: Stage, outputs: Tensors, sizes: np.ndarray) -> list[Boxes]:
-        return [
-            host.member_boxes(self._candidates(stage, outputs, row), member.head, sizes)
-            for row, member in enumerate(self._members(stage))
-        ]
+    def _member_boxes(
+        self, stage: Stage, tables: Sequence[np.ndarray], sizes: np.ndarray
+    ) -> list[Boxes]:
+        members = zip(tables, self._members(stage), strict=True)
+        return [host.member_boxes(table, member.head, sizes) for table, member in members]
 
     def _in_any_order(self, stage: Stage, table: np.ndarray) -> np.ndarray:
         """Each column times the score, sorted. It stays the same if rounding reorders the rows."""
@@ -241,6 +251,13 @@ def shipped_boxes(outputs: Tensors) -> Boxes:
     image, row = np.nonzero(np.arange(MOST_BOXES) < outputs[COUNT][:, None])
     box, score, label = (outputs[name][image, row] for name in (BOXES, SCORES, CLASSES))
     return Boxes(image, from_corners(box), score, label)
+
+
+def _from_origin(table: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """A table of candidates, measured from the top and left of each image's photo."""
+    table = table.copy()
+    table[..., :4] -= np.tile(origins[:, None, ::-1], 2)
+    return table
 
 
 def _fit(stage: Stage) -> Frame:

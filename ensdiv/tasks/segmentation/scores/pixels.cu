@@ -9,7 +9,7 @@ constexpr int MOST_MEMBERS = 8, NO_CLASS = 255;
 // An image's row of integers starts so. A `Stretch` follows for each stretch of the mask, and one more.
 struct Mask {
     int height, width, runs;
-    float down, across;  // The shares of the frame that the photo covers.
+    float top, left, down, across;  // Where the photo starts and what it covers, as shares of the frame.
 };
 
 struct Stretch {
@@ -46,10 +46,12 @@ struct Taps {
 
 // PyTorch's bilinear resize for pixel i of `length`, after the one that was cut off the graph.
 // That one enlarged, so its two neighbours are made of at most three logits.
-DEVICE Taps taps_at(int i, int length, float covered, Axis axis) {
-    const float extent = covered * axis.resized;
-    const float place = max(extent / length * (i + 0.5f) - 0.5f, 0.f);
-    const int last = clamp(int(extent + 0.999f), 1, axis.resized) - 1, before = min(int(place), last);
+DEVICE Taps taps_at(int i, int length, float start, float covered, Axis axis) {
+    const float origin = start * axis.resized, extent = covered * axis.resized;
+    const int last = clamp(int(origin + extent + 0.999f), 1, axis.resized) - 1;
+    const int first = clamp(int(origin + 0.001f), 0, last);
+    const float place = max(extent / length * (i + 0.5f) - 0.5f + origin, float(first));
+    const int before = min(int(place), last);
     const float near = clamp(before * axis.step + axis.offset, 0.f, axis.size - 1.f);
     const float far = clamp(min(before + 1, last) * axis.step + axis.offset, 0.f, axis.size - 1.f);
     Taps taps;
@@ -68,7 +70,7 @@ KERNEL(widen_logits, Plane<float> wide, Plane<float> logits, Plane<int> target, 
     const Mask mask = mask_in(target);
     const Member own = *member;
     EACH(y, x) if (x < mask.width) {
-        const Taps taps = taps_at(x, mask.width, mask.across, own.across);
+        const Taps taps = taps_at(x, mask.width, mask.left, mask.across, own.across);
         for (int c = 0; c < classes; ++c) {
             const float* row = &logits[(c * own.down.size + y) * own.across.size];
             wide((own.first_row + y) * classes + c, x) = taps.of([row](int at) { return row[at]; });
@@ -107,7 +109,7 @@ struct Logits {
 };
 
 DEVICE Logits logits_at(int y, int x, Plane<float> wide, Mask mask, const Member& of, int classes) {
-    const Taps taps = taps_at(y, mask.height, mask.down, of.down);
+    const Taps taps = taps_at(y, mask.height, mask.top, mask.down, of.down);
     return {&wide(of.first_row * classes, x), wide.width(), classes, taps};
 }
 

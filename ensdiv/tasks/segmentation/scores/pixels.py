@@ -5,7 +5,7 @@ from dataclasses import astuple, fields
 
 import numpy as np
 
-from ensdiv.data.fitting import extents
+from ensdiv.data.fitting import placements
 from ensdiv.errors import UserError
 from ensdiv.formats.card import Card
 from ensdiv.formats.frame import Frame
@@ -14,12 +14,15 @@ from ensdiv.native import cpu
 from ensdiv.native.program import Buffer, Program
 from ensdiv.options.frame import Size
 from ensdiv.records import RunInfo
-from ensdiv.records.masks import WHOLE, Counts, Masks
+from ensdiv.records.masks import IGNORED, WHOLE, Counts, Masks
 from ensdiv.tasks.segmentation.labels.regions import Runs
 
 MIXES, MOST_MEMBERS = 7, 8
-_HEADER, _INTERIOR = 5, 3
+_HEADER, _INTERIOR = 7, 3
 """The integers of a target before its runs, and those of a tally before its classes."""
+
+FILLS = (0.0, 0.0, 1.0, 1.0)
+"""A photo's top, left, height and width, as shares of a frame that it fills."""
 
 _AXIS = np.dtype("i4, i4, f4, f4")
 _MEMBER = np.dtype([("axes", _AXIS, 2), ("row", "i4"), ("map", "i4"), ("shares", "f4", MIXES)])
@@ -48,9 +51,9 @@ def ensembles_in(info: RunInfo) -> list[Ensemble]:
     return [(group, combiner.shares_of(names)) for group, combiner, names in each]
 
 
-def header(size: Size, runs: int = 0, covered: Sequence[float] = (1, 1)) -> np.ndarray:
-    """A target's first integers. `covered` are the shares of the frame that the photo has."""
-    return np.concatenate([np.array([*size, runs], "i4"), np.array(covered, "f4").view("i4")])
+def header(size: Size, runs: int = 0, place: Sequence[float] = FILLS) -> np.ndarray:
+    """A target's first integers."""
+    return np.concatenate([np.array([*size, runs], "i4"), np.array(place, "f4").view("i4")])
 
 
 class Classifier:
@@ -121,11 +124,14 @@ class Counter:
             count(mixed, MIXES, len(grids) + MIXES * i, maps.mix(mixed, group, shares))
 
     def fill(self, image: int, target: np.ndarray) -> None:
-        mask, covered = self._masks.mask(image), np.ones(2)
-        if self._frame and self._frame.has_bars:
-            covered = extents(self._masks.sizes[[image]], self._frame)[0] / self._frame.size
+        mask, place = self._masks.mask(image), np.array(FILLS)
+        if self._frame:
+            placed = placements(self._masks.sizes[[image]], self._frame)
+            place = (np.concatenate(placed) / self._frame.size).reshape(-1)
+        if self._frame and self._frame.is_own:
+            _refuse_judged_pixels_outside(mask, place)
         runs = Runs.of(mask)
-        target[:_HEADER] = header((mask.shape[0], mask.shape[1]), len(runs), covered.tolist())
+        target[:_HEADER] = header((mask.shape[0], mask.shape[1]), len(runs), place.tolist())
         target[_HEADER:][: len(runs.packed)] = runs.packed
 
     def table(self, results: np.ndarray, images: slice) -> np.ndarray:
@@ -161,6 +167,21 @@ def one_frame(grids: Sequence[Grid], shares: Shares, size: Size) -> tuple[Progra
     if len(grids) > 1:
         maps.mix(_buffer(1, size[0] * size[1], "u1"), range(len(grids)), [shares])
     return maps.program, header(size)[None]
+
+
+def _refuse_judged_pixels_outside(mask: np.ndarray, place: np.ndarray) -> None:
+    """No member has an answer for what a fit cut off. A pixel lies where its centre does."""
+    rows, columns = (
+        abs(start + extent * (np.arange(side) + 0.5) / side - 0.5) > 0.5
+        for side, start, extent in zip(mask.shape, place[:2], place[2:], strict=True)
+    )
+    if (mask[rows] != IGNORED).any() or (mask[:, columns] != IGNORED).any():
+        raise UserError(
+            f"Your fit cuts off {rows.sum():,} rows and {columns.sum():,} columns of a photo of "
+            f"{mask.shape[0]}x{mask.shape[1]}, and its mask has classes there, for which no member "
+            f"has an answer. Set those pixels of the masks to {IGNORED}, so that they are not "
+            "judged."
+        )
 
 
 def _buffer(rows: int, columns: int, dtype: str = "i4") -> Buffer:

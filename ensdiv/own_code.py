@@ -5,20 +5,70 @@ import inspect
 import sys
 import sysconfig
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from importlib import import_module
 from itertools import filterfalse
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from ensdiv.errors import UserError, unknown
+from ensdiv.options.corruptions import Given
 from ensdiv.storage import digest
 
-_OURS, _PYTHONS = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
+_OURS, _PYTHONS = Path(__file__).parent, Path(sysconfig.get_path("stdlib"))
+
+Code = TypeVar("Code", bound="OwnCode")
+
+
+class OwnCode(ABC):
+    """A user's function with its hash. A subclass is a dataclass with these two fields."""
+
+    given: Given
+    source: str
+    """A hash of its files, and of what it does to made-up images."""
+
+    def loaded(self: Code) -> Code:
+        given = located(self.given) if isinstance(self.given, str) else self.given
+        function = load(given) if isinstance(given, str) else given
+        ready = replace(self, given=given, source=self._digest(function))  # type: ignore[type-var]
+        vars(ready)["_function"] = function
+        return ready
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the function: a worker loads its own."""
+        return {name: value for name, value in vars(self).items() if name != "_function"}
+
+    @property
+    def address(self) -> str | None:
+        """What a study would say. A lambda or a notebook's function has none."""
+        return self.given if isinstance(self.given, str) else address_of(self.given)
+
+    @cached_property
+    def _function(self) -> Callable[..., Any]:
+        if not isinstance(self.given, str):
+            return self.given
+        function = load(self.given)
+        if self._digest(function) != self.source:
+            raise UserError(
+                f"A worker has another {self.given} than the one that this sweep began with, or "
+                "gets other pixels from it. Give all machines the same code and packages, or "
+                "write the images out with `ensdiv corrupt`."
+            )
+        return function
+
+    def _digest(self, function: Callable[..., Any]) -> str:
+        """The pixels show a changed table or library, and the files show a rare branch."""
+        return digest(self._effects(function), file_hashes(function))
+
+    @abstractmethod
+    def _effects(self, function: Callable[..., Any]) -> str:
+        """A hash of what it does to made-up images."""
 
 
 def located(address: str, folder: Path = Path()) -> str:
