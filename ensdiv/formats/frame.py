@@ -15,6 +15,9 @@ IMAGENET_SIZE = (224, 224)
 OWN = "own"
 """The fit of a frame that the user's function makes."""
 
+UNNAMED = "FILE.py:FUNCTION"
+"""Stands for a function that no file defines, such as a lambda."""
+
 
 @dataclass(frozen=True, eq=False)
 class OwnFit:
@@ -35,7 +38,7 @@ class OwnFit:
 
     @property
     def flag(self) -> str:
-        return f"--fit {shlex.quote(self.name) if ':' in self.name else 'FILE.py:FUNCTION'}"
+        return f"--fit {shlex.quote(self.name) if ':' in self.name else UNNAMED}"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ensdiv.analysis.run_limits import DEFAULTS, REQUIREMENTS, RunLimits, togeth
 from ensdiv.analysis.selection import Selection
 from ensdiv.data.exclusion import read_ids
 from ensdiv.errors import UserError
+from ensdiv.formats.frame import OWN, UNNAMED
 from ensdiv.formats.manifest import Manifest, Source
 from ensdiv.formats.targets import Target, read_target
 from ensdiv.records import ensemble_name
@@ -83,6 +84,8 @@ def write_study(
     }
     base = study.get("reference", "fp32").upper()
     study = with_paths(study, partial(relative, folder=path.parent))
+    if study.get("fit") == OWN:
+        study["fit"] = study.pop("own_fit", UNNAMED)
     text = tomli_w.dumps(_given(study) | {"bench": {}})
     excluded, gaps = _excluded(joined, fitting)
     write_text(_list_beside(path), json.dumps(sorted(excluded), indent=0) + "\n")
@@ -100,6 +103,8 @@ def write_study(
             f"In {path}, give the function of {', '.join(unnamed)} under [corruptions]: no run "
             "says which file defines it."
         )
+    if study.get("fit") == UNNAMED:
+        gaps.append(f"In {path}, give your own fit: no run says which file defines it.")
     if "data" not in study:
         gaps.append(f"In {path}, give data: the run does not say where its photos are.")
     return gaps

@@ -17,7 +17,10 @@ from ensdiv.formats.manifest import Manifest
 from ensdiv.graph.probe import read_probe
 from ensdiv.records import Run
 from ensdiv.report.photos import THUMBNAIL_SIZE, _jpeg
+from ensdiv.select import select
+from ensdiv.study import read_study
 from ensdiv.sweep import sweep
+from tests.compare.synthetic import timing, write_timings
 from tests.repair.conftest import WIDE
 
 CAMERA = """\
@@ -130,7 +133,9 @@ def test_a_study_finds_the_function_beside_it_and_select_names_it(typed, colours
     assert Run.open("mine").info.frame == Run.open("run").info.frame
     typed("ship study/mine.toml --run mine --out ship --force")
     assert json.loads(Path("ship/card.json").read_text())["checked"]["equal"] == 60
-    assert Run.open("mine").info.options["own_fit"] == f"{camera}:fit"
+    write_timings(Path("mine"), [timing("fp32", "sound", 2), timing("fp16", "sound", 1)])
+    select("mine", "9ms", "choice.toml")
+    assert read_study("choice.toml").fit == f"{camera}:fit"
 
 
 def test_a_board_without_pytorch_and_its_cluster_give_the_same_records(assert_same_records):
