@@ -311,7 +311,7 @@ OUTLINED_SIZE = 280
 """The side of an outlined photo on the page."""
 
 WORST = "worst"
-"""In place of a condition: the corrupted one in which a figure fell most."""
+"""In place of a condition: the one in which a figure fell most, which may be the clean one."""
 
 
 @dataclass(frozen=True)
