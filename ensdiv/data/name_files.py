@@ -30,7 +30,8 @@ def find_names(labels: Path) -> Path | None:
     while len(folders) < 4 and _WITHIN_A_DATA_SET.fullmatch(folders[-1].name):
         folders.append(folders[-1].parent)
     for folder in folders:
-        named = next(filter(Path.is_file, (folder / name for name in NAME_FILES)), None)
+        files = files_by_name(folder)
+        named = next((files[name] for name in NAME_FILES if name in files), None)
         if found := named or find_yaml(folder):
             return found
     return None
@@ -38,15 +39,21 @@ def find_names(labels: Path) -> Path | None:
 
 def find_yaml(folder: Path) -> Path | None:
     """A data set's YAML file, whatever its name."""
-    if (folder / "data.yaml").is_file():
-        return folder / "data.yaml"
-    files = sorted(path for suffix in YAML for path in folder.glob(f"[!.]*{suffix}"))
-    found = [path for path in files if re.search(rb"(?m)^names\s*:", path.read_bytes())]
+    files = files_by_name(folder)
+    if "data.yaml" in files:
+        return files["data.yaml"]
+    yamls = sorted(path for name, path in files.items() if name.endswith(YAML))
+    found = [path for path in yamls if re.search(rb"(?m)^names\s*:", path.read_bytes())]
     if len(found) > 1:
         raise UserError(
             f"Both {found[0]} and {found[1]} describe a data set. Give the right one as --data."
         )
     return next(iter(found), None)
+
+
+def files_by_name(folder: Path) -> dict[str, Path]:
+    """Those that are not hidden, by their names in lower case."""
+    return {path.name.lower(): path for path in folder.glob("[!.]*")}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from PIL import Image
 
 from ensdiv.export import export
 from ensdiv.formats.manifest import Source
+from ensdiv.options.recipe import Recipe
 from ensdiv.sweep import sweep
 
 COLOURS = {3: "red", 5: "green", 9: "blue"}
@@ -53,10 +54,9 @@ class Toy(torch.nn.Module):
         return torch.cat([centre - half, centre + half], 2), scores
 
 
-@pytest.fixture(scope="session")
-def scenes(tmp_path_factory):
+def write_scenes(folder):
     """The last photo holds no object."""
-    folder, random = tmp_path_factory.mktemp("scenes"), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     (folder / "photos").mkdir()
     images, annotations = [], []
     for id in range(12):
@@ -75,13 +75,14 @@ def scenes(tmp_path_factory):
     categories = [{"id": id, "name": name} for id, name in COLOURS.items()]
     document = {"images": images, "annotations": annotations, "categories": categories}
     (folder / "labels.json").write_text(json.dumps(document))
-    return folder
 
 
 @pytest.fixture(scope="session")
-def toys(tmp_path_factory):
-    """They differ in their form, their input's size and shape, and their order of classes."""
-    folder = tmp_path_factory.mktemp("toys")
+def scenes(once):
+    return once("scenes", write_scenes)
+
+
+def write_toys(folder):
     for form, size in {"yolov8": (96, 96), "detr": (48, 64), "own": (64, 96)}.items():
         example = (torch.zeros(1, 3, *size),)
         torch.onnx.export(Toy(form).eval(), example, folder / f"{form}.onnx", verbose=False)
@@ -90,6 +91,12 @@ def toys(tmp_path_factory):
     onnx.save(model, folder / "yolov8.onnx")
     (folder / "head.py").write_text(OWN_FORM)
     (folder / "names.txt").write_text("Blue\nGreen\nRed\n")
+
+
+@pytest.fixture(scope="session")
+def toys(once):
+    """They differ in their form, their input's size and shape, and their order of classes."""
+    folder = once("toy-detectors", write_toys)
     plain, own = {"mean": (0.0,), "std": (1.0,)}, f"{folder / 'head.py'}:decode"
     backwards = {"bgr": True, "class_names": str(folder / "names.txt")}
     return {
@@ -100,13 +107,11 @@ def toys(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def detectors(tmp_path_factory, toys, scenes):
-    from ensdiv.options.recipe import Recipe
-
-    folder, recipe = tmp_path_factory.mktemp("detectors"), Recipe(conditions=("clean",))
+def detectors(once, toys, scenes):
+    """Copy it for a command that writes there, as `bench` does."""
+    recipe = Recipe(conditions=("clean",))
     how = {"precision": "int8", "calib": scenes / "photos", "recipe": recipe, "engines": False}
-    export(list(toys.values()), folder, **how)
-    return folder
+    return once("detectors", lambda folder: export(list(toys.values()), folder, **how))
 
 
 @pytest.fixture(scope="session")

@@ -163,8 +163,7 @@ def test_the_command_line_from_a_study_to_the_page(typed, toys, scenes, detector
     assert "Latency against" in page and not re.search(
         "[Tt]op-1|KL|disagree|logits were kept", page
     )
-    assert "does not serve detectors" in typed("select run --budget 9ms", status=2)
-    assert "does not serve detectors" in typed("ship engines --variant int8 --out s", status=2)
+    assert "Sweep more images" in typed("select run --budget 9s", status=2)
     assert "does not apply to detectors" in typed("compare run --flip-percent 1", status=2)
     assert "by its name, such as red" in typed("compare run --class-limit 1=5", status=2)
 
@@ -188,7 +187,7 @@ def test_the_command_line_from_a_study_to_the_page(typed, toys, scenes, detector
 def test_bench_times_suppression_and_fusion_too(detectors, tmp_path, monkeypatch):
     calls, fused = [], nms.fused
     monkeypatch.setattr(nms, "fused", lambda *a: calls.append(f := fused(*a)) or f)
-    quick = Settings(duration="0.01s", samples=3, batches=())
+    quick = Settings(duration="0.01s", samples=3, batches=(), one_engine=False)
     bench(detectors, out=tmp_path / "t.json", variants="fp32", device="cpu", settings=quick)
     assert len(calls) >= 3 * 4 and any(len(boxes.score) for boxes in calls)
 

@@ -96,7 +96,8 @@ def head(*names):
             {"own.yaml": f"path: /gone/set\nval: images/val\n{YAML}"},
             "own.yaml",
         ),
-        ("images/val", "labels/val", {"own.yml": YAML}, "images/val"),
+        ("images/val", "labels/val", {"own.YML": YAML}, "images/val"),
+        ("images/val", "labels/val", {"labels/val/Classes.TXT": "car\npedestrian"}, ""),
         ("images/val", "labels/val", {"classes.txt": "car\npedestrian"}, ""),
         (
             "valid/images",
@@ -186,7 +187,7 @@ def test_small_turned_boxes_and_polygons_are_not_taken_for_keypoints(corners, sp
 )
 def test_another_machines_paths_find_the_photos(folder):
     photos("set/images")
-    write("set/result.json", coco(folder))
+    write("set/result.JSON", coco(folder))
     assert objects_of(read("set")) == OBJECTS
 
 
@@ -263,7 +264,7 @@ def test_bdd100k_has_its_ignored_regions_and_slices(file_for_each):
 
     frames = []
     for stem, weather in zip(OBJECTS, ("rainy", "clear"), strict=True):
-        labels = [label(*thing) for thing in (*OBJECTS[stem], ("trailer", 1, 2, 3, 4))]
+        labels = [label(*thing) for thing in (*OBJECTS[stem], ("Trailer", 1, 2, 3, 4))]
         labels.append({"category": "lane", "poly2d": []})
         frame = {"name": f"{stem}.jpg", "attributes": {"weather": weather, "timeofday": "night"}}
         own = frame | {"name": stem, "frames": [{"objects": labels}]}

@@ -1,6 +1,7 @@
 """A shipment of detectors gives the boxes that a sweep judged, and `select` chooses among them."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -140,7 +141,7 @@ def test_other_boxes_than_the_recorded_ones_are_refused(detectors, weighted, tmp
 def test_bench_times_a_member_and_an_ensemble_as_they_ship(detectors, tmp_path):
     quick, pair = Settings(duration="1ms", samples=2, batches=()), [["own", "yolov8"]]
     how = {"variants": "fp32", "device": "cpu", "settings": quick, "ensembles": pair}
-    timings = bench(detectors, out=tmp_path / "t.json", **how).timings
+    timings = bench(shutil.copytree(detectors, tmp_path / "export"), **how).timings
     joined = {timing.subject for timing in timings if timing.schedule == "one engine"}
     assert joined == {"detr", "own", "yolov8", "own+yolov8"}
 

@@ -94,7 +94,7 @@ def files_in(folder: Path, suffix: str) -> dict[str, Entry]:
     return {
         str(path): Entry(id_of(path.relative_to(folder).with_suffix(".jpg")))
         for path in sorted(paths)
-        if path.name not in NAME_FILES and not path.name.lower().startswith("readme")
+        if path.name.lower() not in NAME_FILES and not path.name.lower().startswith("readme")
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ensdiv.data.text import plain_name
 from ensdiv.errors import UserError
 from ensdiv.tasks.detection.labels.annotations import Annotations, Entry, Thing, id_of, of_things
 
@@ -60,7 +61,7 @@ def _things(id: str, labels: Iterable[Any]) -> Iterator[Thing]:
     """Both ends belong to a box. Lanes and drivable areas have none."""
     for label in labels:
         if box := label.get("box2d"):
-            name, marks = label["category"], label.get("attributes") or {}
+            name, marks = plain_name(label["category"]), label.get("attributes") or {}
             name = RENAMED.get(name, name)
             crowd = name in IGNORED or any(marks.get(k) for k in ("crowd", "Crowd", "ignored"))
             left, top, right, bottom = (float(box[side]) for side in ("x1", "y1", "x2", "y2"))

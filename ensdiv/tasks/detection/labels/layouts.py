@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ensdiv.data.listing import list_images
-from ensdiv.data.name_files import YAML, find_yaml, read_yaml
+from ensdiv.data.name_files import YAML, files_by_name, find_yaml, read_yaml
 from ensdiv.data.photos import Photo, find_data
 from ensdiv.data.splits import SPLITS, split_of
 from ensdiv.data.text import read_lines
@@ -49,7 +49,8 @@ def labels_of(data: Path, photos: list[Photo]) -> Path:
         if any(entry.id.rpartition("/")[2] in stems for entry in entries):
             return place
     for place in (folder, data):
-        if len(files := list(place.glob("[!.]*.json"))) == 1:
+        files = [path for name, path in files_by_name(place).items() if name.endswith(".json")]
+        if len(files) == 1:
             return files[0]
     raise UserError(
         "Detectors are judged on labelled objects, and no labels lie with these photos. Give "
