@@ -1,11 +1,11 @@
 """A study: export, build, bench, sweep and compare, from one TOML file."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ensdiv import own_code
-from ensdiv.analysis.run_limits import RunLimits
+from ensdiv.analysis.run_limits import REQUIREMENTS, RunLimits
 from ensdiv.bench import bench
 from ensdiv.compare import Comparison, compare
 from ensdiv.console import say
@@ -69,9 +69,12 @@ def read_study(study: str | Path) -> Study:
         parts += [(combiner, Combiner) for combiner in combiners.values()]
     for entries, kind in parts:
         toml_files.refuse_unknown_keys(entries, kind, path)
-    limits = table.get("limits")
+    toml_files.refuse_unknown_keys(table, Study, path, REQUIREMENTS)
+    limits = table.get("limits", {})
     if isinstance(limits, dict):  # They may be typed as "1%".
-        table["limits"] = vars(Limits(**limits))
+        if REQUIREMENTS in limits:
+            raise UserError(f"In {path}, write [[{REQUIREMENTS}]] by itself, outside [limits].")
+        table["limits"] = asdict(Limits(**limits, requirements=table.pop(REQUIREMENTS, None)))
     parsed = toml_files.parsed(table, Study, path, "docs/studies.md")
 
     def beside(file: str | Path) -> Path:
@@ -175,7 +178,7 @@ def _check_release(release: Path, out: Path) -> None:
 
 
 def _timing(study: Study, limits: Limits) -> Settings | None:
-    if limits.max_latency is None:
+    if limits.latency is None:
         return study.bench
     settings = study.bench or Settings(batches=())
     return replace(settings, samples=settings.samples or 1000)  # enough for the limit's p99

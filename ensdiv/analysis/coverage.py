@@ -1,14 +1,11 @@
 """What a comparison judges, what it lacks, and what it leaves unsaid."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from itertools import combinations
 
-from ensdiv.analysis.bounds import uncovered
 from ensdiv.analysis.class_names import class_names
 from ensdiv.analysis.compatible import different_combiners
 from ensdiv.analysis.join import FP32, Joined
-from ensdiv.analysis.tabulate import Tables
 from ensdiv.analysis.validation import Doubt
 from ensdiv.conditions import CLEAN, spell
 from ensdiv.console import first_few
@@ -99,16 +96,6 @@ def baselines(joined: Joined) -> Iterator[Case]:
                 yield Case(
                     name, name, tuple(members), (), has_every_condition=whole, metrics=metrics
                 )
-
-
-def bounded(case: Case, tables: Tables) -> Case:
-    """With the floors and ceilings that its figures cover. Any other rules out a pass."""
-    can_drift, table = case.variant != case.reference, case.metrics.table
-    bounds = [bound for bound in tables.bounds if can_drift or not table[bound.metric].is_drift]
-    covered = [b for b in bounds if b.key(case.variant, case.subject) in tables.levels]
-    lacking = {b.name: b for b in reversed(bounds) if b not in covered}
-    gaps = (uncovered(bound, case.variant) for bound in lacking.values())
-    return replace(case, bounds=tuple(covered), missing=(*case.missing, *gaps))
 
 
 def is_unfinished(joined: Joined) -> bool:

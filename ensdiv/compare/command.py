@@ -22,6 +22,7 @@ from ensdiv.errors import UserError
 from ensdiv.formats.report_files import claim_figures, folder_of, forget_withdrawn, withdraw
 from ensdiv.options.analysis import CompareOptions
 from ensdiv.options.declare import with_options
+from ensdiv.records import Run
 from ensdiv.report.files import write_classes, write_metrics, write_verdict
 from ensdiv.report.junit import write_junit
 from ensdiv.report.markdown import write_summary
@@ -33,7 +34,7 @@ from ensdiv.verdict import Limits
 
 @with_options
 def compare(
-    runs: str | Path | Sequence[str | Path],
+    runs: str | Path | Sequence[str | Path | Run],
     out: str | Path | None = None,
     *,
     limits: Limits | Mapping[str, Any] | None = None,
@@ -48,12 +49,14 @@ def compare(
     judged run keeps these changes. `rank_layers`, such as `ensdiv.ranking.Ranker()`, is called for
     the members that failed and have no stored ranking.
     """
-    folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
+    given = [runs] if isinstance(runs, str | Path) else runs
+    opened = [run if isinstance(run, Run) else Path(run) for run in given]
+    folders = [run.folder if isinstance(run, Run) else run for run in opened]
     if target := folder_of(folders, out, options.reference):
         withdraw(target)
         if options.svg:
             claim_figures(target)
-    joined = join(folders, options.reference, options.conditions, options.shared_images)
+    joined = join(opened, options.reference, options.conditions, options.shared_images)
     fitted = frame_with(options.fit, joined) if options.fit else None
     out = joined.runs[0].folder if out is None else Path(out)
     timed = speeds(joined, options.bench)
