@@ -24,6 +24,13 @@ class LayerPlan:
     sensitivity: float | None = None
     """The KL from FP32 that quantizing this layer alone is predicted to cost."""
     mac_share: float | None = None
+    output_scale: Positive | None = None
+    """One step of its output, where a LayerNorm reads that. None leaves it in FP16."""
+
+    @property
+    def side_scale(self) -> float | None:
+        """A layer has a residual or a LayerNorm after it, and never both."""
+        return self.skip_scale or self.output_scale
 
 
 @dataclass(frozen=True)
@@ -67,5 +74,8 @@ class Plan:
         """What a graph's hash covers. Stored graphs depend on these exact terms."""
         terms = asdict(self) | {"format": 1}
         del terms["preprocessing"]
+        for entry in terms["layers"].values():
+            if not entry["output_scale"]:
+                del entry["output_scale"]
         later = ("balanced", "held_back", "learned")  # Their defaults describe earlier plans.
         return {key: value for key, value in terms.items() if value or key not in later}

@@ -10,7 +10,7 @@ from ensdiv.formats.plan import Learned, Plan
 from ensdiv.graph.half import constant, operation, to_half
 from ensdiv.graph.layers import attribute, operand, quantized_nodes
 from ensdiv.quantize.rounding import bias_correction, rounded_weight, storable, unpacked
-from ensdiv.quantize.sites import Layer, quantizable, skip_connection, with_weights
+from ensdiv.quantize.sites import Layer, quantizable, side_connection, with_weights
 from ensdiv.quantize.smoothing import channels_of, replace_constant
 
 _TYPES = {"int8": ir.DataType.INT8, "fp8": ir.DataType.FLOAT8E4M3FN}
@@ -46,7 +46,7 @@ def quantized(model: ir.Model, plan: Plan, scales: str = "fp16") -> ir.Model:
         if entry.precision != "fp16":
             chosen.append(layers[name])
 
-    skips = {layer.name: skip_connection(layer) for layer in chosen}
+    sides = {layer.name: side_connection(layer) for layer in chosen}
     weight_scales = _write_constants(model.graph, plan, {layer.name for layer in chosen})
     if scales == "fp16":  # A Q/DQ pair takes the type of the tensor that it finds.
         to_half(model, plan.too_large)
@@ -56,9 +56,9 @@ def quantized(model: ir.Model, plan: Plan, scales: str = "fp16") -> ir.Model:
         # Weights get a Q too, as every release of TensorRT takes that form. It changes nothing.
         insert(layer.node, 1, weight_scales[layer.name], layer.output_axis)
         insert(layer.node, 0, storable(entry.scale))
-        skip = skips[layer.name]
-        if entry.skip_scale and skip:
-            insert(*skip, storable(entry.skip_scale))
+        side = sides[layer.name]
+        if entry.side_scale and side:
+            insert(*side, storable(entry.side_scale))
         _sum_before_transposing(model.graph, layer)
     model.graph.sort()
     if scales == "fp32":

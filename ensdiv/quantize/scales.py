@@ -12,7 +12,7 @@ from torch import Tensor
 from ensdiv.quantize.distance import Distance, kl
 from ensdiv.quantize.observe import ChannelStatistics, bin_centres, by_channel, with_gradients
 from ensdiv.quantize.rounding import LARGEST, short
-from ensdiv.quantize.sites import Layer, quantizable, skip_input
+from ensdiv.quantize.sites import Layer, quantizable, side_input
 from ensdiv.quantize.smoothing import channels_of
 
 CLIPS = 2.0 ** (-torch.arange(33) / 8)
@@ -77,7 +77,7 @@ def _observe(
 ) -> tuple[dict[ir.Value, ChannelStatistics], dict[Layer, Tensor]]:
     """Statistics of each tensor that may be quantized, and g^2 for each layer's output channels."""
     axes = {
-        v: la.channel_axis for la in layers for v in (skip_input(la), la.input) if v is not None
+        v: la.channel_axis for la in layers for v in (side_input(la), la.input) if v is not None
     }
     names = {str(value.name) for value in (*axes, *(layer.output for layer in layers))}
     statistics: dict[ir.Value, ChannelStatistics] = {}

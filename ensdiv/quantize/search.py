@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import prod
 from statistics import fmean
@@ -22,7 +23,7 @@ from ensdiv.quantize.rewrite import quantized
 from ensdiv.quantize.rounding import LARGEST
 from ensdiv.quantize.scales import choose_scales
 from ensdiv.quantize.sensitivity import sensitivities
-from ensdiv.quantize.sites import Layer, quantizable, skip_input
+from ensdiv.quantize.sites import Layer, quantizable, side_input, with_side_scale
 from ensdiv.quantize.views import Views
 
 TRIED_ON, RANKED_ON, MEASURED_ON = 1, 8, 16
@@ -88,15 +89,16 @@ def robust_plan(
         return start
     taught = search.measured(learned(model, start, seen, recipe, sum(macs.values()), distance))
     if search.spent(taught) < search.spent(start):
-        return search.within(taught)
-    say("    Learning gained nothing on those photos, so it is undone.")
+        with suppress(_OutOfReach):  # What was learned stays in FP16 too, and may be too much.
+            return search.within(taught)
+    say("    Learning did not help on those photos, so it is undone.")
     return search.within(start)
 
 
 def _calibrated(
     model: ir.Model, blank: Plan, views: Views, macs: dict[str, int], distance: Distance
 ) -> tuple[Plan, dict[str, float]]:
-    """A plan that quantizes all it can, and the predicted cost of each layer and each residual."""
+    """A plan that quantizes all it can, and the predicted cost of each layer and side input."""
     layers, is_small = quantizable(model.graph, blank.precision), sum(macs.values()) < SMALL_MODEL
     effort = 2 if is_small else 1
     batches = views.shown(views.enough_for_each_photo * effort, "Observing")
@@ -111,6 +113,10 @@ def _calibrated(
         costs |= {name: max(costs[name], measured) for name, measured in alone}
     entries = {name: replace(e, sensitivity=costs[name]) for name, e in plan.layers.items()}
     return replace(plan, layers=entries), costs
+
+
+class _OutOfReach(UserError):
+    """No plan keeps the budget."""
 
 
 @dataclass
@@ -136,7 +142,7 @@ class _Search:
         choices = [replace(choice, risk=choice.risk * error / leeway) for choice in choices]
         left = cheapest_to_leave(choices, lambda left: self.spent(trial(left)) / leeway)
         if left is None:
-            raise UserError(
+            raise _OutOfReach(
                 f"No layer can be {plan.precision} within a {self.meter.unit} of {recipe.max_kl} "
                 f"on average and {recipe.max_worst_kl} at worst. Raise --max-kl and "
                 "--max-worst-kl, or use fp16."
@@ -169,7 +175,7 @@ class _Search:
         entries = {la: plan.layers[la.name] for la in self.layers}
         chosen = [layer for layer, entry in entries.items() if entry.precision != "fp16"]
         together: dict[object, list[str]] = {
-            layer: [layer.skip_name] for layer in chosen if entries[layer].skip_scale
+            layer: [layer.side_name] for layer in chosen if entries[layer].side_scale
         }
         for layer in chosen:
             together.setdefault(layer.input, []).append(layer.name)
@@ -193,28 +199,26 @@ def _with_steps(
 ) -> Plan:
     entries = {}
     for layer in layers:
-        skip = skip_input(layer)
-        entries[layer.name] = LayerPlan(
-            plan.precision,
-            scale=steps[str(layer.input.name)],
-            skip_scale=steps[str(skip.name)] if skip is not None else None,
-            mac_share=macs[layer.name] / sum(macs.values()),
-        )
+        side = side_input(layer)
+        share = macs[layer.name] / sum(macs.values())
+        entry = LayerPlan(plan.precision, steps[str(layer.input.name)], mac_share=share)
+        side_scale = steps[str(side.name)] if side is not None else None
+        entries[layer.name] = with_side_scale(entry, layer, side_scale)
     return _leave_in_fp16(layers, replace(plan, layers=entries), ())
 
 
 def _leave_in_fp16(layers: list[Layer], plan: Plan, names: Collection[str]) -> Plan:
     """Set the named layers to FP16.
 
-    A residual stays quantized only if its readers are, or its writer where it has no readers.
+    A side input stays quantized only if its readers are, or its writer where it has no readers.
     """
     entries = {}
     for layer in layers:
-        entry, skip = plan.layers[layer.name], skip_input(layer)
-        readers = [other for other in layers if other.input is skip]
-        tied = readers or [other for other in layers if other.output is skip]
-        if not tied or layer.skip_name in names or any(other.name in names for other in tied):
-            entry = replace(entry, skip_scale=None)
+        entry, side = plan.layers[layer.name], side_input(layer)
+        readers = [other for other in layers if other.input is side]
+        tied = readers or [other for other in layers if other.output is side]
+        if not tied or layer.side_name in names or any(other.name in names for other in tied):
+            entry = with_side_scale(entry, layer, None)
         entries[layer.name] = replace(entry, precision="fp16") if layer.name in names else entry
     return replace(plan, layers=entries)
 
@@ -222,17 +226,17 @@ def _leave_in_fp16(layers: list[Layer], plan: Plan, names: Collection[str]) -> P
 def _each_alone(layers: list[Layer], plan: Plan, kl_of: "_KlMeter") -> Iterator[tuple[str, float]]:
     """Measure each layer's KL. Gradients miss some errors, as when rounding wakes a dead ReLU."""
 
-    def kl_with(names: Collection[str]) -> float:
-        entries = {name: replace(plan.layers[name], skip_scale=None) for name in names}
+    def kl_with(chosen: Collection[Layer]) -> float:
+        entries = {la.name: with_side_scale(plan.layers[la.name], la, None) for la in chosen}
         return fmean(kl_of(replace(plan, layers=entries)).values())
 
     of_fp16 = kl_with(())
     for layer in tracked(layers, len(layers), "Trying each layer", "layers"):
-        yield layer.name, kl_with([layer.name]) - of_fp16
+        yield layer.name, kl_with([layer]) - of_fp16
 
 
 def _gains(layers: list[Layer], macs: dict[str, int]) -> dict[str, float]:
-    """The time that quantizing each layer and each residual saves, counted in INT8 MACs.
+    """The time that quantizing each layer and each side input saves, counted in INT8 MACs.
 
     In FP16 a layer's input is one byte more to write and to read. Its output is two more, and as
     much again to bring back to INT8. So a depthwise layer, with few MACs, is worth quantizing.
@@ -243,7 +247,7 @@ def _gains(layers: list[Layer], macs: dict[str, int]) -> dict[str, float]:
         inputs = positions * layer.inputs * prod(attribute(layer.node, "strides", ()))
         outputs = positions * layer.outputs
         gains[layer.name] = macs[layer.name] + MACS_IN_A_BYTE * (2 * inputs + 4 * outputs)
-        gains[layer.skip_name] = MACS_IN_A_BYTE * 4 * outputs
+        gains[layer.side_name] = MACS_IN_A_BYTE * 4 * outputs
     return gains
 
 

@@ -15,18 +15,18 @@ from ensdiv.quantize.distance import Distance
 from ensdiv.quantize.observe import with_gradients
 from ensdiv.quantize.rewrite import smoothed
 from ensdiv.quantize.rounding import bias_correction, rounded, rounded_weight
-from ensdiv.quantize.sites import Layer, quantizable, skip_input
+from ensdiv.quantize.sites import Layer, quantizable, side_input
 
 
 def sensitivities(
     model: ir.Model, plan: Plan, batches: Iterable[Tensor], device: str, distance: Distance
 ) -> dict[str, float]:
-    """The predicted cost by each layer's `name`, and by `skip_name` for a quantized residual."""
+    """The predicted cost by each layer's `name`, and by `side_name` for a quantized side input."""
     model = smoothed(model, plan.smoothing)
     layers = quantizable(model.graph, plan.precision)
     weight_errors = {layer: _weight_error(layer, plan, device) for layer in layers}
-    skips = {layer: skip_input(layer) for layer in layers if plan.layers[layer.name].skip_scale}
-    values = (v for layer in layers for v in (layer.input, layer.output, skips.get(layer)))
+    sides = {layer: side_input(layer) for layer in layers if plan.layers[layer.name].side_scale}
+    values = (v for layer in layers for v in (layer.input, layer.output, sides.get(layer)))
     names, costs = {str(v.name) for v in values if v is not None}, defaultdict(list)
 
     def rounding_error(x: Tensor, step: float | None) -> Tensor:
@@ -41,10 +41,10 @@ def sensitivities(
             of_weight = OPERATORS[layer.node.op_type](x, weight_error, **options) + shift
             cost = _cost(rounding_error(x, entry.scale), before) + _cost(of_weight, after)
             costs[layer.name].append(cost / images)
-            skip = skips.get(layer)
-            if skip is not None:
-                error = rounding_error(tensors[str(skip.name)], entry.skip_scale)
-                costs[layer.skip_name].append(_cost(error, after) / images)
+            side = sides.get(layer)
+            if side is not None:
+                error = rounding_error(tensors[str(side.name)], entry.side_scale)
+                costs[layer.side_name].append(_cost(error, after) / images)
     return {name: fmean(values) for name, values in costs.items()}
 
 

@@ -1,13 +1,13 @@
 """Where a graph can be quantized so that TensorRT has a fast kernel for it."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 import onnx_ir as ir
 
-from ensdiv.formats.plan import Plan
+from ensdiv.formats.plan import LayerPlan, Plan
 from ensdiv.graph.layers import PRODUCTS, attribute, operand, products, sees_images
 
 MIN_CHANNELS = 16
@@ -25,9 +25,9 @@ class Layer:
         return str(self.node.name)
 
     @property
-    def skip_name(self) -> str:
-        """What the search calls the residual that is added to its output."""
-        return f"{self.name} + residual"
+    def side_name(self) -> str:
+        """What the search calls its `side_input`."""
+        return f"{self.name} + side"
 
     @property
     def input(self) -> ir.Value:
@@ -133,7 +133,38 @@ def _exclusions(graph: ir.Graph, precision: str) -> dict[ir.Node, str | None]:
     return {node: why_not(node, layer) for node, layer in layers.items()}
 
 
-def skip_connection(layer: Layer) -> tuple[ir.Node, int] | None:
+def side_connection(layer: Layer) -> tuple[ir.Node, int] | None:
+    """The input of a further node that needs Q/DQ for a convolution to get its fastest kernel."""
+    return _skip_connection(layer) or _norm_after(layer)
+
+
+def side_input(layer: Layer) -> ir.Value | None:
+    """The tensor that is rounded there: a residual, or the layer's own output."""
+    skip = _skip_connection(layer)
+    if skip:
+        return operand(*skip)
+    return layer.output if _norm_after(layer) else None
+
+
+def with_side_scale(entry: LayerPlan, layer: Layer, scale: float | None) -> LayerPlan:
+    if _norm_after(layer):
+        return replace(entry, output_scale=scale)
+    return replace(entry, skip_scale=scale)
+
+
+def _norm_after(layer: Layer) -> tuple[ir.Node, int] | None:
+    """The LayerNorm that alone reads a convolution, as in ConvNeXt.
+
+    Without Q/DQ before it the convolution has to write FP16, which TensorRT's slower kernels do.
+    """
+    readers = layer.output.consumers() if layer.node.op_type == "Conv" else ()
+    while len(readers) == 1 and readers[0].op_type == "Transpose":
+        readers = readers[0].outputs[0].consumers()
+    is_norm = len(readers) == 1 and readers[0].op_type == "LayerNormalization"
+    return (readers[0], 0) if is_norm else None
+
+
+def _skip_connection(layer: Layer) -> tuple[ir.Node, int] | None:
     """The Add that joins a convolution with a residual, and which of its inputs the residual is.
 
     TensorRT keeps convolution, sum and activation in one INT8 kernel if that input is INT8 too.
@@ -151,8 +182,3 @@ def skip_connection(layer: Layer) -> tuple[ir.Node, int] | None:
     if index == 1 and maker and maker.op_type == "Conv" and len(other.uses()) == 1:
         return None
     return add, 1 - index
-
-
-def skip_input(layer: Layer) -> ir.Value | None:
-    skip = skip_connection(layer)
-    return operand(*skip) if skip else None

@@ -17,7 +17,7 @@ from ensdiv.graph.interpreter import Interpreter
 from ensdiv.quantize.observe import by_channel
 from ensdiv.quantize.rewrite import add_bias, smoothed
 from ensdiv.quantize.rounding import bias_correction, packed, rounded_weight, short
-from ensdiv.quantize.sites import Layer, skip_connection, with_weights
+from ensdiv.quantize.sites import Layer, side_connection, with_side_scale, with_weights
 
 
 class Student:
@@ -50,9 +50,9 @@ class Student:
             if entry and entry.precision == "int8":
                 correction = self._round_weight(layer, layer.name in to_round)
                 self._round_input(layer.node, 0, entry.scale)
-                skip = skip_connection(layer)
-                if skip and entry.skip_scale:
-                    self._sides[layer.name] = self._round_input(*skip, entry.skip_scale)
+                side = side_connection(layer)
+                if side and entry.side_scale:
+                    self._sides[layer.name] = self._round_input(*side, entry.side_scale)
             if bias:
                 self._shift(layer, *bias, correction)
 
@@ -66,9 +66,9 @@ class Student:
         for layer in self._layers:
             name, entry = layer.name, entries.get(layer.name)
             if entry and entry.precision == "int8":
-                skip_scale = steps[self._sides[name]] if name in self._sides else None
-                scale = steps[str(layer.input.name)]
-                entries[name] = replace(entry, scale=scale, skip_scale=skip_scale)
+                entry = replace(entry, scale=steps[str(layer.input.name)])
+                side_scale = steps[self._sides[name]] if name in self._sides else None
+                entries[name] = with_side_scale(entry, layer, side_scale)
             bias = short(self.biases[name] * self._spreads[name]) if name in self.biases else None
             rounding = None
             if name in self.weights:

@@ -13,6 +13,7 @@ import torch
 from bench.synthetic import write_photos
 from ensdiv.conditions import parse_conditions
 from ensdiv.data.photos import find_photos
+from ensdiv.device.torch_flags import exact_fp32
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import Frame
 from ensdiv.formats.plan import Learned, Plan
@@ -25,6 +26,7 @@ from ensdiv.quantize.distance import kl
 from ensdiv.quantize.learning import learned
 from ensdiv.quantize.rewrite import quantized
 from ensdiv.quantize.search import robust_plan
+from ensdiv.quantize.sites import quantizable
 from ensdiv.quantize.student import Student, _Rounded
 from ensdiv.quantize.views import Views
 from ensdiv.storage import read_json, write_json
@@ -113,6 +115,11 @@ def test_the_stored_plan_gives_the_graph_that_was_learned(model, views, start, t
     assert kl(student.outputs(images), written).mean() < moved / 100
 
 
+def test_an_output_before_a_norm_is_rounded_only_while_its_layer_is_int8(model, start):
+    in_fp16 = search._leave_in_fp16(quantizable(model.graph), start, ["outer"])
+    assert start.layers["outer"].output_scale and not in_fp16.layers["outer"].output_scale
+
+
 def test_learning_mends_scales_that_clip_and_repeats_exactly(model, views, start):
     seen, unseen = views.split(8)
     entries = {name: replace(e, scale=e.scale / 2) for name, e in start.layers.items()}
@@ -189,7 +196,8 @@ def test_damaged_learned_values_are_named(model, start, tmp_path, entry, cause):
 @pytest.mark.gpu
 def test_a_gpu_learns_as_a_cpu_does(model, views, start):
     recipe, on_gpu = replace(LOOSE, steps=20), replace(views, device="cuda")
-    cpu, gpu, again = (learned(model, start, v, recipe, 1, kl) for v in (views, on_gpu, on_gpu))
+    with exact_fp32():
+        cpu, gpu, again = (learned(model, start, v, recipe, 1, kl) for v in (views, on_gpu, on_gpu))
     assert gpu == again and gpu.learned["inner"].rounding
     for name, entry in cpu.layers.items():
         assert gpu.layers[name].scale == pytest.approx(entry.scale, rel=0.2)

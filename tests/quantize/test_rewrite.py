@@ -1,3 +1,8 @@
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
 import onnx_ir as ir
 import pytest
 import torch
@@ -32,12 +37,41 @@ def test_moving_a_mixers_sums_changes_no_logit(mixers):
     assert torch.equal(*logits)
 
 
-def test_moving_a_mixers_sums_saves_kernels(mixers, tmp_path):
+def kernels(model, folder):
     if cuda.find_gpu():
         pytest.skip("reads the log of a build without a GPU")
-    compiler, kernels = pytest.importorskip("tensorrt_rtx"), []
-    for model in mixers:
-        ir.save(model, tmp_path / "mixer.onnx")
-        log = compile_graph(compiler, tmp_path / "mixer.onnx", Profile(8), None)[1]
-        kernels.append(sum(layer.is_kernel for layer in from_log(log)))
-    assert kernels[0] < kernels[1]
+    ir.save(model, folder / "model.onnx")
+    compiler = pytest.importorskip("tensorrt_rtx")
+    log = compile_graph(compiler, folder / "model.onnx", Profile(8), None)[1]
+    return sum(layer.is_kernel for layer in from_log(log))
+
+
+def test_moving_a_mixers_sums_saves_kernels(mixers, tmp_path):
+    moved, unmoved = (kernels(model, tmp_path) for model in mixers)
+    assert moved < unmoved
+
+
+def rounded_norms(model):
+    norms = (node for node in model.graph if node.op_type == "LayerNormalization")
+    return sum(node.inputs[0].producer().op_type == "DequantizeLinear" for node in norms)
+
+
+def test_a_convnext_rounds_before_each_blocks_norm_at_no_further_kernel(families, tmp_path):
+    model = ir.load(families / "convnext.fp32.onnx")
+    plan = read_json(families / "convnext.int8.plan.json", Plan)
+    depthwise = [name for name in plan.layers if name.endswith("conv_dw")]
+    entries = {name: replace(entry, output_scale=None) for name, entry in plan.layers.items()}
+    ours, bare = (rewrite.quantized(model, p) for p in (plan, replace(plan, layers=entries)))
+
+    assert [name for name, entry in plan.layers.items() if entry.output_scale] == depthwise
+    assert rounded_norms(ours) == len(depthwise) > rounded_norms(bare) == 0
+    assert kernels(ours, tmp_path) <= kernels(bare, tmp_path)
+
+
+@pytest.mark.gpu
+def test_tensorrt_writes_int8_from_a_convolution_before_a_norm(families, tmp_path):
+    compiler, gpu = pytest.importorskip("tensorrt"), cuda.find_gpu()
+    graph = Path(shutil.copy(families / "convnext.int8.onnx", tmp_path))
+    log = compile_graph(compiler, graph, Profile(8), gpu)[1]
+    written = [line.partition("Outputs: ")[2] for line in log if re.match(r"[^,]*conv_dw", line)]
+    assert written and all(re.search(r"Datatype: [^,}]*Int8", outputs) for outputs in written)
