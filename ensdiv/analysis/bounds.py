@@ -48,12 +48,20 @@ def uncovered(bound: Bound, whose: str) -> str:
 
 def _metric(target: Target, task: Task) -> Metric:
     table = task.metrics.table
-    if target.class_name and target.metric == task.metrics.hit_rate:
+    if target.class_name and target.metric in (task.metrics.hit_rate, RECALL):
         return table[RECALL]
     # KL has no interval, and a relative loss has a limit of its own.
     figures = [name for name in table if name != "kl" and not name.startswith("relative_loss")]
     if target.metric not in figures:
         raise unknown("metric", target.metric, figures)
+    if table[target.metric].is_by_class and not target.class_name:
+        raise UserError(f"The limit {target.name} needs a class, as in {target.metric}:CLASS.")
+    if target.class_name and not table[target.metric].is_by_class:
+        by_class = [RECALL, *(name for name in table if table[name].is_by_class)]
+        raise UserError(
+            f"The limit {target.name} names a class, and {target.metric} is of all classes. Leave "
+            f"the class out, or limit its {' or '.join(by_class)}."
+        )
     return table[target.metric]
 
 

@@ -29,7 +29,7 @@ NEAR_CHANCE = "Figures are near chance: check the order of the labels."
 MANY_CLASSES = 1000
 
 CLEAR_GAIN = 0.1
-"""A gain in top-1 that no rounding could bring."""
+"""A gain in accuracy that no rounding could bring."""
 
 _LOW_PRECISION = re.compile(r"(int|b?fp?|w)\d+(a\d+)?(-plain)?")
 
@@ -68,7 +68,7 @@ class Evidence:
         if joined.corruptions.origin == "files" and part.checksum.any():
             self.files.setdefault(condition, zlib.crc32(part.checksum.tobytes()))
         classes = joined.variants[name].sources[0].run.info.classes
-        guesses = joined.task.scores.guesses(scores, joined.images.labels[images], classes)
+        guesses = joined.task.scores.guesses(scores, joined.images.targets[images], classes)
         self.guessing[name, condition] = [m for m, g in zip(members, guesses, strict=False) if g]
 
 
@@ -177,7 +177,7 @@ def _guessing(joined: Joined, evidence: Evidence, table: Table) -> Iterator[Doub
             )
         for name in (n for n, r in joined.references.items() if r == reference == FP32):
             changes = (
-                (c, member, table.get(Key(name, member, str(c), "top1")))
+                (c, member, table.get(Key(name, member, str(c), joined.task.metrics.accuracy)))
                 for c, members in blind.items()
                 for member in members
             )

@@ -23,6 +23,8 @@ class Metric:
     """None where a change either way matters, or neither does."""
     is_drift: bool = False
     """It is zero for the reference itself, so that its value is also its change."""
+    is_by_class: bool = False
+    """It has a row for each class, named as in `iou:car`, and none of its own."""
     ratio_of: tuple[str, str] | None = None
     """Two metrics, the ratio of whose means is its mean. A mean of ratios would be all outliers."""
 

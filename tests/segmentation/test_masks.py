@@ -16,6 +16,10 @@ PALETTE[:4] = COLOURS
 LINES = [(*colour, name.title()) for colour, name in zip(COLOURS, NAMES, strict=True)][::-1]
 CAMVID = "".join("{} {} {}\t{}\r\n".format(*line) for line in [*LINES, (0, 0, 0, "Void")])
 CSV = "\ufeffname,r,g,b\n" + "".join(f"{n}, {r}, {g}, {b}\n" for r, g, b, n in LINES) + "void,0,0,0"
+TITLED = "Our 4 classes\n\nid;name;r;g;b\n" + "".join(
+    f'{3 - i};"{n}";{r};{g};{b}\n;;;;\n' for i, (r, g, b, n) in enumerate(LINES)
+)
+HEX = "".join(f"#{r:02x}{g:02X}{b:02x} {n}\n" for r, g, b, n in LINES) + "# the rest\nvoid,#000000"
 
 
 def with_palette(mask):
@@ -59,6 +63,9 @@ def read(tmp_path):
         (lambda mask: np.stack([mask] * 3, 2), {}),
         (lambda mask: PALETTE[mask], {"table": CAMVID, "ending": "_L.png"}),
         (lambda mask: with_palette(mask).convert("RGBA"), {"table": CSV}),
+        (lambda mask: PALETTE[mask], {"table": HEX, "ending": "-GT.png"}),
+        (lambda mask: PALETTE[mask], {"table": TITLED + "4;void;0;0;0"}),
+        (lambda mask: mask, {"table": TITLED, "names": None}),
         (plus_one, {"table": "\n".join(["void", *NAMES])}),
         (plus_one, {"table": "\n".join(["other", *NAMES]), "ignore": 0, "names": None}),
         (lambda mask: np.where(mask == 255, 9, mask), {"ignore": "9"}),
@@ -78,6 +85,8 @@ def test_each_form_gives_the_same_mask(read, form, how):
         (lambda mask: PALETTE[mask] + np.uint8(1), {"table": CAMVID}, "--class-map lacks"),
         (lambda mask: PALETTE[mask], {"table": CAMVID.replace("Car", "Auto")}, "holds 'Auto'"),
         (lambda mask: mask, {"table": "road\ncar", "names": None}, "4 classes without names"),
+        (lambda mask: mask, {"table": "90 90 road\n" + CAMVID}, "'90 90 road' in .* is no colour"),
+        (lambda mask: mask, {"table": "road,0,90,90,90"}, "is no colour"),
         (lambda mask: mask, {"ending": ".jpg"}, "does not hold exact classes"),
         (lambda mask: mask, {"ignore": "lorry"}, "--ignore lorry is no value"),
         (lambda mask: mask, {"ending": "x.png"}, "labels none of the photos"),
@@ -97,6 +106,33 @@ def test_white_is_not_taken_for_ignored_unasked(read):
         read(white, classes=2, names=None)
     mask, found = read(white, classes=2, names=None, ignore="none")
     assert np.array_equal(found, mask == 1)
+
+
+def test_ignoring_a_class_leaves_255_ignored(read):
+    mask, found = read(with_palette, ignore="Sign")
+    assert np.array_equal(found, np.where(mask == 3, 255, mask))
+    with pytest.raises(UserError, match="holds the value 255"):
+        read(with_palette, ignore="none")
+
+
+def test_masks_may_lie_beside_their_photos(read, tmp_path):
+    mask, _ = read(with_palette, ending="_mask.png")
+    for path in (tmp_path / "saved").iterdir():
+        path.rename(tmp_path / "photos" / path.name)
+    found = label_masks(tmp_path / "photos", DataOptions(labels=tmp_path / "photos"), 4)
+    assert list(found.labels) == ["s00", "s01"] and np.array_equal(found.truth.mask(1), mask)
+
+
+def test_a_list_pairs_any_names_and_gives_groups_and_slices(tmp_path):
+    scenes = world.write_scenes(tmp_path, 2)
+    for id, name in ("s00", "y"), ("s01", "x"):
+        (tmp_path / "masks" / f"{id}.png").rename(tmp_path / "masks" / f"{name}.png")
+    rows = "photo,mask,weather,drive\ns01.png,masks/x.png,Rain,7\ns00.png,masks\\y.png,dry,8"
+    (tmp_path / "list.csv").write_text(rows)
+    options = DataOptions(labels=tmp_path / "list.csv", slices="weather", group="drive")
+    found = label_masks(tmp_path / "photos", options, 4)
+    assert (found.photos[1].group, found.photos[1].slices) == ("7", (("weather", "rain"),))
+    assert np.array_equal(found.truth.mask(1), scenes["s01"][1])
 
 
 def test_a_photo_without_a_mask_is_left_out_only_when_asked(read, tmp_path):
@@ -120,3 +156,8 @@ def test_cityscapes_folders(tmp_path, kind):
     truth = label_masks(tmp_path / "leftImg8bit", DataOptions(labels=tmp_path / "gtFine"), 19).truth
     assert np.array_equal(truth.mask(0), train_ids[mask])
     assert truth.names == tuple(CITYSCAPES.values()) and truth.names[11] == "person"
+    options, names = DataOptions(labels=tmp_path / "gtFine"), (*truth.names, "void")
+    with_void = label_masks(tmp_path / "leftImg8bit", options, 20, names).truth
+    assert np.array_equal(with_void.mask(0), train_ids[mask])
+    with pytest.raises(UserError, match="20 classes without names"):
+        label_masks(tmp_path / "leftImg8bit", options, 20)

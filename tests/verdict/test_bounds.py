@@ -94,7 +94,7 @@ def test_a_floor_is_proven_by_its_interval_and_kept_with_the_run(run):
 
 @pytest.mark.parametrize(
     ("floor", "conditions"),
-    [("top1@night", None), ("top1@time=dusk", None), ("top1", "contrast:4"), ("top5:0", None)],
+    [("top1@night", None), ("top1@time=dusk", None), ("top1", "contrast:4")],
 )
 def test_a_floor_that_the_data_does_not_cover_is_never_a_pass(run, floor, conditions):
     comparison = compare(run, limits={"floors": {floor: 10}}, conditions=conditions)

@@ -24,9 +24,13 @@ CITYSCAPES = {
 }
 """The classes that its benchmark judges, by `labelIds`, in the order of `labelTrainIds`."""
 
-_THREE = r"(\d{1,3})[\s,;]+(\d{1,3})[\s,;]+(\d{1,3})"
-_COLOUR_FIRST = re.compile(rf"{_THREE}[\s,;]+(?P<name>\D.*)")
-_NAME_FIRST = re.compile(rf"(?P<name>.+?)[\s,;:(\[]+{_THREE}(?:[\s,;:)\]].*)?")
+_GAP = r"[\s,;:|()\[\]]+"
+_LEVELS = rf"(?P<levels>\d+{_GAP}\d+{_GAP}\d+|#[0-9a-fA-F]{{6}})"
+_NAME = r"(?P<name>\w*[^\W\d](?:(?![,;|\t]\s*\d).)*?)"
+_COLOUR_FIRST = re.compile(rf"[(\[]?{_LEVELS}{_GAP}{_NAME}[,;]*")
+_NAME_FIRST = re.compile(
+    rf"(?:(?P<value>\d+){_GAP})?{_NAME}{_GAP}{_LEVELS}(?:{_GAP}(?:[^\W\d].*)?)?"
+)
 
 Table = dict[int, str]
 """The name of each value, and of each colour."""
@@ -45,7 +49,10 @@ class Legend:
         cls, table: Table, classes: int | None, names: Sequence[str] | None, ignore: Sequence[str]
     ) -> "Legend":
         """Without a `table`, the masks hold the members' own indices."""
-        plain = {plain_name(entry) for entry in ignore} - {"none"}
+        plain = set(map(plain_name, ignore))
+        if not plain or not ("none" in plain or 255 in table or classes == 2):
+            plain.add("255")
+        plain.discard("none")
         listed = list(dict.fromkeys(table.values()))
         if not names and listed and len(listed) != classes:
             dropped = {*VOID, *plain, *(plain_name(table[c]) for c in table if str(c) in plain)}
@@ -89,7 +96,7 @@ class Legend:
             )
             red, green, blue = code.to_bytes(4, "big")[1:]
             return f"has the colour {red} {green} {blue}, {fix}. A line is as in: 64 0 128 car"
-        count = sum(value < COLOUR for value in self.table)
+        count = 1 + max(value for value in self.table if value < IGNORED)
         fact = f"holds the value {code}, but the {count} classes count from 0"
         if code == count:
             return (
@@ -105,26 +112,38 @@ class Legend:
 
 def read_table(path: Path) -> Table:
     """The classes in the order of their values. Each line may also have a colour."""
-    lines = [line.strip() for line in read_lines(path) if line.strip()[:1] not in ("", "#")]
-    rows = [_COLOUR_FIRST.fullmatch(line) or _NAME_FIRST.fullmatch(line) for line in lines]
-    if path.suffix.lower() in YAML or not any(rows):
+    lines = [line.replace('"', "").strip() for line in read_lines(path)]
+    if path.suffix.lower() in YAML or not any(re.search(_LEVELS, line) for line in lines):
         return dict(enumerate(read_names(path)))
-    colours: Table = {}
-    for line, row in list(zip(lines, rows, strict=True))[0 if rows[0] else 1 :]:  # after a header
-        levels = [int(part) for part in row.groups() if part != row["name"]] if row else []
-        if not row or len(levels) != 3 or max(levels) > 255:
+    table: Table = {}
+    for line in lines:
+        row = _COLOUR_FIRST.fullmatch(line) or _NAME_FIRST.fullmatch(line)
+        is_heading = not table and not re.search(rf"\d{_GAP}\d", line)
+        if not row and (is_heading or re.fullmatch(r"#.*|\W*", line)):
+            continue
+        levels = _levels(row["levels"]) if row else []
+        if not row or max(levels) > 255:
             raise UserError(f"{line!r} in {path} is no colour. Write it as in: 64 0 128 car")
-        code = int.from_bytes(bytes([1, *levels]), "big")
-        if code in colours:
-            raise UserError(f"{path} has the colour of {line!r} twice. Remove one line.")
-        colours[code] = row["name"].strip("\"' ")
-    return dict(enumerate(colours.values())) | colours
+        colour = int.from_bytes(bytes([1, *levels]), "big")
+        value = int(row.groupdict().get("value") or len(table) // 2)
+        if colour in table or value in table:
+            raise UserError(f"{path} has the colour or the value of {line!r} twice. Remove one.")
+        table[value] = table[colour] = row["name"].strip()
+    return dict(sorted(table.items()))
 
 
-def cityscapes_table(file_name: str, classes: int | None) -> Table:
-    """Empty for other masks, and for members that have other classes than its benchmark."""
-    if classes not in (None, len(CITYSCAPES), len(CITYSCAPES) + 1):
-        return {}
-    if file_name.endswith("_labelIds"):
-        return {value: CITYSCAPES.get(value, "void") for value in range(max(CITYSCAPES) + 1)}
-    return dict(enumerate(CITYSCAPES.values())) if file_name.endswith("_labelTrainIds") else {}
+def _levels(text: str) -> list[int]:
+    return list(bytes.fromhex(text[1:]) if text[0] == "#" else map(int, re.split(_GAP, text)))
+
+
+def cityscapes(file_name: str, classes: int | None) -> tuple[Table, list[str]]:
+    """Its benchmark's classes, and the values that it ignores even if the members have a `void`.
+
+    Both are empty for other masks, and for members that have other classes.
+    """
+    if classes in (None, len(CITYSCAPES), len(CITYSCAPES) + 1):
+        if file_name.endswith("_labelIds"):
+            return CITYSCAPES, [str(v) for v in range(max(CITYSCAPES)) if v not in CITYSCAPES]
+        if file_name.endswith("_labelTrainIds"):
+            return dict(enumerate(CITYSCAPES.values())), []
+    return {}, []

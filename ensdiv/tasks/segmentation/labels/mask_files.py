@@ -1,4 +1,4 @@
-"""Give each photo its mask, from a folder of PNG files."""
+"""Give each photo its mask, from a folder of PNG files or from a list of them."""
 
 import json
 import re
@@ -14,6 +14,7 @@ import numpy as np
 from ensdiv.data.columns import Columns, check_slices, without_label_file
 from ensdiv.data.decode import open_header
 from ensdiv.data.files import read
+from ensdiv.data.label_file import read_label_file
 from ensdiv.data.label_pairing import pair, photo_sizes, require_all
 from ensdiv.data.labelled import LabelledPhotos
 from ensdiv.data.listing import list_images
@@ -23,10 +24,10 @@ from ensdiv.errors import UserError
 from ensdiv.options.data import LabelOptions
 from ensdiv.options.frame import Size
 from ensdiv.records.masks import IGNORED, Masks
-from ensdiv.tasks.segmentation.labels.legend import COLOUR, Legend, cityscapes_table, read_table
+from ensdiv.tasks.segmentation.labels.legend import COLOUR, Legend, cityscapes, read_table
 from ensdiv.tasks.segmentation.labels.regions import LEAST_AREA, Runs
 
-_ENDING = re.compile(r"_(gt(Fine|Coarse)_\w+|L|mask|label|train_id)$")
+_ENDING = re.compile(r"[-_](gt(Fine|Coarse)_\w+|L|mask|label|seg|gt|train_id)$", re.IGNORECASE)
 """What a mask's name may have that its photo's lacks."""
 
 MOST_THREADS = 8
@@ -46,18 +47,26 @@ def label_masks(
     names: tuple[str, ...] | None = None,
 ) -> LabelledMasks:
     """`classes` and `names` are the members'. Without `data`, the photos are only named."""
-    if not (options.labels and Path(options.labels).is_dir()):
+    source, columns, notes = Path(options.labels or ""), Columns.of(options), list[str]()
+    found = find_data(data).photos if data else None
+    if options.labels and source.is_dir():
+        paired = _paired(source, found, columns, notes)
+        files, photos = list(paired), without_label_file(list(paired.values()), columns)
+    elif found and source.is_file() and source.suffix.lower() != ".json":
+        listed = read_label_file(source, found, columns)
+        photos, notes = listed.photos, listed.notes
+        files = [str(source.parent / listed.labels[p.id].replace("\\", "/")) for p in photos]
+    else:
         raise UserError(
             "Segmenters are judged on masks. Give --labels: a folder of PNG files that are named "
-            "as the photos are."
+            "as the photos are, or a list with a photo and its mask on each line."
         )
-    folder, columns, notes = Path(options.labels), Columns.of(options), list[str]()
-    files = _paired(folder, find_data(data).photos if data else None, columns, notes)
-    photos = without_label_file(list(files.values()), columns)
     check_slices(photos)
-    table = cityscapes_table(Path(next(iter(files))).stem, classes)
-    table = read_table(Path(options.class_map)) if options.class_map else table
-    legend = Legend.of(table, classes, names, cast("tuple[str, ...]", options.ignore) or ("255",))
+    table, void = cityscapes(Path(files[0]).stem, classes)
+    if options.class_map:
+        table, void = read_table(Path(options.class_map)), []
+    ignore = *void, *cast("tuple[str, ...]", options.ignore or ())
+    legend = Legend.of(table, classes, names, ignore)
     sizes = photo_sizes(photos, upright=True) if data else [None] * len(photos)
     with ThreadPoolExecutor(min(cores(), MOST_THREADS)) as pool:
         rows = list(pool.map(partial(_row, legend), files, sizes))
@@ -68,7 +77,7 @@ def label_masks(
     if len(held) < 2:
         fix = "If their 255 is the second class, give --ignore none" if classes == 2 else None
         raise UserError(
-            f"The masks in {folder} have regions of {LEAST_AREA} pixels in fewer than two classes, "
+            f"The masks of {source} have regions of {LEAST_AREA} pixels in fewer than two classes, "
             f"which judges nothing. {fix or 'Check their values, and --ignore'}."
         )
     labels = {photo.id: checksum for photo, checksum in zip(photos, checksums, strict=True)}
@@ -80,14 +89,19 @@ def _paired(
 ) -> dict[str, Photo]:
     """Each mask's photo. Of Cityscapes' several files for a photo, one kind is taken."""
     files = list_images(folder)
+    if photos and all(photo.path.is_relative_to(folder) for photo in photos):
+        files = {id: path for id, path in files.items() if _ENDING.search(id)}  # side by side
     for kind in ("_labelIds", "_labelTrainIds"):
         files = {id: path for id, path in files.items() if id.endswith(kind)} or files
     if not files:
-        raise UserError(f"{folder} holds no masks. Give a folder of PNG files as --labels.")
+        raise UserError(
+            f"{folder} holds no masks. Give a folder of PNG files as --labels. In the photos' own "
+            "folder, their names must end in _mask."
+        )
     if photos is None:
         return {path: Photo(_photo_id(id), "") for id, path in sorted(files.items())}
-    masks = set(map(Path, files.values()))
-    photos = [photo for photo in photos if photo.path not in masks]  # They may lie in --data.
+    masks = {Path(path).absolute() for path in files.values()}
+    photos = [p for p in photos if p.path.absolute() not in masks]  # They may lie in --data.
     stems = {photo.stem for photo in photos}
     ids = {
         path: id if id.rpartition("/")[2] in stems else _photo_id(id)

@@ -4,7 +4,7 @@ from ensdiv.metrics.metric import POSITIVE, SHARE, SIGNED, UP_TO_ONE, Metric, by
 
 TABLE = by_name(
     Metric("miou", "mIoU", "share", SHARE, "higher"),
-    Metric("iou", "IoU", "share", SHARE, "higher"),
+    Metric("iou", "IoU", "share", SHARE, "higher", is_by_class=True),
     Metric("pixel_accuracy", "pixel accuracy", "share", SHARE, "higher"),
     Metric("retention_miou", "retention", "share", POSITIVE, "higher"),
     Metric("relative_loss_miou", "relative loss", "share", UP_TO_ONE, "lower"),
