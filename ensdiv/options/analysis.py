@@ -49,7 +49,7 @@ class CompareOptions(OwnFitOptions, SampleOptions, AnalysisOptions):
 class SelectOptions(AnalysisOptions):
     by: str = option(
         "mean",
-        "What to optimise: mean or worst top-1, or joint error.",
+        "What to optimise: mean or worst accuracy (top-1, AP or mIoU), or joint error.",
         one_of("--by", "mean", "worst", "joint"),
     )
     combiner: str | None = option(

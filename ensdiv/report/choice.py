@@ -7,11 +7,12 @@ from ensdiv.metrics.estimate import Interval
 from ensdiv.records.timings import ONE_ENGINE
 from ensdiv.report import wording
 from ensdiv.report.grid import Cell, Grid
+from ensdiv.report.misses import JOINT
 from ensdiv.report.overview import lettered
 from ensdiv.report.scatter import Panel, Point, Scatter
 from ensdiv.tasks import TASKS
 
-OBJECTIVES = {"mean": "mean {}", "worst": "worst-condition {}", "joint": "joint error"}
+OBJECTIVES = {"mean": "mean {accuracy}", "worst": "worst-condition {accuracy}", "joint": "{joint}"}
 METHODS = {
     "mean": "the plain mean",
     "temperature": "the temperature-scaled mean",
@@ -30,6 +31,11 @@ def accuracy(selection: Selection) -> str:
     return metrics.table[metrics.accuracy].words
 
 
+def joint(selection: Selection) -> str:
+    """The task's word for what every member gets wrong."""
+    return "joint misses" if JOINT in TASKS[selection.task].metrics.table else "joint error"
+
+
 def extent(selection: Selection) -> str:
     return (
         f"{wording.count(selection.searched, 'candidate')} in "
@@ -43,14 +49,16 @@ def summary(selection: Selection) -> Iterator[str]:
     choice, words = selection.choice, accuracy(selection)
     parts = " + ".join(f"{member} in {p}" for member, p in choice.precisions.items())
     how = f", as {METHODS[choice.method]}" if len(choice.precisions) > 1 else ", alone"
+    objective = OBJECTIVES[selection.by].format(accuracy=words, joint=joint(selection))
     yield (
-        f"{parts}{how}: best by {OBJECTIVES[selection.by].format(words)} within "
+        f"{parts}{how}: best by {objective} within "
         f"{selection.budget_ms:g} ms{' (simulated)' if choice.simulated else ''}."
     )
     origin = "an estimate, summed from the members' timings" if choice.estimated else "as timed"
     way = f" ({choice.schedule})" if choice.schedule else ""
     yield f"Latency: {wording.ms(choice.latency_ms)} ms ({selection.statistic}), {origin}{way}."
-    if choice.schedule not in (None, ONE_ENGINE):
+    is_summed = choice.estimated and choice.method != "cascade"
+    if is_summed or choice.schedule not in (None, ONE_ENGINE):
         ms = choice.one_engine_ms
         over = ", which is over the budget" if ms and ms > selection.budget_ms else ""
         took = f"takes {wording.ms(ms)} ms{over}" if ms else "was not timed"
@@ -58,7 +66,8 @@ def summary(selection: Selection) -> Iterator[str]:
     figure = "Model-labelled agreement" if selection.model_labelled else f"Held-out {words}"
     yield (
         f"{figure}, %: {_rate(choice.mean)} on average, and {_rate(choice.worst)} in the worst "
-        f"condition, {choice.worst_condition}. Joint error, %: {_rate(choice.joint_error)}."
+        f"condition, {choice.worst_condition}. "
+        f"{joint(selection).capitalize()}, %: {_rate(choice.joint_error)}."
     )
 
 
@@ -84,7 +93,7 @@ def front(selection: Selection, intervals: bool = True) -> Grid:
         f"mean {words} %",
         f"worst {words} %",
         "worst condition",
-        "joint error %",
+        f"{joint(selection)} %",
     )
     return Grid.of("Pareto front", headings, rows)
 
@@ -147,7 +156,7 @@ def plot(selection: Selection) -> Scatter:
         [
             panel(f"Mean {accuracy(selection)}, %", "mean"),
             panel(f"Worst-condition {accuracy(selection)}, %", "worst"),
-            panel("Joint error, %", "joint_error"),
+            panel(f"{joint(selection).capitalize()}, %", "joint_error"),
         ],
         "Hollow: the latency is an estimate, summed from the members'. Dashed: the budget.",
         selection.model_labelled,

@@ -72,10 +72,12 @@ def _likeness(
         return f"In {variant}, the members' misses cannot be compared, as kappa is undefined."
     if not (joint.change and kappa.change) or isnan(kappa.change.estimate):
         how = next(words for least, words in ALIKE.items() if kappa.value >= least)
+        over = " on average over the conditions" if len(comparison.joined.conditions) > 1 else ""
         return (
             f"In {variant}, the members of {ensemble} miss {how} "
             f"{comparison.joined.task.labels.unit}s (kappa {kappa.value:.2f}): {joint.value:.1%} "
-            f"are missed by all, where independent members would miss {independent.value:.1%}."
+            f"are missed by all{over}, where independent members would miss "
+            f"{independent.value:.1%}."
         )
     change = "no change in that can be shown"
     if kappa.change.low > 0:
