@@ -12,11 +12,12 @@ from ensdiv.analysis.class_names import by_label, class_names, labels_of
 from ensdiv.analysis.compatible import describe_all
 from ensdiv.analysis.confusions import Confusions, confusions
 from ensdiv.analysis.covered import bounded
+from ensdiv.analysis.data_coverage import Covered, data_coverage
 from ensdiv.analysis.early_stopping import stopped_too_soon
 from ensdiv.analysis.join import FP32, Joined
 from ensdiv.analysis.mixed_pairs import Claim, claims
 from ensdiv.analysis.outcomes import Outcome, outcomes
-from ensdiv.analysis.regressions import Damage, damage
+from ensdiv.analysis.regressions import Damage, LostAnswers, damage
 from ensdiv.analysis.selection import Selection, stored_selection
 from ensdiv.analysis.speeds import Speeds
 from ensdiv.analysis.speedup import no_faster
@@ -70,6 +71,9 @@ class Comparison:
     """The layers that do the most harm in the members that failed."""
     outcomes: tuple[Outcome, ...] = field(default=(), repr=False)
     """Each requirement's result, for each ensemble and variant."""
+    coverage: tuple[Covered, ...] = field(default=(), repr=False)
+    """The rows of `coverage.csv`."""
+    lost: LostAnswers = field(default_factory=dict, repr=False)
 
     @property
     def exit_status(self) -> int:
@@ -191,5 +195,7 @@ def evaluate(
         leads=tables.leads,
         confusions=tuple(confusions(joined, damages, limits.score_threshold)),
         baselines=baselines,
+        coverage=tuple(data_coverage(joined)),
+        lost=tables.lost,
         outcomes=tuple(outcomes(limits, judgements, baselines, missing, timed)),
     )

@@ -18,6 +18,10 @@ from ensdiv.verdict.classes import ByClass
 MOST = 8
 """How many classes, and how many images, are kept."""
 
+NEWLY_WRONG = np.dtype([("image", "i4"), ("label", "i4"), ("answer", "i4"), ("lost", "i4")])
+"""An image's place in `Joined.images`, a class, a classifier's answer or else -1, and how many of
+that class are newly wrong in it."""
+
 
 @dataclass(frozen=True)
 class ClassLoss:
@@ -47,6 +51,8 @@ class Lost:
     newly_right: int
     mistakes: tuple[Mistake, ...]
     """The images on which the reference was most confident."""
+    images: np.ndarray = field(compare=False)
+    """All of them, as `NEWLY_WRONG`."""
 
 
 LostAnswers = dict[tuple[str, str, Condition], Lost]
@@ -78,7 +84,8 @@ def lost_answers(
     places, checksums = np.flatnonzero(images), np.zeros(len(images), "u4")
     for part in reversed(records):  # Where runs overlap, the first counts.
         checksums[part.image[part.image >= 0]] = part.checksum[part.image >= 0]
-    holder, hits = joined.images.units(images)[1], (task.hits(ours), task.hits(theirs))
+    (labels, holder), hits = joined.images.units(images), (task.hits(ours), task.hits(theirs))
+    answers = () if joined.images.truth else task.predicted(ours)
     found = {}
     for row, subject in enumerate(roster.subjects):
         if subject in their_roster.subjects:
@@ -94,7 +101,20 @@ def lost_answers(
                 )
                 for image in list(dict.fromkeys(holder[lost].tolist()))[:MOST]
             )
-            found[subject] = Lost(len(lost), int(np.count_nonzero(right & ~was_right)), mistakes)
+            every = _listed(
+                places[holder[lost]], labels[lost], answers[row][lost] if answers else None
+            )
+            gained = int(np.count_nonzero(right & ~was_right))
+            found[subject] = Lost(len(lost), gained, mistakes, every)
+    return found
+
+
+def _listed(images: np.ndarray, labels: np.ndarray, answers: np.ndarray | None) -> np.ndarray:
+    pairs = images.astype("i8") << 32 | labels
+    _, first, counts = np.unique(pairs, return_index=True, return_counts=True)
+    found = np.empty(len(first), NEWLY_WRONG)
+    found["image"], found["label"], found["lost"] = images[first], labels[first], counts
+    found["answer"] = -1 if answers is None else answers[first]
     return found
 
 
@@ -110,7 +130,9 @@ def damage(lost: LostAnswers, judgement: Judgement, by_class: ByClass) -> Damage
         by_class.recalls[case.variant, case.subject, MEAN_ALL], len(case.conditions)
     )
     by_condition = {c: lost[case.variant, case.subject, c] for c in case.conditions}
-    return Damage(case, classes, worst, **vars(by_condition[worst]), by_condition=by_condition)
+    there = by_condition[worst]
+    counts = there.newly_wrong, there.newly_right
+    return Damage(case, classes, worst, *counts, there.mistakes, by_condition)
 
 
 def _worst_classes(recall: Recall, conditions: int) -> tuple[ClassLoss, ...]:

@@ -23,6 +23,13 @@ def of_run(run: Run) -> Iterator[tuple[str, str]]:
             f"An earlier ensdiv exported {name}, {guess}. {_AGAIN}",
             f"{name} may not be the model that you deploy.",
         )
+    training = run.info.training
+    if training and training.among(run.images.ids):
+        yield (
+            f"{training.finding(run.images.ids)} Test on others, or leave them out of the sweep, "
+            "with --skip-training.",
+            "Test images are in the training set.",
+        )
     if _may_be_balanced(run):
         yield (
             f"An earlier ensdiv took the --limit sample of {run.folder}, with as many images of "

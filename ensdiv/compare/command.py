@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ensdiv.analysis.comparison import Comparison, evaluate
+from ensdiv.analysis.comparison import evaluate
 from ensdiv.analysis.failures import still_failed
 from ensdiv.analysis.harm import RankLayers, harms_of_failures
 from ensdiv.analysis.join import Joined, join
@@ -18,16 +18,19 @@ from ensdiv.analysis.run_limits import (
     together,
 )
 from ensdiv.analysis.speeds import speeds
+from ensdiv.compare.result import Comparison
+from ensdiv.data import regression_set
 from ensdiv.errors import UserError
 from ensdiv.formats.report_files import claim_figures, folder_of, forget_withdrawn, withdraw
 from ensdiv.options.analysis import CompareOptions
 from ensdiv.options.declare import with_options
 from ensdiv.records import Run
-from ensdiv.report.files import write_classes, write_metrics, write_verdict
+from ensdiv.report.files import write_classes, write_coverage, write_metrics, write_verdict
 from ensdiv.report.junit import write_junit
 from ensdiv.report.markdown import write_summary
 from ensdiv.report.page import write_figures, write_page
 from ensdiv.report.photos import frame_with
+from ensdiv.report.tables import write_newly_wrong
 from ensdiv.storage import exclusive
 from ensdiv.verdict import Limits
 
@@ -63,9 +66,12 @@ def compare(
     held, origin = _keep_limits(joined, limits, list(reset_limits), options.independent)
     withdraw(out)
     with exclusive(out):
-        comparison = evaluate(joined, held.limits, origin, timed, out, held.independent)
+        found = evaluate(joined, held.limits, origin, timed, out, held.independent)
+        comparison = Comparison(**vars(found))
         _keep_failures(comparison)
         comparison = replace(comparison, harms=harms_of_failures(comparison, rank_layers))
+        write_newly_wrong(comparison, out / regression_set.FILE)
+        write_coverage(comparison, out / "coverage.csv")
         write_classes(comparison, out / "classes.csv")
         write_metrics(comparison, out / "metrics.csv")
         write_page(comparison, out / "report.html", options.embed_photos, fitted)

@@ -13,17 +13,20 @@ SPLITS = ("val", "valid", "validation", "test", "train")
 """The first that a data set has is judged. CVAT calls a whole export `train`."""
 
 
-def split_of(path: Path, root: Path | None = None) -> tuple[str, dict[str, str]]:
+def split_of(
+    path: Path, root: Path | None = None, splits: tuple[str, ...] = SPLITS
+) -> tuple[str, dict[str, str]]:
     """The split's name, and its files by their ids below the data set's `root`."""
     document = read_yaml(path)
-    split = next((name for name in SPLITS if document.get(name)), None)
+    split = next((name for name in splits if document.get(name)), None)
     if not split:
-        raise UserError(f"{path} has no `val`, `test` or `train`. Give the folder of the photos.")
+        wanted = "`val`, `test` or `train`" if splits == SPLITS else f"`{splits[0]}`"
+        raise UserError(f"{path} has no {wanted}. Give the folder of the photos.")
     stated = path.parent / str(document.get("path") or "")
     roots = [root] if root else [stated, path.parent, path.parent / stated.name]
     entries, files = document[split], dict[str, str]()
     for entry in entries if isinstance(entries, list) else [entries]:
-        base, place = _found(str(entry), roots, path)
+        base, place = found_below(str(entry), roots, path)
         for file in _files(place, base):
             folder, name = os.path.split(os.path.relpath(file, base))
             folders = "".join(f"{part}/" for part in Path(folder).parts if part != "..")
@@ -42,10 +45,10 @@ def _files(place: Path, root: Path) -> Iterator[str]:
         yield from images.values()
     else:
         for line in filter(str.strip, read_lines(place)):
-            yield str(_found(line.strip(), [place.parent, root], place)[1])
+            yield str(found_below(line.strip(), [place.parent, root], place)[1])
 
 
-def _found(written: str, roots: list[Path], where: Path) -> tuple[Path, Path]:
+def found_below(written: str, roots: list[Path], where: Path) -> tuple[Path, Path]:
     """The root and the place of a path. Tools write it from other folders, and other machines.
 
     So its first folders are dropped until it is found, but never its last.

@@ -9,7 +9,10 @@ from ensdiv.formats import toml_files
 from ensdiv.storage import exclusive
 from ensdiv.storage.ownership import claim, is_ours, move, prune, remove
 
-FILES = ("verdict.json", "summary.md", "junit.xml", "report.html", "metrics.csv", "classes.csv")
+FILES = (
+    *("verdict.json", "summary.md", "junit.xml", "report.html"),
+    *("metrics.csv", "classes.csv", "coverage.csv", "newly-wrong.csv"),
+)
 """Removed in this order and written in the reverse, so `verdict.json` implies all the others."""
 
 PREVIOUS = "previous-verdict"

@@ -74,6 +74,8 @@ def import_logits(
     groups = ensembles_of(members, ensembles)
     source = task.scores.importer(list(files.values()), options)
     images = source.images
+    labels = options.labels and str(Path(options.labels).resolve())
+    stated = {"independent": options.independent, "labels": labels}
     info = RunInfo(
         members=members,
         ensembles=groups,
@@ -90,7 +92,7 @@ def import_logits(
         data=str(Path(options.data).resolve()) if options.data else None,
         notes=source.notes,
         missed_slices=source.missed,
-        options={"independent": True} if options.independent else {},
+        options={name: value for name, value in stated.items() if value},
     )
     if model:
         what = task.scores.outputs if task.scores.keeps_outputs else f"{task.member}s"

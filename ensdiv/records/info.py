@@ -11,6 +11,7 @@ from ensdiv.formats.hardware import Hardware
 from ensdiv.formats.manifest import CLASSIFICATION, TF32
 from ensdiv.formats.repair import Repair
 from ensdiv.records.combiner import PLAIN_MEAN, Combiner
+from ensdiv.records.training import TrainingCheck
 from ensdiv.storage import FORMAT
 
 UNKNOWN = "unknown"
@@ -162,6 +163,7 @@ class RunInfo:
     """A `limit` took each class in proportion. Earlier releases took as many of each."""
     repairs: tuple[Repair, ...] = ()
     """Every repair that was tried on this run or its export, in order."""
+    training: TrainingCheck | None = None
     of_shipment: bool = False
     """It answers for one shipped subject, and for no other that its reference has."""
 

@@ -17,7 +17,7 @@ from ensdiv.console import printable
 from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import z95
 from ensdiv.records.info import FP32, TF32
-from ensdiv.report import advice, headline, provable, requirements, wording
+from ensdiv.report import advice, data_coverage, headline, provable, requirements, wording
 from ensdiv.storage import atomic, write_text
 from ensdiv.storage.paths import shown
 from ensdiv.verdict import Check, Judgement
@@ -38,7 +38,7 @@ MOST_CLASS_ROWS = 1_000_000
 
 def write_metrics(comparison: Comparison, path: Path) -> None:
     """An undefined figure is `nan`. A row without a reference has empty deltas."""
-    text = cache(_as_text)
+    text = cache(as_cell)
     basis = ["model-labelled agreement, not accuracy"] if comparison.joined.model_labelled else []
     grouped = comparison.joined.groups.count < len(comparison.joined.images)
     references = {FP32: TF32} | comparison.joined.references  # FP32's deltas may be an audit's.
@@ -61,7 +61,7 @@ def write_metrics(comparison: Comparison, path: Path) -> None:
 
 def write_classes(comparison: Comparison, path: Path) -> None:
     """Write `classes.csv`. Past `MOST_CLASS_ROWS`, it omits corruptions where all classes pass."""
-    by_class, text, z = comparison.by_class, cache(_as_text), z95(comparison.joined.looks)
+    by_class, text, z = comparison.by_class, cache(as_cell), z95(comparison.joined.looks)
     recalls = by_class.recalls
     if sum(len(recall.value) for recall in recalls.values()) > MOST_CLASS_ROWS:
         failed = {
@@ -87,6 +87,19 @@ def write_classes(comparison: Comparison, path: Path) -> None:
                 writer.writerow((*start, label, name, f"{value:.6g}", images, groups, *cells))
 
 
+def write_coverage(comparison: Comparison, path: Path) -> None:
+    unit, text = comparison.by_class.unit, cache(as_cell)
+    start = 1 if unit == "image" else 0
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(
+            ("class", "name", "slice", "thin", *(f"{unit}s", "images", "groups")[start:])
+        )
+        for c in comparison.coverage:
+            sizes = (c.units, c.images, c.groups)[start:]
+            writer.writerow((c.label, text(c.name), text(c.slice), int(c.is_thin), *sizes))
+
+
 def write_verdict(comparison: Comparison, path: Path) -> None:
     """Changes and their limits are fractions. An undefined or unbounded number is null."""
     joined, excluded = comparison.joined, comparison.by_class.excluded
@@ -106,6 +119,7 @@ def write_verdict(comparison: Comparison, path: Path) -> None:
         "repairs_tried": len(joined.repairs),
         "conditions": [str(condition) for condition in joined.conditions],
         "slices": list(joined.slices),
+        "test_set": list(data_coverage.sentences(comparison)),
         "missing": comparison.missing,
         "excluded_classes": comparison.limits.exclude_classes or [],
         "class_orders": [
@@ -149,8 +163,8 @@ def _judgement(comparison: Comparison, judgement: Judgement) -> dict[str, object
         "blame": culprit.member if culprit else None,
         "missing": case.missing,
         "undefined_kappa": wording.undefined_kappa(comparison, case),
-        "checks": [_check(check) for check in judgement.checks],
-        "worst_classes": [_check(check) for check in judgement.worst_classes],
+        "checks": [check_entry(check) for check in judgement.checks],
+        "worst_classes": [check_entry(check) for check in judgement.worst_classes],
         "latency": judgement.latency.entry if judgement.latency else None,
         "one_engine_latency": judgement.latency and judgement.latency.of_one_engine.entry,
     }
@@ -160,7 +174,7 @@ def _outcome(comparison: Comparison, outcome: Outcome) -> dict[str, object]:
     case, checks = outcome.case, []
     for check in outcome.checks:
         images, groups = support(comparison.joined, case.variant, check.rule)
-        checks.append(_check(check) | {"images": images, "groups": groups})
+        checks.append(check_entry(check) | {"images": images, "groups": groups})
 
     def result(of: Outcome) -> dict[str, object]:
         findings = list(requirements.findings(comparison, of))
@@ -179,7 +193,7 @@ def _outcome(comparison: Comparison, outcome: Outcome) -> dict[str, object]:
     }
 
 
-def _check(check: Check) -> dict[str, object]:
+def check_entry(check: Check) -> dict[str, object]:
     rule, change = check.rule, check.change
     entry: dict[str, object] = {
         "metric": rule.metric,
@@ -222,7 +236,7 @@ def _finite(number: float) -> float | None:
     return number if isfinite(number) else None
 
 
-def _as_text(name: str) -> str:
+def as_cell(name: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
     name = printable(name)
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

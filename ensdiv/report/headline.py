@@ -7,7 +7,7 @@ from ensdiv.analysis.comparison import Comparison
 from ensdiv.formats.hardware import with_cpu_model, with_power_mode
 from ensdiv.records import Execution, RunInfo
 from ensdiv.records.info import UNKNOWN
-from ensdiv.report import advice, classes, provable, repairs, requirements, wording
+from ensdiv.report import advice, classes, data_coverage, provable, repairs, requirements, wording
 from ensdiv.report.wording import count, listed
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.judge import WORST_FIRST
@@ -159,6 +159,9 @@ def details(comparison: Comparison) -> dict[str, list[str]]:
         "Layers": list(map(repairs.harmful_layers, comparison.harms)),
         "Repairs": list(repairs.repaired(comparison)),
         "Weak": list(classes.weakest(comparison)),
+        "Training": [
+            s for s in data_coverage.separation(comparison) if not _is_missing(comparison, s)
+        ],
         "Missing": list(comparison.missing),
         "Proven": list(provable.proven(comparison)),
         "Images": too_few(comparison),
@@ -181,6 +184,10 @@ def setting(comparison: Comparison) -> str:
 
 def device(ran: Execution, info: RunInfo) -> str:
     return with_power_mode(with_cpu_model(ran.device, info.cpu_model), info.hardware)
+
+
+def _is_missing(comparison: Comparison, sentence: str) -> bool:
+    return any(sentence in text for text in comparison.missing)
 
 
 def _noun(judgement: Judgement) -> str:

@@ -1,5 +1,6 @@
 """`report.html`: a page that needs no other file. Its figures can be saved as SVG too."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from functools import cache, partial
@@ -19,6 +20,7 @@ from ensdiv.report import (
     agreement,
     choice,
     classes,
+    data_coverage,
     ensemble_gain,
     headline,
     heat,
@@ -70,6 +72,13 @@ def write_page(
         lookup=heat.lookup(comparison),
     )
     write_text(path, page)
+
+
+def first_screen(comparison: Comparison) -> str:
+    """As a piece of HTML for a notebook, whose own styles it leaves alone."""
+    styles = re.sub(r"(:root|body) \{", "& {", _render("report.css", comparison))
+    screen = _render("first_screen.html.j2", comparison, now=None)
+    return f'<div class="ensdiv"><style>.ensdiv {{\n{styles}}}</style>\n{screen}</div>'
 
 
 def add_selection(selection: Selection, path: Path) -> bool:
@@ -168,6 +177,7 @@ def _templates() -> Environment:
         choice=choice,
         classes=classes,
         requirements=requirements,
+        data_coverage=data_coverage,
         standing=standing,
         misses=misses,
         headline=headline,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.outcomes import RESULTS, Outcome, Result, support, worst_result
 from ensdiv.console import first_few
+from ensdiv.options.requirements import Requirement
 from ensdiv.report import wording
 from ensdiv.report.grid import Cell, Grid
 from ensdiv.verdict import Check, Verdict
@@ -99,7 +100,7 @@ def table(comparison: Comparison, short: dict[str, str]) -> Grid:
     for outcome in leading(comparison):
         case, requirement = outcome.case, outcome.requirement
         start = [
-            Cell("" if requirement is last else f"{requirement.id} {requirement.text}".strip()),
+            Cell("" if requirement is last else _title(requirement)),
             Cell(outcome.result, VERDICTS[outcome.result]),
             Cell(f"{short[case.subject]} in {case.variant}", detail=case.subject),
         ]
@@ -126,6 +127,10 @@ def _rows(comparison: Comparison, outcome: Outcome) -> Iterator[list[Cell]]:
         yield [Cell(reasons(outcome)[0]), Cell(), Cell(), Cell()]
     elif reasons(outcome):
         yield [Cell("see what is missing"), Cell(), Cell(), Cell()]
+
+
+def _title(requirement: Requirement) -> str:
+    return f"{requirement.id}: {requirement.text}" if requirement.text else requirement.id
 
 
 def _unnamed(check: Check) -> Check:

@@ -41,6 +41,8 @@ _STARTS = {
     r"report\.html": rb"\s*<!doctype html>.*<title>ensdiv: ",
     r"metrics\.csv": rb"variant,subject,condition,metric,value,images,delta,",
     r"classes\.csv": rb"variant,subject,condition,class,name,recall,",
+    r"coverage\.csv": rb"class,name,slice,thin,",
+    r"newly-wrong\.csv": rb"id,newly_wrong_in,file,",
     r".+\.svg": rb'\s*<svg xmlns="[^"]+" viewBox="[^"]+" font-family="system-ui, sans-serif" ',
     r".+\.toml": rb"# Written by `ensdiv select`",
     r".+\.fitted\.json": rb'\[(\n"|\]\n)',

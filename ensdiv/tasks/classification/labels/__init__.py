@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ensdiv.data.columns import Columns
 from ensdiv.data.labelled import LabelledPhotos
+from ensdiv.data.regression_set import RegressionSet
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
 from ensdiv.options.data import DataOptions
@@ -27,6 +28,8 @@ class Labels(parts.Labels):
         classes, names = (export.classes, export.class_names) if export else (None, None)
         if classes == 1:
             raise UserError(ONE_OUTPUT)
+        if chosen := RegressionSet.at(options.labels):
+            return chosen.classified(data, classes, options.slices or ())
         return label_photos(
             data,
             classes,

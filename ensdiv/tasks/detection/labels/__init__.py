@@ -1,11 +1,13 @@
 """Read the labels of a detector's photos."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ensdiv.data.columns import Columns
 from ensdiv.data.labelled import LabelledPhotos
+from ensdiv.data.regression_set import RegressionSet
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
 from ensdiv.metrics.units import size_names
@@ -29,6 +31,9 @@ class Labels(parts.Labels):
         if options.ignore:
             raise UserError("--ignore is for masks. Leave it out.")
         check_fit(options.fit, options.crop_pct)
+        if chosen := RegressionSet.at(options.labels):
+            options = replace(options, labels=chosen.labels(data))
+            return chosen.among(self.read(data, export, options))
         heads, columns = export.heads if export else {}, Columns.of(options)
         if options.unlabelled:
             if options.labels or options.class_map:

@@ -1,10 +1,12 @@
 """Read the masks of a segmenter's photos."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ensdiv.data.labelled import LabelledPhotos
+from ensdiv.data.regression_set import RegressionSet
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
 from ensdiv.metrics.units import size_names
@@ -29,6 +31,9 @@ class Labels(parts.Labels):
             if given:
                 raise UserError(f"{flag} does not serve segmenters. {fix}")
         check_fit(options.fit, options.crop_pct)
+        if chosen := RegressionSet.at(options.labels):
+            options = replace(options, labels=chosen.labels(data))
+            return chosen.among(self.read(data, export, options))
         if not export:
             return label_masks(data, options, None)
         return label_masks(data, options, export.classes, export.class_names)
