@@ -85,7 +85,7 @@ def lost_answers(
     for part in reversed(records):  # Where runs overlap, the first counts.
         checksums[part.image[part.image >= 0]] = part.checksum[part.image >= 0]
     (labels, holder), hits = joined.images.units(images), (task.hits(ours), task.hits(theirs))
-    answers = () if joined.images.truth else task.predicted(ours)
+    answers = task.predicted(ours) if joined.task.labels.unit == "image" else ()
     found = {}
     for row, subject in enumerate(roster.subjects):
         if subject in their_roster.subjects:

@@ -111,7 +111,7 @@ def write_newly_wrong(comparison: Comparison, path: Path) -> None:
         columns.WHERE: [first_few(list(places[row]), 10) for row in rows],
         "file": [relative(file, root) if file else "" for file in _paths(comparison, ids)],
     }
-    if images.truth:
+    if joined.task.labels.unit != "image":
         labels = info.options.get("labels")
         with suppress(UserError):
             earlier = columns.RegressionSet.at(labels)
