@@ -5,7 +5,7 @@ from functools import partial
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 from ensdiv.data.photos import first_pixels
@@ -39,21 +39,24 @@ def ratio_to_resident(folder: Path, labels: str, device: str, backend: str) -> d
         run = Run(Path(out), describe(setup, inputs, options, pairs, ()), inputs.images)
         worker = Worker(sweep := Sweep(setup, inputs, run))
         worker.work([next(work.pending(run, inputs))], partial(store, sweep), Clock())
-        start = perf_counter()
+        start, busy = perf_counter(), process_time()
         with work.checked_meanwhile(sweep) as (items, _):
             worker.work(items, partial(store, sweep), clock)
-        seconds = perf_counter() - start
+        seconds, busy = perf_counter() - start, process_time() - busy
     loaded = setup.backend.load(setup.folder, manifest, manifest.used([variant]))
     runners = setup.backend.runners(loaded, batch, manifest.widths).values()
     pixels, batches = first_pixels(folder / "photos", 8, manifest.frame), ceil(images / batch / 4)
     resident = Resident(pixels, batch, max(manifest.widths.values()), device == "cuda")
     resident.seconds(runners, 1)
+    start = process_time()
     ceiling = batches * batch / resident.seconds(runners, batches)
+    members_busy = (process_time() - start) / batches / batch
     return {
         "images": images,
         "batch": batch,
         "from files": images / seconds,
         "resident": ceiling,
         "from files / resident": images / seconds / ceiling,
+        "CPU seconds an image": {"from files": busy / images, "resident": members_busy},
         "clock": clock.describe(seconds),
     }

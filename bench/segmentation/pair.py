@@ -1,13 +1,13 @@
 """DeepLabv3 and DINOv2-small as a pair, in FP32 and INT8, and beside a user's plain loop.
 
-python -m bench.segmentation.pair FOLDER DINOV2.onnx [--search-conditions LIST] [--learning-steps N]
+python -m bench.segmentation.pair FOLDER DINOV2.onnx [--work DIR]
 
 FOLDER has `detection/{eval,calibration}` and `segmentation/{masks,models,classes.txt}`.
 """
 
-from dataclasses import asdict, astuple
+from dataclasses import astuple, replace
 from pathlib import Path
-from time import process_time
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -18,31 +18,30 @@ from sklearn.metrics import jaccard_score
 
 from bench.record import RESULTS, record
 from ensdiv.compare import compare
-from ensdiv.conditions import CLEAN
-from ensdiv.data.decode import read_photo
+from ensdiv.conditions import CLEAN, Condition
 from ensdiv.export import export
-from ensdiv.formats.manifest import Source
-from ensdiv.metrics.estimate import level
-from ensdiv.metrics.figures import Roster
-from ensdiv.options.recipe import SEARCH_CONDITIONS, Recipe
+from ensdiv.formats.manifest import Manifest, Source
+from ensdiv.metrics.estimate import average, level, maximum
+from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.records import Run
-from ensdiv.runners import infer
-from ensdiv.runners.onnxruntime import cpu_runner
 from ensdiv.sweep import sweep
 from ensdiv.tasks import task_of
+from ensdiv.tasks.segmentation.metrics.pixels import ious
 
 DEEPLAB = "segmentation/models/deeplabv3_mnv2_voc.onnx"
-CONDITIONS, PAIR, TIMED = "clean,contrast:4,gaussian_noise:3", "deeplab+dinov2", 4
+CONDITIONS, PAIR = "clean,contrast:4,gaussian_noise:3", "deeplab+dinov2"
 
 
-def plain_miou(folder: Path) -> float:
-    """Of the DeepLab file as it came, with nothing of ensdiv's."""
-    session, labels, given = onnxruntime.InferenceSession(folder / DEEPLAB), [], []
+def plain_miou(folder: Path, member: Source) -> float:
+    """Of the member's file as it came, with nothing of ensdiv's."""
+    session, labels, given = onnxruntime.InferenceSession(member.model), [], []
+    (fed,) = session.get_inputs()
     for path in sorted((folder / "segmentation" / "masks").iterdir()):
         mask = np.asarray(Image.open(path))
         photo = Image.open(folder / "detection" / "eval" / f"{path.stem}.jpg").convert("RGB")
-        x = np.asarray(photo.resize((257, 257), Image.Resampling.BILINEAR), "f4") / 127.5 - 1
-        (logits,) = session.run(None, {session.get_inputs()[0].name: x[None]})
+        pixels = np.asarray(photo.resize((fed.shape[2],) * 2, Image.Resampling.BILINEAR))
+        x = ((pixels / 255 - member.mean) / member.std).astype("f4")[None]
+        (logits,) = session.run(None, {fed.name: np.moveaxis(x, 3, fed.shape.index(3))})
         logits = torch.from_numpy(logits).permute(0, 3, 1, 2)
         logits = torch.nn.functional.interpolate(logits, mask.shape, mode="bilinear")
         labels.append(mask[mask != 255])
@@ -51,43 +50,54 @@ def plain_miou(folder: Path) -> float:
     return jaccard_score(truth, np.concatenate(given), labels=np.unique(truth), average="macro")
 
 
-def clean_levels(run: Run) -> dict[str, tuple[float, ...]]:
-    """FP32's own figures, each with the ends of its interval."""
-    metrics, records = task_of(run.info).metrics, run.records("fp32", CLEAN)
+def figures_in(run: Run, variant: str, condition: Condition) -> Figures:
+    """The run's own, and what the pair gains in regions and with each of the other weights."""
+    task, records = task_of(run.info), run.records(variant, condition)
     assert records is not None
     roster = Roster(tuple(run.info.members), run.info.ensembles)
-    answers = metrics.answers(roster, records.scores, run.images, records.image, lambda _: 0)
-    figures = metrics.measure(roster, answers, None, False)
-    chance = figures[PAIR, "joint_miss_if_independent"]
-    figures[PAIR, "joint_miss_beyond_chance"] = figures[PAIR, "joint_miss"] - chance
-    return {" ".join(key): astuple(level(e)) for key, e in figures.items() if ":" not in key[1]}
+    answers = task.metrics.answers(roster, records.scores, run.images, records.image, lambda _: 0)
+    figures = task.metrics.measure(roster, answers, None, False)
+    joint, best = figures[PAIR, "joint_miss"], maximum(figures[m, "recall"] for m in roster.members)
+    figures[PAIR, "joint_miss_beyond_chance"] = joint - figures[PAIR, "joint_miss_if_independent"]
+    lost = joint + best
+    figures[PAIR, "recall_of_either_over_best"] = replace(lost * -1, value=1 - lost.value)
+    weighed = np.stack(records.scores.weighed[-1]).reshape(len(records.image), 6, 2, -1)
+    for shares, counts in zip(task.scores.weighings(2), weighed.transpose(1, 2, 0, 3), strict=True):
+        miou = ious(counts[0], counts[1], answers.masks.areas)[0]
+        gain = miou - maximum(figures[member, "miou"] for member in roster.members)
+        figures[PAIR, f"gain_miou_with_{shares[1]:.2f}_of_dinov2"] = gain
+    return {key: estimate for key, estimate in figures.items() if ":" not in key[1]}
 
 
-def milliseconds(run: Run, photos: Path) -> dict[str, float]:
-    """Of one core, for an image: what a sweep spends on decoding, the members and counting."""
-    info, engines, marks = run.info, Path(str(run.info.export)), []
-    widths = [m.card.grid.width for m in info.members.values() if m.card and m.card.grid]
-    runners = [cpu_runner(engines / f"{m}.fp32.onnx", "fp32", threads=1) for m in info.members]
-    for _ in range(2):  # The first round warms up.
-        marks = [process_time()]
-        files = (photos / f"{id}.jpg" for id in run.images.ids[:TIMED])
-        frames = np.stack([read_photo(file, info.frame) for file in files])
-        marks.append(process_time())
-        outputs = [infer(r, frames, width) for r, width in zip(runners, widths, strict=True)]
-        marks.append(process_time())
-        task_of(info).scores.score(info, outputs, run.images.targets[:TIMED])
-        marks.append(process_time())
-    return dict(zip(("decoding", "members", "counting"), np.diff(marks) * 1e3 / TIMED, strict=True))
+def levels(run: Run, variant: str) -> dict[str, tuple[float, ...]]:
+    """Each figure with the ends of its interval, clean and as the mean under corruption."""
+    clean = figures_in(run, variant, CLEAN)
+    others = [figures_in(run, variant, c) for c in run.info.conditions if c != CLEAN]
+    corrupted = {key: average(figures[key] for figures in others) for key in clean}
+    places = {"clean": clean, "corrupted": corrupted}
+    return {" ".join((p, *k)): astuple(level(e)) for p in places for k, e in places[p].items()}
 
 
-def main(
-    folder: Path,
-    dinov2: Path,
-    work: Path = Path("engines/segmenters"),
-    search_conditions: str = ",".join(SEARCH_CONDITIONS),
-    learning_steps: int | None = None,
-) -> None:
-    names, photos = str(folder / "segmentation" / "classes.txt"), folder / "detection" / "eval"
+def measured(folder: Path, members: list[Source], work: Path) -> dict[str, Any]:
+    photos, masks = folder / "detection" / "eval", folder / "segmentation" / "masks"
+    how: dict[str, Any] = {"labels": masks, "conditions": CONDITIONS, "independent": True}
+    run, manifest = sweep(work / "pair", photos, work / "run", **how), Manifest.open(work / "pair")
+    comparison = compare(run.folder)
+    return {
+        "int8_share": {m: manifest.graph(m, "int8").mac_shares["int8"] for m in manifest.members},
+        "miou_of_a_plain_loop": {member.member: plain_miou(folder, member) for member in members},
+        "verdict": comparison.verdict,
+        "levels": {variant: levels(run, variant) for variant in run.info.variants},
+        "value, and change with its interval": {
+            " ".join(key): [row.value, *(astuple(row.change) if row.change else ())]
+            for key, row in comparison.table.items()
+            if key.metric in ("miou", "gain_miou", "joint_miss", "kappa_interior")
+        },
+    }
+
+
+def main(folder: Path, dinov2: Path, work: Path = Path("engines/segmenters")) -> None:
+    names = str(folder / "segmentation" / "classes.txt")
     members = [
         Source(str(file), name=name, mean=mean, std=std, segmenter=True, class_names=names)
         for file, name, mean, std in (
@@ -95,24 +105,9 @@ def main(
             (dinov2, "dinov2", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
         )
     ]
-    recipe = Recipe(conditions=tuple(search_conditions.split(",")), steps=learning_steps)
-    how = {"precision": "int8", "calib": folder / "detection" / "calibration", "engines": False}
-    manifest = export(members, work / "pair", recipe=recipe, **how)
-    masks = folder / "segmentation" / "masks"
-    run = sweep(work / "pair", photos, work / "run", labels=masks, conditions=CONDITIONS)
-    figures = {
-        "recipe": asdict(recipe),
-        "int8_share": {m: manifest.graph(m, "int8").mac_shares["int8"] for m in manifest.members},
-        "clean_fp32": clean_levels(run),
-        "deeplab_miou_of_a_plain_loop": plain_miou(folder),
-        "milliseconds": milliseconds(run, photos),
-        "value, and change with its interval": {
-            " ".join(key): [row.value, *(astuple(row.change) if row.change else ())]
-            for key, row in compare(run.folder).table.items()
-            if key.metric in ("miou", "gain_miou", "joint_miss", "kappa_interior")
-        },
-    }
-    record(RESULTS / "segmenters.json", figures, digits=6)
+    calibration = folder / "detection" / "calibration"
+    export(members, work / "pair", precision="int8", calib=calibration, engines=False)
+    record(RESULTS / "segmenters.json", measured(folder, members, work), digits=6)
 
 
 if __name__ == "__main__":

@@ -111,8 +111,16 @@ def test_white_is_not_taken_for_ignored_unasked(read):
 def test_ignoring_a_class_leaves_255_ignored(read):
     mask, found = read(with_palette, ignore="Sign")
     assert np.array_equal(found, np.where(mask == 3, 255, mask))
+    read(with_palette, ignore="Sign", classes=None, names=None)  # as a study first checks them
     with pytest.raises(UserError, match="holds the value 255"):
         read(with_palette, ignore="none")
+
+
+def test_a_class_that_is_never_judged_is_named(tmp_path):
+    world.write_scenes(tmp_path, 2)
+    options = DataOptions(labels=tmp_path / "masks", ignore="sign")
+    (note,) = label_masks(tmp_path / "photos", options, 5, (*NAMES, "bus")).notes
+    assert "no judged region of sign, bus" in note.replace(" and ", ", ")
 
 
 def test_masks_may_lie_beside_their_photos(read, tmp_path):

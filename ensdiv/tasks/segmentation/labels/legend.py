@@ -48,9 +48,12 @@ class Legend:
     def of(
         cls, table: Table, classes: int | None, names: Sequence[str] | None, ignore: Sequence[str]
     ) -> "Legend":
-        """Without a `table`, the masks hold the members' own indices."""
-        plain = set(map(plain_name, ignore))
-        if not plain or not ("none" in plain or 255 in table or classes == 2):
+        """Without a `table`, the masks hold the members' own indices.
+
+        Before a study has exported its members, nothing is known of their `classes`.
+        """
+        plain, may_be_white = set(map(plain_name, ignore)), classes in (2, None)
+        if not plain or not ("none" in plain or 255 in table or may_be_white):
             plain.add("255")
         plain.discard("none")
         listed = list(dict.fromkeys(table.values()))
@@ -67,12 +70,12 @@ class Legend:
         labels = {i: i for i in range(len(names))}
         if table:
             labels = {c: known[plain_name(n)] for c, n in table.items() if plain_name(n) in known}
-        elif classes in (2, None):
+        elif may_be_white:
             labels[255] = 1  # as a black and white mask has it, unless that is ignored
         table = table or dict(enumerate(names))
         for entry in plain:
             codes = [code for code, name in table.items() if plain_name(name) == entry]
-            if not (codes or entry.isdecimal()):
+            if classes and not (codes or entry.isdecimal()):
                 raise UserError(f"--ignore {entry} is no value of the masks, nor a class's name.")
             labels |= dict.fromkeys([int(entry)] if entry.isdecimal() else codes, IGNORED)
         return cls(names, labels, table)

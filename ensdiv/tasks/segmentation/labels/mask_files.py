@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ensdiv.console import first_few
 from ensdiv.data.columns import Columns, check_slices, without_label_file
 from ensdiv.data.decode import open_header
 from ensdiv.data.files import read
@@ -30,7 +31,7 @@ from ensdiv.tasks.segmentation.labels.regions import LEAST_AREA, Runs
 _ENDING = re.compile(r"[-_](gt(Fine|Coarse)_\w+|L|mask|label|seg|gt|train_id)$", re.IGNORECASE)
 """What a mask's name may have that its photo's lacks."""
 
-MOST_THREADS = 8
+MOST_THREADS, MOST_NAMED = 8, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +80,12 @@ def label_masks(
         raise UserError(
             f"The masks of {source} have regions of {LEAST_AREA} pixels in fewer than two classes, "
             f"which judges nothing. {fix or 'Check their values, and --ignore'}."
+        )
+    absent = [name for label, name in enumerate(legend.names) if label not in held]
+    if classes and absent:
+        notes.append(
+            f"The masks have no judged region of {first_few(absent, MOST_NAMED)}, so a loss of "
+            f"{'those classes' if absent[1:] else 'that class'} cannot show."
         )
     labels = {photo.id: checksum for photo, checksum in zip(photos, checksums, strict=True)}
     return LabelledMasks(photos, labels, notes=tuple(notes), truth=truth)
