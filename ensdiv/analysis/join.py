@@ -237,8 +237,9 @@ def _admit(variants: dict[str, Variant], source: StoredVariant, size: int) -> No
         if all(_continues(source, earlier) for earlier in variant.sources):
             variants[name] = replace(variant, sources=(*variant.sources, source))
             return
-    # A shipment is always judged, so that one in FP32 must not pass for the reference.
-    is_taken = source.stored_as in variants or source.run.info.of_shipment
+    # Beside a run of members, a shipment is judged, and one in FP32 is not their reference.
+    has_members = not all(v.sources[0].run.info.of_shipment for v in variants.values())
+    is_taken = source.stored_as in variants or (source.run.info.of_shipment and has_members)
     name = _qualified(source, variants) if is_taken else source.stored_as
     variants[name] = Variant(name, (source,), size)
 

@@ -67,6 +67,8 @@ def speeds(joined: Joined, bench: str | Path | None = None) -> Speeds:
                 notes += _caveats(source, timings, timing)
             if timing.schedule == ONE_ENGINE:
                 found[key] = replace(found[key], one_engine=timing)
+            if timing.schedule == ONE_ENGINE and joined.is_shipped(name):
+                found[key] = replace(found[key], timing=timing)
     if bench and not found and not notes:
         notes.append(f"Set aside {bench}: it times none of these members in these variants.")
     return Speeds(found, tuple(dict.fromkeys(notes)), Path(bench) if bench else None)

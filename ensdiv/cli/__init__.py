@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from ensdiv import __version__
-from ensdiv.cli import engines, photos, results, runs
+from ensdiv.cli import cards, engines, photos, results, runs
 from ensdiv.cli.help import Command, Group
 from ensdiv.console import printable
 from ensdiv.errors import UserError
@@ -26,8 +26,8 @@ app = typer.Typer(
 )
 for command in (
     *(engines.export, engines.build, engines.bench, runs.sweep, results.compare, results.repair),
-    *(results.select, results.ship, runs.run, runs.demo, runs.import_logits, photos.corrupt),
-    photos.doctor,
+    *(results.select, results.ship, cards.card, runs.run, runs.demo, runs.import_logits),
+    *(photos.corrupt, photos.doctor),
 ):
     kind = results.Withdrawing if command in (results.compare, runs.run) else Command
     app.command(command.__name__.removesuffix("_logits"), cls=kind)(command)

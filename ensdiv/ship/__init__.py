@@ -2,5 +2,6 @@
 
 from ensdiv.ship.card import EnsembleCard
 from ensdiv.ship.command import ship
+from ensdiv.ship.update import update_card
 
-__all__ = ["EnsembleCard", "ship"]
+__all__ = ["EnsembleCard", "ship", "update_card"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from scipy.stats import binom
+from scipy.special import bdtrc
 
 from ensdiv.analysis.join import join
 from ensdiv.analysis.run_limits import RunLimits
@@ -89,7 +89,7 @@ def guessing(request: Request, evidence: Evidence, groups: int) -> Iterator[Obje
     )
     count = min(groups, evidence.images)
     chance = max(task.ship.chance(request.manifest.classes), LEAST_HIT_RATE)
-    if binom.sf(round(best * count) - 1, count, chance) > 0.025:
+    if bdtrc(round(best * count) - 1, count, chance) > 0.025:
         yield (
             "inconclusive",
             f"A {metric.words} of {best:.1%} on {count:,} images does not show that it is better "

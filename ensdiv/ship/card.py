@@ -15,8 +15,9 @@ from ensdiv.formats.frame import Frame
 from ensdiv.formats.hardware import with_power_mode
 from ensdiv.formats.manifest import Manifest, versions
 from ensdiv.records import Combiner, Run
-from ensdiv.records.shipment import CARD_JSON, CARD_MARKDOWN, Shipment, Tensor
+from ensdiv.records.shipment import CARD_JSON, CARD_MARKDOWN, Shipment, Stage, Tensor
 from ensdiv.runners.joined import outputs_of
+from ensdiv.ship.basis import Basis, kind_of_members, ran_on
 from ensdiv.ship.evidence import Evidence
 from ensdiv.ship.request import Request
 from ensdiv.ship.run_verdict import Outcome, RunVerdict
@@ -47,6 +48,10 @@ class Input:
     """Both are None where the fit is `own`, which is the user's function."""
     preprocessing: str
     """All of that in words, with any reduction of the photos' bit depth."""
+
+    def is_of(self, preprocessing: str) -> bool:
+        """Whether it is a run's. The name of the user's function is no part of that."""
+        return self.preprocessing.partition(" (")[0] == preprocessing.partition(" (")[0]
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ class EnsembleCard:
     variant: str
     verdict: Outcome
     simulated: bool | None
-    """Whether the verdict is of simulated precisions. None where the run does not cover it."""
+    """Whether the verdict is of simulated precisions. None where ensdiv has not run it."""
     reasons: tuple[str, ...]
     """Why the verdict is not a pass."""
     files: dict[str, str]
@@ -101,7 +106,15 @@ class EnsembleCard:
     task: str = DEFAULT.name
     instructions: tuple[str, ...] = ()
     """What the task adds on how to feed the graph and read its outputs."""
+    basis: Basis | None = None
+    """What the verdict rests on, if anything."""
+    earlier: tuple[Basis, ...] = ()
+    """What the card rested on before, in order."""
     format: int = FORMAT
+
+    @property
+    def exit_status(self) -> int:
+        return {"pass": 0, "reference": 0, "fail": 1}.get(self.verdict, 3)
 
     def summary(self) -> Iterator[str]:
         """What a reader must know, as sentences."""
@@ -111,6 +124,9 @@ class EnsembleCard:
             yield "Its graph was NOT CHECKED on any of the run's images."
         yield _MEANINGS[self.verdict]
         yield from self.reasons
+        if self.basis:
+            yield from self.basis.sentences()
+        yield from (f"Earlier, it FAILED on {b}." for b in self.earlier if b.verdict == "fail")
         if self.judged:
             yield from self.judged.loosened
         if self.judged and self.judged.repairs_tried:
@@ -151,14 +167,13 @@ def describe(
     manifest, whole = request.manifest, list(shipment.stages.values())[-1]
     run = request.run if verdict.evidence else None
     frame, ship = frame_of(manifest, run), TASKS[manifest.task].ship
-    threshold = verdict.evidence.score_threshold if verdict.evidence else None
     files = (path for name in shipment.graphs for path in sorted(folder.glob(f"{name}*")))
-    return EnsembleCard(
+    card = EnsembleCard(
         ensemble=request.subject,
         variant=request.variant,
         verdict=verdict.outcome,
         forced=not (verdict.is_cleared and checked.images),
-        simulated=verdict.evidence.simulated if verdict.evidence else None,
+        simulated=None,
         reasons=tuple(shown(verdict.reasons)),
         files={path.name: file_digest(path) for path in files},
         input=_input(frame, run.info.preprocessing if run else str(frame)),
@@ -182,7 +197,7 @@ def describe(
         ),
         combiner=request.combiner,
         class_names=ship.class_names(whole) or _class_names(manifest, run),
-        judged=verdict.evidence and _anywhere(verdict.evidence),
+        judged=None,
         checked=replace(checked, left_out=tuple(shown(checked.left_out))),
         warnings=tuple(
             f"In {graph.file}, {problem}"
@@ -191,7 +206,25 @@ def describe(
         ),
         versions=versions(),
         task=manifest.task,
-        instructions=tuple(ship.instructions(whole, threshold)),
+        instructions=tuple(ship.instructions(whole, None)),
+    )
+    if not (verdict.evidence and verdict.scope):
+        return card
+    evidence, target = verdict.evidence, manifest.target
+    ran = evidence.executions[request.members[0]]
+    kind = kind_of_members(ran, evidence.simulated, target)
+    basis = Basis(kind, verdict.outcome, evidence.run, ran_on(ran, target), verdict.scope, {})
+    return judged_on(card, whole, evidence, basis)
+
+
+def judged_on(card: EnsembleCard, whole: Stage, evidence: Evidence, basis: Basis) -> EnsembleCard:
+    """The card with all that follows from this evidence, apart from its verdict."""
+    return replace(
+        card,
+        simulated=evidence.simulated if basis.ran_on else None,
+        judged=_anywhere(evidence),
+        basis=basis,
+        instructions=tuple(TASKS[card.task].ship.instructions(whole, evidence.score_threshold)),
     )
 
 

@@ -8,7 +8,6 @@ from ensdiv.console import say
 from ensdiv.data.ready_frame import frame_as_swept
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Graph
-from ensdiv.graph.ensemble import write_joined
 from ensdiv.graph.ensemble_probe import Call, Probes, check_joined
 from ensdiv.options.declare import with_options
 from ensdiv.options.ship import ShipOptions
@@ -17,6 +16,7 @@ from ensdiv.records.shipment import FILE, Shipment, Stage, stages_of
 from ensdiv.records.shipment_files import recover, require_replaceable, swapping
 from ensdiv.runners.joined import on_cpu
 from ensdiv.ship.card import EnsembleCard, describe, write_card
+from ensdiv.ship.origin import origin_of
 from ensdiv.ship.probes import has_both_branches, made_up
 from ensdiv.ship.request import Request, read_request
 from ensdiv.ship.run_verdict import RunVerdict, run_verdict
@@ -82,7 +82,7 @@ def _write(
         raise _refused(request, "it was checked on none of the run's images", *checked.left_out)
     checked = replace(checked, left_out=(*checked.left_out, *unprobed))
 
-    shipment = Shipment(stages, graphs, manifest.target)
+    shipment = Shipment(stages, graphs, manifest.target, origin=origin_of(request, run, frame))
     write_json(folder / FILE, shipment)
     card = describe(request, verdict, shipment, checked, folder)
     write_card(card, folder)
@@ -92,6 +92,8 @@ def _write(
 def _checked_graph(
     request: Request, stage: Stage, probes: Probes, path: Path
 ) -> tuple[Graph, Call]:
+    from ensdiv.graph.ensemble import write_joined  # A board updates a card without ONNX.
+
     part = task_of(stage).ship
     graph, call = (
         write_joined(request.folder, request.manifest, stage, path, part),

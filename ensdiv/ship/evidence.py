@@ -61,6 +61,8 @@ class Evidence:
     repair: int = 0
     """Which of those made what is shipped, from 1, or 0 if none did."""
     requirements: tuple[Traced, ...] = ()
+    test_set: tuple[str, ...] = ()
+    """Sentences on what the images cover thinly, and on their check against the training set."""
 
 
 def evidence_of(
@@ -69,7 +71,7 @@ def evidence_of(
     foreign = task_of(run.info).metrics.foreign_limits
     swept = request.records_in(run)
     ran = {member: swept.info.variants[request.variant][member] for member in request.members}
-    figures = _figures(request, run, verdict["conditions"])
+    figures = _figures(request, entry["variant"] if entry else request.variant, run, verdict)
     thresholds = [own.pop(THRESHOLD).value for own in figures.values() if THRESHOLD in own]
     return Evidence(
         run=run.folder.resolve().name,
@@ -93,10 +95,14 @@ def evidence_of(
         repairs_tried=len(run.info.repairs),
         repair=number_of(request.variant, {m: e.graph for m, e in ran.items()}, run.info.repairs),
         requirements=tuple(traced(request, verdict)),
+        test_set=tuple(verdict.get("test_set", ())),
     )
 
 
-def _figures(request: Request, run: Run, conditions: list[str]) -> dict[str, dict[str, Figure]]:
+def _figures(request: Request, name: str, run: Run, verdict: Entry) -> dict[str, dict[str, Figure]]:
+    """`name` is the variant's in the verdict, such as `int8@shipped`."""
+    conditions = verdict["conditions"]
+
     def number(cell: str) -> float | None:
         return float(cell) if cell and isfinite(float(cell)) else None
 
@@ -109,7 +115,7 @@ def _figures(request: Request, run: Run, conditions: list[str]) -> dict[str, dic
             # An apostrophe keeps a spreadsheet from running a name as a formula.
             ours = row["subject"] in (request.subject, f"'{request.subject}")
             wanted = row["metric"] in (*metrics, THRESHOLD) and row["condition"] in conditions
-            if ours and wanted and row["variant"] == request.variant:
+            if ours and wanted and row["variant"] == name:
                 figure = Figure(number(row["value"]), number(row["delta"]))
                 figures.setdefault(row["condition"], {})[row["metric"]] = figure
     return figures

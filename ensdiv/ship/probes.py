@@ -13,7 +13,6 @@ from ensdiv.records.combiner import confidence
 from ensdiv.records.info import FP32
 from ensdiv.records.shipment import Stage
 from ensdiv.runners import infer
-from ensdiv.runners.onnxruntime import cpu_runner
 from ensdiv.ship.request import Request
 from ensdiv.tasks import task_of
 
@@ -55,6 +54,8 @@ def has_both_branches(stage: Stage, probes: Probes) -> bool:
 
 
 def _model(request: Request, member: str, precision: str) -> Model:
+    from ensdiv.runners.onnxruntime import cpu_runner  # A board updates a card without it.
+
     runner = cpu_runner(
         verified(request.folder, request.manifest.graph(member, precision)), precision
     )

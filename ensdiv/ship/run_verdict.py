@@ -18,6 +18,7 @@ from ensdiv.records.info import FP32, REFERENCES
 from ensdiv.ship import blockers
 from ensdiv.ship.evidence import Evidence, evidence_of
 from ensdiv.ship.request import Request
+from ensdiv.ship.scope import Scope
 from ensdiv.storage import file_digest
 from ensdiv.storage.migrations import run_hashes
 from ensdiv.verdict import overall
@@ -32,6 +33,8 @@ class RunVerdict:
     reasons: tuple[str, ...]
     """Why it is not a pass."""
     evidence: Evidence | None = None
+    scope: Scope | None = None
+    """It comes with the `evidence`."""
 
     @property
     def is_cleared(self) -> bool:
@@ -48,7 +51,7 @@ def run_verdict(request: Request) -> RunVerdict:
     held = RunLimits.of(run.folder)
     try:
         verdict = _current_verdict(request, run, held)
-        if gaps := tuple(_unjudged(run, held, verdict)):
+        if gaps := tuple(unjudged(run, held, verdict)):
             return RunVerdict("not covered", gaps)
         return _read(request, run, held, verdict)
     except (ValueError, KeyError, TypeError, IndexError) as error:
@@ -81,7 +84,7 @@ def _current_verdict(request: Request, run: Run, held: RunLimits) -> dict[str, A
     return json.loads(path.read_bytes())
 
 
-def _unjudged(run: Run, held: RunLimits, verdict: dict[str, Any]) -> Iterator[str]:
+def unjudged(run: Run, held: RunLimits, verdict: dict[str, Any]) -> Iterator[str]:
     if names := held.not_kept_by(Limits(**verdict["limits"])):
         yield (
             f"The verdict in {run.folder} has wider limits than the run: {', '.join(names)}. "
@@ -100,6 +103,9 @@ def _unjudged(run: Run, held: RunLimits, verdict: dict[str, Any]) -> Iterator[st
 
 
 def _gaps(request: Request, run: Run) -> Iterator[str]:
+    if run.info.of_shipment:
+        yield f"{run.folder} is of an earlier shipment. Give it to `ensdiv card` with that one."
+        return
     if request.variant not in run.info.variants:
         yield f"{run.folder} has no variant {request.variant}. Give the run that swept it."
         return
@@ -113,7 +119,10 @@ def _gaps(request: Request, run: Run) -> Iterator[str]:
             request.manifest.graph(member, precision),
         )
         if not swept.graph:
-            yield f"The logits of {member} were imported, so nothing ties them to {graph.file}."
+            yield (
+                f"The logits of {member} were imported, so nothing ties them to {graph.file}. Ship "
+                "on a sweep, and then give an import with --sha256 to `ensdiv card`."
+            )
         elif swept.graph != graph.sha256:
             yield f"{run.folder} swept another graph of {member} than {graph.file} is now."
     swept_as = info.combiners.get(request.subject, PLAIN_MEAN)
@@ -156,4 +165,4 @@ def _read(request: Request, run: Run, held: RunLimits, verdict: dict[str, Any]) 
     reasons = tuple(dict.fromkeys(reason for _, reason in found))
     if outcome == "pass" and not entry:
         outcome, reasons = "reference", (f"{FP32} is what other variants are judged against.",)
-    return RunVerdict(outcome, reasons, replace(evidence, latency=latency))
+    return RunVerdict(outcome, reasons, replace(evidence, latency=latency), Scope.of(run, verdict))

@@ -8,11 +8,11 @@ import numpy as np
 from ensdiv.analysis.run_frames import NotAtHand, RunFrames
 from ensdiv.conditions import Condition, spell
 from ensdiv.errors import UserError
-from ensdiv.formats.manifest import INPUT
 from ensdiv.graph.ensemble_probe import Call, Tensors
 from ensdiv.options.ship import ShipOptions
 from ensdiv.records import Records, Run
-from ensdiv.records.shipment import FIRST_LOGITS, LOGITS, Stage
+from ensdiv.records.shipment import Stage
+from ensdiv.runners.joined import inputs_after
 from ensdiv.ship.request import Request
 from ensdiv.tasks import task_of
 
@@ -106,7 +106,7 @@ def _outputs(graphs: Graphs, frames: np.ndarray) -> list[Tensors]:
     """A cascade's second graph runs on every frame here, so that it is checked on all."""
     outputs: list[Tensors] = []
     for stage, call in graphs:
-        inputs = {INPUT: frames} | ({FIRST_LOGITS: outputs[0][LOGITS]} if outputs else {})
+        inputs = inputs_after(frames, outputs)
         outputs.append(call(inputs))
         if wrong := next(task_of(stage).ship.miscombined(stage, inputs, outputs[-1]), None):
             raise UserError(

@@ -132,7 +132,8 @@ def claim_run(out: Path) -> None:
 
 
 def _say_what_can_pass(run: Run, limits: Limits, until_decided: bool) -> None:
-    if set(run.info.variants) == {run.info.reference} and not run.info.of_shipment:
+    # A shipment's limits are those of its reference's run, which is not at hand.
+    if set(run.info.variants) == {run.info.reference} or run.info.of_shipment:
         return
     sample = provable.Sample.of_run(run, len(rounds.looks_at(run.images)) if until_decided else 1)
     obstacles = [*provable.unswept(sample, limits), *provable.out_of_reach(sample, limits)]

@@ -17,10 +17,11 @@ from ensdiv.analysis.join import join
 from ensdiv.bench import bench
 from ensdiv.build import build_shipment
 from ensdiv.compare import compare
+from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
 from ensdiv.graph.nodes import Nodes, declared
 from ensdiv.options.timing import Settings
-from ensdiv.records import Combiner
+from ensdiv.records import Combiner, Run
 from ensdiv.records.shipment import Tensor
 from ensdiv.select import select
 from ensdiv.select.candidates import Part, split
@@ -96,6 +97,28 @@ def test_a_shipment_has_the_ap_of_its_run(detectors, weighted, scenes, tmp_path,
     threshold = compare(weighted).row(variant, members, "clean", "score_threshold").value
     text = (out / "card.md").read_text("utf-8")
     assert f"score of {threshold:.4g} or more" in text and "exactly 114" in text
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_sweep_of_it_has_the_boxes_of_its_members_run(
+    detectors, weighted, sweep_scenes, scenes, tmp_path, raw
+):
+    """Labels with their classes in another order give the same matches."""
+    ship(detectors, tmp_path, variant="int8", run=weighted, raw=raw, check_images=1, **PAIR)
+    document = json.loads((scenes / "labels.json").read_text())
+    for thing in (*document["annotations"], *document["categories"]) if raw else ():
+        key = "category_id" if "category_id" in thing else "id"
+        thing[key] = 10 - thing[key]
+    (tmp_path / "l.json").write_text(json.dumps(document))
+    how = {"conditions": "clean", "labels": tmp_path / "l.json", "device": "cpu"}
+    shipped, members = sweep_scenes(tmp_path / "run", tmp_path, **how), Run.open(weighted)
+    rows = [members.info.subjects.index(subject) for subject in shipped.info.subjects]
+    ours = np.hstack(shipped.records("int8", CLEAN).scores.boxes.ravel())
+    theirs = np.hstack(members.records("int8", CLEAN).scores.boxes[rows].ravel())
+    np.testing.assert_allclose(ours["box"], theirs["box"], atol=1e-3)
+    np.testing.assert_allclose(ours["score"], theirs["score"], atol=1e-5)
+    assert np.array_equal(ours["matched"], theirs["matched"]) and ours["matched"].any()
+    assert np.array_equal(ours["label"], 2 - theirs["label"] if raw else theirs["label"])
 
 
 def test_tensorrt_builds_it_with_fixed_shapes(detectors, weighted, tmp_path):

@@ -19,7 +19,7 @@ from ensdiv.importing import import_logits
 from ensdiv.options.limits import Limits
 from ensdiv.records import Combiner
 from ensdiv.runners import Backend, CudaRunner, backend
-from ensdiv.ship import ship
+from ensdiv.ship import ship, update_card
 from ensdiv.tasks import task_of
 from ensdiv.tasks.segmentation.metrics.pixels import ious
 from tests.segmentation import world
@@ -239,6 +239,12 @@ def test_a_shipment_gives_the_classes_of_the_weighted_mean(
     a, b, mean = world.answers(by_hand["s01"][1], (48, 64), (4, 1))
     assert (classes[0] == mean).mean() > 0.998 and (agree[0] == (a == b)).mean() > 0.998
     assert (a != b).mean() > 0.02 and classes.dtype == np.int32
+
+    shipped = swept(tmp_path / "shipped", tmp_path / "fp16")
+    ours, theirs = (r.records("fp16", CLEAN).scores.right.tolist() for r in (shipped, run))
+    assert np.array_equal(ours, theirs)
+    card = update_card(tmp_path / "fp16", [run.folder, shipped.folder])
+    assert (card.verdict, card.basis.kind) == ("pass", "this graph")
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

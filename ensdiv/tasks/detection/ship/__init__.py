@@ -16,7 +16,7 @@ from ensdiv.formats.head import Head, canvas
 from ensdiv.formats.manifest import INPUT
 from ensdiv.graph.ensemble_probe import Tensors
 from ensdiv.options.frame import Size
-from ensdiv.records import Records, Run
+from ensdiv.records import Records, Run, RunInfo
 from ensdiv.records.boxes import MOST_BOXES, Boxes, Detections, Truth
 from ensdiv.records.shipment import Stage, Tensor
 from ensdiv.tasks import parts
@@ -24,6 +24,7 @@ from ensdiv.tasks.detection.labels.class_order import class_order
 from ensdiv.tasks.detection.metrics.overlap import from_corners
 from ensdiv.tasks.detection.scores.candidates import COLUMNS, LOWEST_SCORE, MOST_CANDIDATES
 from ensdiv.tasks.detection.scores.fusion import FUSED_ABOVE
+from ensdiv.tasks.detection.scores.matching import matched
 from ensdiv.tasks.detection.scores.nms import surest
 from ensdiv.tasks.detection.ship import graph, host
 
@@ -50,6 +51,7 @@ class Detector(NamedTuple):
 
 class Ship(parts.Ship):
     figures, answer, scale, picks = FIGURES, "set of boxes", "the share of the scores", True
+    bars = graph.BARS
 
     def class_names(self, stage: Stage) -> tuple[str, ...]:
         """Those that were judged, as a sweep drops the rest. Without a run, all the members'."""
@@ -182,6 +184,33 @@ class Ship(parts.Ship):
             lead <= SAME, np.where(as_swept, lead, lost), np.where(as_swept, TIE, rounding)
         )
 
+    def score(
+        self, stages: Sequence[Stage], outputs: Sequence[Tensors], info: RunInfo, targets: Truth
+    ) -> np.ndarray:
+        (stage,), (given,) = stages, outputs
+        origins, sizes = placements(targets.sizes, info.frame)
+        tables = [
+            _from_origin(self._candidates(stage, given, row), origins)
+            for row in range(len(stage.members))
+        ]
+        members = self._member_boxes(stage, tables, sizes)
+        if stage.raw:
+            answer = host.answer(members, stage.weights, sizes)
+        else:
+            answer = host.from_frame(shipped_boxes(given), origins, sizes)
+        scale, labels = np.tile((targets.sizes / sizes)[:, ::-1], 2), self._labels(stage, targets)
+        subjects = []
+        for boxes in (*members, answer) if info.ensembles else (answer,):
+            boxes = replace(boxes, box=boxes.box * scale[boxes.image], label=labels[boxes.label])
+            subjects.append(matched(boxes[boxes.label >= 0], targets))
+        return np.stack(subjects)[:, None]
+
+    def unscored_faults(self, stage: Stage, inputs: Tensors, outputs: Tensors) -> Iterator[str]:
+        if not stage.raw:
+            classes = outputs[CLASSES][np.arange(MOST_BOXES) < outputs[COUNT][:, None]]
+            if ((classes < 0) | (classes >= len(self.class_names(stage)))).any():
+                yield CLASSES
+
     def instructions(self, stage: Stage, threshold: float | None) -> Iterator[str]:
         height, width = stage.frame[:2]
         if _fit(stage).has_bars:
@@ -225,6 +254,13 @@ class Ship(parts.Ship):
             for card in stage.cards
             if card and card.head
         ]
+
+    def _labels(self, stage: Stage, truth: Truth) -> np.ndarray:
+        """For each of the shipment's classes, its label or -1. These may be other labels."""
+        heads, names = [member.head for member in self._members(stage)], self.class_names(stage)
+        is_named = stage.class_names or any(head.names for head in heads)
+        whole = replace(heads[0], classes=len(names), names=names if is_named else None)
+        return class_order(whole, truth.names)
 
     def _candidates(self, stage: Stage, outputs: Tensors, row: int) -> np.ndarray:
         if not stage.raw:

@@ -44,6 +44,12 @@ def member_boxes(table: np.ndarray, head: Head, sizes: np.ndarray) -> Boxes:
     return _within(suppressed(table * (table[..., 4:5] > LOWEST_SCORE), head), sizes)
 
 
+def from_frame(boxes: Boxes, origins: np.ndarray, sizes: np.ndarray) -> Boxes:
+    """Boxes in the frame, measured from the top and left of each photo, and clipped to it."""
+    ends = corners(boxes.box) - np.tile(origins[boxes.image, ::-1], 2)
+    return _within(replace(boxes, box=ends), sizes)
+
+
 def answer(members: list[Boxes], shares: Sequence[float], sizes: np.ndarray) -> Boxes:
     return surest(fused(members, sizes, shares) if len(members) > 1 else members[0])
 
