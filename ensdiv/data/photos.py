@@ -7,13 +7,14 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from ensdiv.data import parquet
 from ensdiv.data.decode import read_photo
-from ensdiv.data.files import Box, Crop, File, Packed, Spool, read, stamp
+from ensdiv.data.files import Box, Crop, File, Packed, Spool, read, stamp, whole
 from ensdiv.data.listing import list_files, refuse_unread
 from ensdiv.data.name_files import YAML
 from ensdiv.data.order import class_of, dealt, hashes, main_class
@@ -195,16 +196,30 @@ def slices_of(photos: Sequence[Photo]) -> list[tuple[str, str]]:
     return [pair for p in photos for pair in p.slices] if photos and photos[0].slices else []
 
 
-def calibration_overlap(photos: Iterable[Photo], calibration: Mapping[str, int]) -> list[str]:
-    """The photos whose bytes are a calibration photo's. Loose files of other sizes are not read."""
-    sizes, photos, found = set(calibration.values()), list(photos), []
-    for photo, file in zip(photos, files_of(photos), strict=True) if sizes else ():
-        if photo.row is None and stamp(file)[0] not in sizes:
-            continue
+def calibration_overlap(
+    photos: Iterable[Photo], calibration: Mapping[str, int], copies: Iterable[Sequence[File]] = ()
+) -> list[str]:
+    """The photos whose bytes are a calibration photo's, or whose corrupted copy's are.
+
+    Each of `copies` has a file for every photo. Files of other sizes are not read.
+    """
+    sizes, photos = set(calibration.values()), list(photos)
+
+    def is_calibration(file: File) -> bool:
+        held = whole(file)
+        size = held.size if isinstance(held, Packed) else stamp(held)[0]
+        if size and size not in sizes:  # A row of a Parquet file has none.
+            return False
         data = read(file)
-        if len(data) in sizes and hashlib.sha256(data).hexdigest() in calibration:
-            found.append(photo.id)
-    return found
+        return len(data) in sizes and hashlib.sha256(data).hexdigest() in calibration
+
+    found = (
+        photo.id
+        for files in (chain([files_of(photos)], copies) if sizes else ())
+        for photo, file in zip(photos, files, strict=True)
+        if is_calibration(file)
+    )
+    return list(dict.fromkeys(found))
 
 
 def as_folder(name: str) -> str:

@@ -160,6 +160,7 @@ def choose_inputs(
     imagenet_c, conditions = options.imagenet_c or None, options.conditions
     found = task_of(export).labels.read(data, export, options)
     notes, eligible = list(found.notes), found.photos
+    chosen, folders = choose_conditions(imagenet_c, conditions, options.corruptions)
     if options.exclude:
         listed, total = Path(options.exclude), len(eligible)
         eligible = without(eligible, read_ids(listed), listed)
@@ -168,7 +169,7 @@ def choose_inputs(
             "lists them or others of their groups."
         )
     if options.skip_calibration:
-        overlap, total = set(calibration_overlap(eligible, export.calibration)), len(eligible)
+        overlap, total = set(calibrated_on(export, eligible, folders)), len(eligible)
         eligible = without(eligible, overlap, "--skip-calibration")
         notes.append(
             f"{total - len(eligible):,} of the {total:,} images are left out, as the export "
@@ -180,7 +181,6 @@ def choose_inputs(
     frame = _frame_for(export, options, photos, out)
     if limit is not None and limit > len(photos):
         say(f"--limit is {limit:,}, but {data} holds only {len(photos):,} images. All are used.")
-    chosen, folders = choose_conditions(imagenet_c, conditions, options.corruptions)
     functions = ready_functions(options.corruptions, chosen, seed, frame.shape, cores())
     if unused := [name for name in options.corruptions or () if name not in functions]:
         say(f"Not swept, being outside --conditions: {', '.join(unused)}.")
@@ -233,6 +233,23 @@ def choose_inputs(
         missed_slices=missed,
         keeps_size=not cropped,
     )
+
+
+def calibrated_on(
+    export: Manifest, photos: list[Photo], folders: dict[Condition, Path]
+) -> list[str]:
+    """The photos that the export calibrated on, clean or as a condition's file.
+
+    ImageNet-C's millions of files are looked through only where `--calib` took some in.
+    """
+    calib = Path(export.calib) if export.calib else None
+    searched = (
+        folder
+        for condition, folder in folders.items()
+        if condition.is_own
+        or (calib and (calib.is_relative_to(folder) or folder.is_relative_to(calib)))
+    )
+    return calibration_overlap(photos, export.calibration, find_files(searched, photos))
 
 
 def _frame_for(

@@ -10,7 +10,6 @@ from ensdiv.build import build, shortfall, unverified
 from ensdiv.build.profiles import gpu_batch
 from ensdiv.console import say
 from ensdiv.data.own_fit import function_of
-from ensdiv.data.photos import calibration_overlap
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import TF32, Manifest, is_quantized, versions
@@ -20,7 +19,7 @@ from ensdiv.options.sweep import SweepOptions
 from ensdiv.records import Execution, Member, Run, RunInfo
 from ensdiv.records.info import CALIBRATED_ON, FP32
 from ensdiv.runners import Backend, ModelId, choose_backend
-from ensdiv.sweep.inputs import NO_PASS, Inputs, describe_slices
+from ensdiv.sweep.inputs import NO_PASS, Inputs, calibrated_on, describe_slices
 from ensdiv.tasks import Task, task_of
 
 COMPILE_FROM_MACS = 6e16
@@ -212,7 +211,7 @@ def _notes(setup: Setup, inputs: Inputs) -> Iterator[str]:
             f"The photos have {inputs.frame}, but the calibration photos had {manifest.frame}. "
             "Export with the sweep's --fit, --crop-pct and --interpolation, to calibrate alike."
         )
-    overlap = calibration_overlap(inputs.photos, manifest.calibration) if quantized else []
+    overlap = calibrated_on(manifest, inputs.photos, inputs.folders) if quantized else []
     if overlap:
         yield (
             f"{len(overlap):,} of the {len(inputs.photos):,} images, such as {overlap[0]}, were "
