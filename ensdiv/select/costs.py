@@ -1,6 +1,6 @@
 """How long each candidate takes: as timed where it was, and otherwise as a sum."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from ensdiv.analysis.speedup import LEAST_SAVING, saving
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import is_quantized
 from ensdiv.records.combiner import PLAIN_MEAN
-from ensdiv.records.info import TF32
+from ensdiv.records.info import TF32, Execution
 from ensdiv.records.timings import FILE, Schedule, Speed
 from ensdiv.select.candidates import Candidate, Part
 
@@ -79,7 +79,10 @@ class Costs:
 
 
 def costs_of(joined: Joined, speeds: Speeds) -> Costs:
-    """Each member in each precision counts once, from the first variant that has its timing."""
+    """Each member in each precision counts once, from the first variant that has its timing.
+
+    A variant that was repaired comes last, so that its repair takes its place.
+    """
     if len({speed.timed_on for speed in speeds.found.values()}) > 1:
         raise UserError(
             f"The timings are from {speeds.timed_on}, and cannot be added. Give the target's as "
@@ -87,8 +90,9 @@ def costs_of(joined: Joined, speeds: Speeds) -> Costs:
         )
     parts: dict[tuple[str, str], Part] = {}
     timed: dict[tuple[Part, ...], Speed] = {}
-    for name, variant in joined.variants.items():
-        for member, ran in variant.executions.items():
+    was_repaired = {repair.of for repair in joined.repairs}
+    for name in sorted(joined.variants, key=was_repaired.__contains__):
+        for member, ran in joined.variants[name].executions.items():
             is_new = (member, ran.precision) not in parts and ran.precision != TF32
             if is_new and (name, member) in speeds.found:
                 part = parts[member, ran.precision] = Part(member, ran.precision, name)
@@ -99,16 +103,31 @@ def costs_of(joined: Joined, speeds: Speeds) -> Costs:
         raise UserError(" ".join((cause, *speeds.notes, fix)))
     for (name, subject), speed in speeds.found.items():
         roster, executions = joined.variants[name].roster, joined.variants[name].executions
-        keys = [(member, executions[member].precision) for member in roster.members_of(subject)]
-        if roster.combiners.get(subject, PLAIN_MEAN).first is None and set(keys) <= parts.keys():
-            timed.setdefault(tuple(parts[key] for key in keys), speed)
-    notes = [*speeds.notes, *_left_out(joined, parts)]
+        members = roster.members_of(subject)
+        found = (parts.get((member, executions[member].precision)) for member in members)
+        same = tuple(p for p in found if p and _ran(joined, p).graph == executions[p.member].graph)
+        if roster.combiners.get(subject, PLAIN_MEAN).first is None and len(same) == len(members):
+            timed.setdefault(same, speed)
+    notes = [*speeds.notes, *_left_out(joined, parts), *_repaired(joined, parts.values())]
     if speeds.statistic != "p99":
         notes.append(
             f"The budget is held against the {speeds.statistic}, as some timing has too few "
             "samples for a p99. Time for longer before relying on it."
         )
     return Costs(timed, speeds.statistic, tuple(dict.fromkeys(notes)))
+
+
+def _ran(joined: Joined, part: Part) -> Execution:
+    return joined.variants[part.variant].executions[part.member]
+
+
+def _repaired(joined: Joined, parts: Iterable[Part]) -> Iterator[str]:
+    made = {r.graphs[m] for r in joined.repairs for m, recipe in r.recipes.items() if recipe}
+    for part in (part for part in parts if _ran(joined, part).graph in made):
+        yield (
+            f"{part.member} in {part.precision} is a repaired graph, and a study calibrates it "
+            "with the export's recipe. If the study's run fails, repair that too."
+        )
 
 
 def _left_out(joined: Joined, parts: dict[tuple[str, str], Part]) -> Iterator[str]:
@@ -119,5 +138,5 @@ def _left_out(joined: Joined, parts: dict[tuple[str, str], Part]) -> Iterator[st
                 yield f"Not searched: {TF32}, which cannot be shipped."
             elif part is None:
                 yield f"Not searched, having no timing: {member} in {ran.precision}."
-            elif ran != joined.variants[part.variant].executions[member]:
+            elif ran != _ran(joined, part):
                 yield f"{member} in {ran.precision} is that of {part.variant}, not of {name}."
