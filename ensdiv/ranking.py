@@ -1,7 +1,7 @@
 """Rank the layers of a member that lost, on images that it lost. PyTorch loads only for that."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from ensdiv.formats.manifest import Graph, Manifest, verified
 from ensdiv.options.corruptions import Given
 from ensdiv.records.harm import Harm, LayerHarm
 from ensdiv.records.info import FP32
+from ensdiv.records.portable import with_paths_at_hand
 from ensdiv.tasks import task_of
 
 MOST_LAYERS, LEAST_SHARE = 5, 0.02
@@ -43,7 +44,7 @@ class Ranker:
             return Harm(loss.variant, loss.member, why_not=str(error).rstrip("."))
 
     def _ranked(self, comparison: Comparison, loss: Loss) -> Harm:
-        source = comparison.joined.variants[loss.variant].sources[0]
+        source = source_at_hand(comparison, loss.variant)
         if not (find_spec("torch") and find_spec("onnx_ir")):
             raise NotAtHand("that takes PyTorch and ONNX, which are not installed")
         folder, manifest, graph = _graph_of(source, loss.member)
@@ -85,7 +86,7 @@ class Ranker:
         self, comparison: Comparison, loss: Loss, count: int
     ) -> tuple[Condition, np.ndarray, np.ndarray]:
         """The worst condition whose frames are at hand, rows of the run, and those frames."""
-        source, reasons = comparison.joined.variants[loss.variant].sources[0], []
+        source, reasons = source_at_hand(comparison, loss.variant), []
         frames = RunFrames(source.run, corruptions=self.corruptions, fit=self.fit)
         for condition in loss.conditions:
             records = source.run.records(source.stored_as, condition)
@@ -106,6 +107,13 @@ class Ranker:
             except NotAtHand as reason:
                 reasons.append(f"the images in {condition} are not at hand, as {reason}")
         raise NotAtHand(reasons[0])
+
+
+def source_at_hand(comparison: Comparison, variant: str) -> StoredVariant:
+    """The variant in its run, whose export and photos are looked for in the other runs too."""
+    source = comparison.joined.variants[variant].sources[0]
+    info = with_paths_at_hand(source.run.info, [run.info for run in comparison.joined.runs])
+    return replace(source, run=replace(source.run, info=info))
 
 
 def _graph_of(source: StoredVariant, member: str) -> tuple[Path, Manifest, Graph]:

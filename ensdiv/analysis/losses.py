@@ -10,6 +10,7 @@ from ensdiv.metrics.averages import MEAN_ALL
 from ensdiv.metrics.estimate import Interval
 from ensdiv.verdict import Check, Judgement
 from ensdiv.verdict.blame import blame
+from ensdiv.verdict.bounds import Bound
 
 MOST_CONDITIONS, MOST_CLASSES = 4, 5
 
@@ -35,22 +36,27 @@ def losses(comparison: Comparison, variant: str) -> list[Loss]:
             for member in _suspects(comparison, judgement):
                 if member not in found and is_quantized(executions[member].precision):
                     conditions = _conditions(comparison, judgement, member)
-                    found[member] = Loss(variant, member, conditions, _classes(judgement, member))
+                    classes = _classes(comparison, judgement, member)
+                    found[member] = Loss(variant, member, conditions, classes)
     return list(found.values())
 
 
-def _missed(judgement: Judgement) -> list[Check]:
-    """The checks that failed, or whose estimate is beyond their limit."""
-    return [
-        check
-        for check in judgement.checks
-        if check.verdict == "fail"
-        or (
-            check.verdict != "pass"
-            and not check.rule.low <= check.change.estimate <= check.rule.high
-            and not check.undefined
-        )
-    ]
+def _missed(comparison: Comparison, judgement: Judgement) -> list[Check]:
+    """The checks that failed, or whose estimate is beyond their limit.
+
+    A floor or a ceiling that the reference misses too is not the doing of quantization.
+    """
+
+    def is_missed(check: Check) -> bool:
+        case, rule = judgement.case, check.rule
+        if isinstance(rule, Bound):
+            before = comparison.levels.get(rule.key(case.reference, case.subject))
+            if before and not rule.low <= before.value <= rule.high:
+                return False
+        is_beyond = not (rule.low <= check.change.estimate <= rule.high or check.undefined)
+        return check.verdict == "fail" or (check.verdict != "pass" and is_beyond)
+
+    return list(filter(is_missed, judgement.checks))
 
 
 def _change(comparison: Comparison, judgement: Judgement, member: str, where: object) -> Interval:
@@ -64,16 +70,16 @@ def _suspects(comparison: Comparison, judgement: Judgement) -> Iterator[str]:
     changes = {m: _change(comparison, judgement, m, MEAN_ALL) for m in judgement.case.members}
     if found:
         yield from (found.member, *found.others)
-    elif judgement.verdict == "fail" and _missed(judgement):
+    elif judgement.verdict == "fail" and _missed(comparison, judgement):
         yield from (member for member, change in changes.items() if change.estimate < 0)
-    if found or _missed(judgement):
+    if found or _missed(comparison, judgement):
         yield from (member for member, change in changes.items() if change.high < 0)
 
 
 def _conditions(comparison: Comparison, judgement: Judgement, member: str) -> tuple[Condition, ...]:
     """Those where it lost most, of the ones that a check names or where its loss is sure."""
     changes = {c: _change(comparison, judgement, member, c) for c in judgement.case.conditions}
-    named = {check.rule.swept_in for check in _missed(judgement)}
+    named = {check.rule.swept_in for check in _missed(comparison, judgement)}
     worst_first = sorted(changes, key=lambda condition: changes[condition].estimate)
     lost = [c for c in worst_first if str(c) in named or changes[c].high < 0] or worst_first[:1]
     by_corruption: dict[str, Condition] = {}
@@ -82,8 +88,8 @@ def _conditions(comparison: Comparison, judgement: Judgement, member: str) -> tu
     return tuple(by_corruption.values())[:MOST_CONDITIONS]
 
 
-def _classes(judgement: Judgement, member: str) -> tuple[str, ...]:
+def _classes(comparison: Comparison, judgement: Judgement, member: str) -> tuple[str, ...]:
     sure = (check for check in judgement.worst_classes if check.change.high < 0)
-    rules = (check.rule for check in (*_missed(judgement), *sure))
+    rules = (check.rule for check in (*_missed(comparison, judgement), *sure))
     names = (r.class_name for r in rules if r.class_name and r.member in (None, member))
     return tuple(dict.fromkeys(names))[:MOST_CLASSES]

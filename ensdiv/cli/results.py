@@ -84,13 +84,17 @@ def compare(
 
 @flags(given=RepairOptions)
 def repair(
-    run: Annotated[Path, Argument(help="A folder that sweep wrote.")], *, given: Given
+    runs: Annotated[
+        list[Path], Argument(help="The run to repair, and that of its reference if it is another.")
+    ],
+    *,
+    given: Given,
 ) -> None:
     """Calibrate the members that lost again, as VARIANT-repaired. Exits with that one's verdict."""
     from ensdiv.compare import print_summary
     from ensdiv.repair import repair
 
-    repaired = repair(run, **given)
+    repaired = repair(runs, **given)
     if repaired.comparison:
         print_summary(repaired.comparison, Console())
     say(f"\n{repaired}")

@@ -75,6 +75,9 @@ class OwnOnnx(ABC):
         """The model, and the files that it is made of."""
         path = self._path
         model, side_files = load(path, as_reference=path == self._source.model)
+        if path == self._source.quantized:  # A harmful layer must be found in the user's file.
+            for node in model.graph:
+                node.name = node.name or node.outputs[0].name
         if chosen := self._source.options.get("output"):
             self._left_out = choose_outputs(model.graph, path, chosen)
         return tidy(model), [Path(path), *side_files]

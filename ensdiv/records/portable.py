@@ -1,6 +1,6 @@
 """The paths in `run.json` are relative to the run, so that it can move with its data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,20 @@ def as_stored(info: RunInfo, folder: Path) -> RunInfo:
 def as_opened(info: RunInfo, folder: Path) -> RunInfo:
     """With absolute paths, which earlier releases stored."""
     return _changed(info, folder, paths.located)
+
+
+def with_paths_at_hand(info: RunInfo, others: Sequence[RunInfo]) -> RunInfo:
+    """With another run's path for each that leads nowhere, as a board's may at home."""
+
+    def at_hand(own: dict[str, Any], theirs: list[dict[str, Any]]) -> dict[str, Any]:
+        found = {}
+        for key in filter(own.get, _OPTIONS):
+            known = (table[key] for table in (own, *theirs) if table.get(key))
+            found[key] = next((path for path in known if Path(path).exists()), own[key])
+        return found
+
+    options = info.options | at_hand(info.options, [other.options for other in others])
+    return replace(info, **at_hand(vars(info), list(map(vars, others))), options=options)
 
 
 def with_paths(options: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """`ensdiv repair` as a function."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from shlex import quote
 
 from ensdiv.analysis.comparison import EXIT_STATUS, Comparison
 from ensdiv.analysis.harm import harms
@@ -14,8 +15,8 @@ from ensdiv.errors import UserError, unknown
 from ensdiv.formats.manifest import Manifest
 from ensdiv.options.declare import with_options
 from ensdiv.options.repair import RepairOptions
-from ensdiv.ranking import Ranker
-from ensdiv.records import Run
+from ensdiv.ranking import Ranker, source_at_hand
+from ensdiv.records import Run, RunInfo
 from ensdiv.repair.recalibration import add_repaired_variant
 from ensdiv.repair.same_sweep import SameSweep
 from ensdiv.report.repairs import harmful_layers
@@ -46,48 +47,54 @@ class Repaired:
 
 
 @with_options
-def repair(run: str | Path, *, options: RepairOptions) -> Repaired:
-    """Add `<variant>-repaired` to a run's export, sweep what it changes, and compare.
+def repair(runs: str | Path | Sequence[str | Path], *, options: RepairOptions) -> Repaired:
+    """Add `<variant>-repaired` to the first run's export, sweep what it changes, and compare.
 
-    The run says where to look harder. What is learned comes from the calibration photos alone.
+    Another of the `runs` may hold the reference. They say where to look harder, and what is
+    learned comes from the calibration photos alone.
     """
-    swept = Run.open(run)
-    folder = _export_of(swept)
-    with_fit(swept.info, options.fit)  # It should not wait for `compare`.
-    before = compare(swept.folder, bench=options.bench, fit=options.fit)
+    folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
+    for first in folders[:1]:  # Its mistakes should not wait for `compare`, or cost its verdict.
+        with_fit(_exported(Run.open(first)), options.fit)
+    before = compare(folders, bench=options.bench, fit=options.fit)
     variant = _variant(before, options.variant)
-    lost, rank = _losses(before, variant), Ranker(options.corruptions, options.fit)
-    again = SameSweep.of(swept, Manifest.open(folder), variant, options)
+    swept, lost = source_at_hand(before, variant).run, _losses(before, variant)
+    again = SameSweep.of(swept, _export_of(swept), variant, options)
+    rank = Ranker(options.corruptions, options.fit)
     for loss in lost:
-        classes = f" Its worst classes are {listed(loss.classes)}." if loss.classes else ""
+        classes = f" By class, it lost most in {listed(loss.classes)}." if loss.classes else ""
         say(f"{loss.member} lost most in {listed(map(str, loss.conditions))}.{classes}")
         with exclusive(swept.folder):
             for harm in harms(before, [loss], rank):
                 say(harmful_layers(harm))
 
-    name = add_repaired_variant(folder, before, lost, again.photos, options)
+    name = add_repaired_variant(swept.info, before, lost, again.inputs, options)
     if elsewhere := again.why_not_here(name):
         say(
-            f"{name} is in {folder}, and was not swept here, which would replace the run's "
+            f"{name} is in {again.export}, and was not swept here, which would replace the run's "
             f"records: {elsewhere}. Copy the export there, repeat the sweep with {name} among its "
-            f"variants, and then `ensdiv compare {quote(str(run))}`."
+            f"variants, and then `ensdiv compare {shlex.join(map(str, folders))}`."
         )
         return Repaired(name, "inconclusive", tuple(lost), None)
     again.sweep(name)
-    after = compare(swept.folder, bench=options.bench, fit=options.fit, rank_layers=rank)
+    after = compare(folders, bench=options.bench, fit=options.fit, rank_layers=rank)
     return Repaired(name, _verdict_of(after, name), tuple(lost), after)
 
 
-def _export_of(run: Run) -> Path:
+def _exported(run: Run) -> RunInfo:
     if not run.info.export:
         raise UserError(
             f"{run.folder} was imported, so it has no graphs to repair. Export the members, with "
             "your own INT8 graph as --quantized, and sweep them."
         )
-    folder = Path(run.info.export)
+    return run.info
+
+
+def _export_of(run: Run) -> Manifest:
+    folder = Path(str(run.info.export))
     if not (folder / "manifest.json").is_file():
         raise UserError(f"The export of {run.folder} is no longer at {folder}. Put it back there.")
-    return folder
+    return Manifest.open(folder)
 
 
 def _verdict_of(comparison: Comparison, variant: str) -> Verdict:
@@ -95,16 +102,26 @@ def _verdict_of(comparison: Comparison, variant: str) -> Verdict:
 
 
 def _variant(comparison: Comparison, asked: str | None) -> str:
-    judged = list(comparison.joined.references)
+    first = comparison.joined.runs[0]
+    judged = [name for name in first.info.variants if name in comparison.joined.references]
+    if not judged:
+        raise UserError(
+            f"No variant of {first.folder} is judged. Name a run with a quantized variant first, "
+            "and after it the run with its reference, if that is another."
+        )
     if asked:
         if asked.strip().lower() not in judged:
             raise unknown("judged variant", asked, judged)
         return asked.strip().lower()
-    lost = [variant for variant in judged if losses(comparison, variant)] or judged
-    if len(lost) != 1:
-        choice = f"Give one of {listed(lost)} as --variant." if lost else "Sweep a quantized one."
-        raise UserError(f"The run does not have just one variant that lost. {choice}")
-    return lost[0]
+    lost = [variant for variant in judged if losses(comparison, variant)]
+    if len(lost or judged) == 1:
+        return (lost or judged)[0]
+    if lost:
+        raise UserError(f"Several variants lost: {listed(lost)}. Give one as --variant.")
+    raise UserError(
+        f"No quantized member of {listed(judged)} shows a probable loss, so there is nothing to "
+        "repair."
+    )
 
 
 def _losses(comparison: Comparison, variant: str) -> list[Loss]:

@@ -13,7 +13,8 @@ from ensdiv.analysis.speedup import LEAST_SAVING, saving
 from ensdiv.conditions import CLEAN, Condition, own_names_in
 from ensdiv.console import say
 from ensdiv.corruptions.generate import MIN_SIDE
-from ensdiv.data.photos import Photo, calibration_overlap
+from ensdiv.data.imagenet_c import find_files
+from ensdiv.data.photos import calibration_overlap
 from ensdiv.data.run_frames import with_fit
 from ensdiv.errors import UserError
 from ensdiv.export.calibration import Calibration, gather
@@ -28,6 +29,7 @@ from ensdiv.options.repair import RepairOptions
 from ensdiv.records.info import FP32, RunInfo
 from ensdiv.storage import exclusive
 from ensdiv.storage.ownership import claim
+from ensdiv.sweep.inputs import Inputs
 
 TIGHTER = 0.5
 
@@ -50,31 +52,37 @@ class _FromTheExport(MemberExport):
 
 
 def add_repaired_variant(
-    folder: Path,
+    info: RunInfo,
     comparison: Comparison,
     lost: Sequence[Loss],
-    test_images: list[Photo],
+    tested: Inputs,
     options: RepairOptions,
 ) -> str:
     """Returns the new variant's name. Its graphs are reused if they are up to date."""
-    variant, info = lost[0].variant, comparison.joined.runs[0].info
+    variant, folder = lost[0].variant, Path(str(info.export))
     name, recipes = repaired_name(variant), dict[str, Recipe | None]()
     with exclusive(folder):
         manifest = Manifest.open(folder)
-        precisions, jobs = dict(manifest.variants[variant]), []
+        before = manifest.variants[variant]
+        precisions, jobs = dict(before), []
         for loss in lost:
-            recipe = _recipe(manifest, loss, options)
-            job = _job(folder, manifest, loss.member, _calibration(manifest, info, recipe, options))
-            _refuse_test_images(job.calibration, test_images)
-            jobs.append(job)
+            calibration = _calibration(manifest, info, _recipe(manifest, loss, options), options)
+            jobs.append(_job(folder, manifest, loss.member, calibration))
+        _refuse_test_images(jobs[0].calibration, tested)  # All have the same photos.
         for job in jobs:
             member = job.source.member
             manifest, precision = _repaired(job, manifest, comparison, variant)
             precisions[member] = precision
             recipes[member] = None if precision == "fp16" else job.calibration.recipe
         graphs = {member: manifest.graph(member, p).sha256 for member, p in precisions.items()}
+        if all(graphs[m] == manifest.graph(m, p).sha256 for m, p in before.items()):
+            raise UserError(
+                f"The new graphs are those of {variant}, which were within the tighter budget "
+                "already, so no try is counted. Give a --max-kl below the figures above, "
+                "--learning-steps, or more --calib photos."
+            )
         made = Repair(name, variant, precisions, graphs, recipes)
-        repairs = merged(info.repairs, (*manifest.repairs, made))
+        repairs = merged(comparison.joined.repairs, (*manifest.repairs, made))
         manifest = replace(
             manifest, repairs=repairs, variants=manifest.variants | {name: precisions}
         )
@@ -134,7 +142,10 @@ def _recipe(manifest: Manifest, loss: Loss, options: RepairOptions) -> Recipe:
         return condition.corruption in functions if condition.is_own else fits or condition == CLEAN
 
     for condition in (c for c in loss.conditions if not can_be_made(c)):
-        say(f"Warning: {condition} cannot be generated. Put such frames among the --calib photos.")
+        say(
+            f"Warning: {condition} cannot be generated. Put such frames among the --calib photos, "
+            "of other scenes than the test images."
+        )
     focus = (*last.focus, *(str(c) for c in loss.conditions if can_be_made(c)))
     searched = options.conditions or last.conditions
     conditions = [c for c in searched if fits or c == str(CLEAN) or own_names_in([c])]
@@ -184,9 +195,11 @@ def _job(folder: Path, manifest: Manifest, member: str, calibration: Calibration
     )
 
 
-def _refuse_test_images(calibration: Calibration, test_images: list[Photo]) -> None:
-    if overlap := calibration_overlap(test_images, calibration.sizes):
+def _refuse_test_images(calibration: Calibration, tested: Inputs) -> None:
+    corrupted = find_files(tested.folders.values(), tested.photos)
+    if overlap := calibration_overlap(tested.photos, calibration.sizes, corrupted):
         raise UserError(
             f"{len(overlap):,} of the test images, such as {overlap[0]}, are calibration photos, "
-            "and a repair never learns from those. Give --calib a folder without them."
+            "clean or corrupted, and a repair never learns from those. Give --calib a folder "
+            "without them."
         )

@@ -8,7 +8,6 @@ from typing import Any
 
 from ensdiv.conditions import CLEAN
 from ensdiv.console import first_few, quiet
-from ensdiv.data.photos import Photo
 from ensdiv.errors import UserError
 from ensdiv.formats.manifest import Manifest
 from ensdiv.formats.repair import ENDING
@@ -18,7 +17,7 @@ from ensdiv.options.sweep import SweepOptions
 from ensdiv.records import Run
 from ensdiv.runners import choose_backend
 from ensdiv.sweep import sweep
-from ensdiv.sweep.inputs import choose_inputs
+from ensdiv.sweep.inputs import Inputs, choose_inputs
 from ensdiv.sweep.setup import compiling, prepare
 
 AGAIN = "Repeat `ensdiv sweep` first, so that the repair starts from a verdict that holds."
@@ -28,8 +27,7 @@ AGAIN = "Repeat `ensdiv sweep` first, so that the repair starts from a verdict t
 class SameSweep:
     run: Run
     options: SweepOptions
-    photos: list[Photo]
-    """The test images."""
+    inputs: Inputs
 
     @classmethod
     def of(cls, run: Run, manifest: Manifest, repaired: str, given: RepairOptions) -> "SameSweep":
@@ -54,12 +52,12 @@ class SameSweep:
         now = replace(info, corruptions=inputs.corruptions, own_corruptions=inputs.own_corruptions)
         if changed := [c for c in info.conditions if c != CLEAN and info.made(c) != now.made(c)]:
             raise UserError(f"{first_few(changed, 3)} would now have other pixels. {AGAIN}")
-        return cls(run, options, inputs.photos)
+        return cls(run, options, inputs)
 
     def why_not_here(self, new: str) -> str | None:
         """How this machine would run the members otherwise than the run did, if it would."""
         info, options = self.run.info, self.options
-        ran = next(iter(info.variants[info.reference].values()))
+        ran = next(one for variant in info.variants.values() for one in variant.values())
         there = f"they are from {ran.backend} {ran.version} on the {ran.device}"
         try:
             if choose_backend(options.backend, options.device).device != ran.device:

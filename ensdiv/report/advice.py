@@ -63,9 +63,10 @@ def _remedies(comparison: Comparison, worst: Judgement, can_repair: bool) -> Ite
     ran, before = (
         joined.variants[v].executions[found.member] for v in (case.variant, case.reference)
     )
+    mended = (j for j in comparison.judgements if case.variant in j.case.repaired_from)
     if ran.precision in (before.precision, "fp32"):
         yield f"Find what changed in {found.member} since {case.reference}: it lost no precision."
-    else:
+    elif all(j.verdict == "fail" for j in mended if j.case.members == case.members):
         members = " and ".join((found.member, *found.others))
         keep = "Or keep" if can_repair else "Keep"
         yield f"{keep} {members} in a higher precision than {ran.precision}, and sweep again."

@@ -1,7 +1,7 @@
 """What the verdict says of harmful layers, and of repairs."""
 
+import shlex
 from collections.abc import Iterator
-from shlex import quote
 
 from ensdiv.analysis.comparison import Comparison
 from ensdiv.analysis.losses import losses
@@ -51,11 +51,15 @@ def repaired(comparison: Comparison) -> Iterator[str]:
 
 def commands(comparison: Comparison) -> Iterator[str]:
     """How to repair each variant that lost, unless its repair is in the run already."""
+    joined = comparison.joined
     for variant in dict.fromkeys(judgement.case.variant for judgement in comparison.judgements):
-        source, lost = comparison.joined.variants[variant].sources[0], losses(comparison, variant)
+        source, lost = joined.variants[variant].sources[0], losses(comparison, variant)
         info, name = source.run.info, source.stored_as
-        if lost and info.export and repaired_name(name) not in info.variants:
+        is_new = repaired_name(name) not in info.variants and variant not in joined.repeats
+        if lost and info.export and is_new:
+            reference = joined.variants[joined.references[variant]].sources[0]
+            folders = dict.fromkeys(str(one.run.folder) for one in (source, reference))
             yield (
                 f"Calibrate {listed(loss.member for loss in lost)} again where the loss is: "
-                f"`ensdiv repair {quote(str(source.run.folder))} --variant {name}`."
+                f"`ensdiv repair {shlex.join(folders)} --variant {name}`."
             )

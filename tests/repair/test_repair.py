@@ -1,11 +1,16 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnxruntime import quantization
+from PIL import Image
 
+from ensdiv.analysis.join import join
+from ensdiv.analysis.speeds import speeds
 from ensdiv.compare import compare
 from ensdiv.errors import UserError
 from ensdiv.export import export
@@ -15,6 +20,7 @@ from ensdiv.ranking import Ranker
 from ensdiv.records import Run
 from ensdiv.repair import repair
 from ensdiv.runners import Backend
+from ensdiv.select.costs import costs_of
 from ensdiv.ship import ship
 from ensdiv.sweep import sweep
 from tests.compare.synthetic import timing, write_timings
@@ -100,13 +106,18 @@ def test_a_users_own_graph_is_ranked_by_its_names_and_repaired(colours, tmp_path
     folder, (frail, _), _ = colours
     more = {"ActivationSymmetric": symmetric}
     quantization.quantize_static(frail.model, tmp_path / "mine.onnx", Frames(), extra_options=more)
+    if not symmetric:  # Its layers have no names, so they go by those of their outputs.
+        model = onnx.load(tmp_path / "mine.onnx")
+        for node in model.graph.node:
+            node.name = ""
+        onnx.save(model, tmp_path / "mine.onnx")
     mine, recipe = replace(frail, quantized=str(tmp_path / "mine.onnx")), colours[2]["recipe"]
     export([mine], tmp_path / "export", precision="int8", recipe=recipe, engines=False)
     run = sweep(tmp_path / "export", folder / "photos", tmp_path / "run", **SWEEP).folder
 
     [harm] = compare(run, rank_layers=Ranker()).harms
     # A symmetric graph rounds the outlier before its ReLU too, which is the writer's.
-    guilty = {GUILTY, "/net/1/Conv"} if symmetric else {GUILTY}
+    guilty = {GUILTY, "/net/1/Conv"} if symmetric else {"r2"}
     assert sum(layer.harm_share for layer in harm.layers if layer.name in guilty) > 0.9
     with pytest.raises(UserError, match="Pass --calib"):
         repair(run)
@@ -137,13 +148,67 @@ def test_fp16_is_the_answer_where_int8_does_not_pay(failed, ratio, simulated, li
     assert repaired.verdict == ("inconclusive" if limit else "pass")
 
 
-def test_the_records_of_another_device_are_not_replaced(failed, monkeypatch):
-    before = (failed / "run" / "run.json").read_bytes()
-    monkeypatch.setattr(Backend, "device", "another")
-    repaired = repair(failed / "run")
-    assert (repaired.exit_status, repaired.comparison) == (3, None)
+@pytest.mark.parametrize("is_elsewhere", [True, False])
+def test_a_boards_run_is_repaired_at_home_beside_its_reference(
+    failed, typed, monkeypatch, is_elsewhere
+):
+    for name in ("export", "photos"):
+        shutil.copytree(name, f"on-board/{name}")
+    sweep("on-board/export", "on-board/photos", "board", variants=[PLAIN], **SWEEP)
+    sweep("export", "photos", "home", variants=["fp32"], **SWEEP)
+    shutil.rmtree("on-board")
+    assert "the run with its reference" in typed("repair board", status=2)
+
+    said, command = typed("compare board home", status=1), f"repair board home --variant {PLAIN}"
+    assert GUILTY in said and f"`ensdiv {command}`" in " ".join(said.split())
+    if is_elsewhere:
+        before = (failed / "board" / "run.json").read_bytes()
+        monkeypatch.setattr(Backend, "device", "another")
+        assert "`ensdiv compare board home`" in " ".join(typed(command, status=3).split())
+        assert (failed / "board" / "run.json").read_bytes() == before
+    else:
+        assert f"PASS for {NEW}" in typed(command)
     assert NEW in Manifest.open(failed / "export").variants
-    assert (failed / "run" / "run.json").read_bytes() == before
+
+
+@pytest.mark.parametrize("corruption", ["night", "fog"])
+def test_a_corrupted_test_image_is_never_learned_from(failed, colours, corruption, monkeypatch):
+    monkeypatch.chdir(failed)
+    files = Path("rig", corruption, "1")
+    for photo in Path("photos").rglob("*.png"):
+        copy = files / photo.relative_to("photos")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        Image.open(photo).point(lambda level: level - level // 8).save(copy)
+    how = SWEEP | {"conditions": f"clean,{corruption}:1", "imagenet_c": "rig"}
+    sweep("export", "photos", "rigged", variants=["fp32", PLAIN], **how)
+    shutil.copy(copy, "calib/renamed.png")
+    with pytest.raises(UserError, match=f"1 of the test images, such as .*{copy.stem}"):
+        repair("rigged", calib="calib")
+
+    calib = "calib" if corruption == "night" else copy.parent
+    export(colours[1][1:], "other", engines=False, **colours[2] | {"calib": calib})
+    assert compare(sweep("other", "photos", "leaked", **how).folder).verdict == "inconclusive"
+    rest = sweep("other", "photos", "leaked", skip_calibration=True, **how)
+    assert len(rest.images) == (59 if corruption == "night" else 40)
+    assert not any("calibration photos" in note for note in rest.info.notes)
+
+
+def test_select_takes_the_repaired_graph_and_not_the_timing_of_the_one_that_failed(failed):
+    run = repair(failed / "run").comparison.out
+    timings = [timing(v, m, ms) for v, ms in ((PLAIN, 1), (NEW, 2)) for m in ("frail", "sound")]
+    write_timings(run, [*timings, timing(PLAIN, "frail+sound", 2)])
+    joined = join([run])
+    costs = costs_of(joined, speeds(joined))
+    assert [{part.variant for part in parts} for parts in costs.timed] == [{NEW}, {NEW}]
+    assert sum("is a repaired graph" in note for note in costs.notes) == 1
+
+
+def test_a_repair_that_changes_nothing_costs_no_try(failed, monkeypatch):
+    [loss] = repair(failed / "run").losses
+    monkeypatch.setattr("ensdiv.repair.command.losses", lambda *_: [replace(loss, variant=NEW)])
+    with pytest.raises(UserError, match="no try is counted"):
+        repair(failed / "run", variant=NEW)
+    assert len(Manifest.open(failed / "export").repairs) == 1
 
 
 def test_what_cannot_be_repaired_costs_no_try(failed, typed):

@@ -79,6 +79,16 @@ def test_a_probable_loss_is_traced_to_its_member_condition_and_class(tmp_path, l
     assert any("ensdiv repair" in step for step in next_steps(comparison)) == bool(lost)
 
 
+@pytest.mark.parametrize(("floor", "members"), [("top1", []), ("recall:stop", ["a", "b"])])
+def test_only_a_floor_that_fp32_keeps_is_something_to_repair(tmp_path, floor, members):
+    images, fp32 = signs(30, 380)
+    variants = {"fp32": fp32, "int8": losing(fp32, range(9))}
+    limits = LOOSE | WIDE | {"joint_error_points": 9, "guard_points": 99, "floors": {floor: 99}}
+    comparison = compare(write_run(tmp_path, images, variants, PAIR), limits=limits)
+    assert comparison.verdict == "fail"
+    assert sorted(loss.member for loss in losses(comparison, "int8")) == members
+
+
 def test_only_new_graphs_count_as_another_try():
     first, second = repairs(2)
     assert merged([first, second], [first]) == (first, second)
