@@ -90,10 +90,10 @@ def task_for(*sources: Source) -> Task:
 def task_to_import(folder: Path, options: ImportOptions) -> Task:
     """Only classifiers' files hold their own labels. The others differ in their suffix."""
     has_arrays = folder.match("*.np[yz]") or any(folder.rglob("*.np[yz]"))
-    if options.labels and Path(options.labels).is_dir() and has_arrays:
+    if options.labels and Path(options.labels).suffix.lower() != ".json" and has_arrays:
         return TASKS[SEGMENTATION]
     if options.ignore or options.class_names:
-        raise UserError("--ignore and --class-names need a folder of masks as --labels. Give that.")
+        raise UserError("--ignore and --class-names need masks as --labels. Give those.")
     return DEFAULT if options.labels is None else TASKS[DETECTION]
 
 

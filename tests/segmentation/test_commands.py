@@ -10,6 +10,7 @@ from PIL import Image
 from sklearn.metrics import cohen_kappa_score, jaccard_score
 
 from ensdiv.bench.frames import Frames
+from ensdiv.build import build_shipment
 from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
@@ -245,6 +246,9 @@ def test_a_shipment_gives_the_classes_of_the_weighted_mean(
     assert np.array_equal(ours, theirs)
     card = update_card(tmp_path / "fp16", [run.folder, shipped.folder])
     assert (card.verdict, card.basis.kind) == ("pass", "this graph")
+    pytest.importorskip("tensorrt_rtx")
+    (built,) = build_shipment(tmp_path / "fp16", max_batch=2).graphs.values()
+    assert built.engine
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -87,6 +87,7 @@ def test_each_form_gives_the_same_mask(read, form, how):
         (lambda mask: mask, {"table": "road\ncar", "names": None}, "4 classes without names"),
         (lambda mask: mask, {"table": "90 90 road\n" + CAMVID}, "'90 90 road' in .* is no colour"),
         (lambda mask: mask, {"table": "road,0,90,90,90"}, "is no colour"),
+        (lambda mask: mask, {"table": CSV.replace("r,g,b", "B,G,R")}, "has blue first"),
         (lambda mask: mask, {"ending": ".jpg"}, "does not hold exact classes"),
         (lambda mask: mask, {"ignore": "lorry"}, "--ignore lorry is no value"),
         (lambda mask: mask, {"ending": "x.png"}, "labels none of the photos"),

@@ -115,13 +115,15 @@ class Legend:
 
 def read_table(path: Path) -> Table:
     """The classes in the order of their values. Each line may also have a colour."""
-    lines = [line.replace('"', "").strip() for line in read_lines(path)]
+    lines = [re.sub(r'"|\.0\b', "", line).strip() for line in read_lines(path)]
     if path.suffix.lower() in YAML or not any(re.search(_LEVELS, line) for line in lines):
         return dict(enumerate(read_names(path)))
     table: Table = {}
     for line in lines:
         row = _COLOUR_FIRST.fullmatch(line) or _NAME_FIRST.fullmatch(line)
         is_heading = not table and not re.search(rf"\d{_GAP}\d", line)
+        if is_heading and re.search(rf"\b(b|blue){_GAP}(g|green)\b", line, re.IGNORECASE):
+            raise UserError(f"{path} has blue first. Write its colours as red, green and blue.")
         if not row and (is_heading or re.fullmatch(r"#.*|\W*", line)):
             continue
         levels = _levels(row["levels"]) if row else []

@@ -60,7 +60,7 @@ def label_masks(
     else:
         raise UserError(
             "Segmenters are judged on masks. Give --labels: a folder of PNG files that are named "
-            "as the photos are, or a list with a photo and its mask on each line."
+            "as the photos are, or a list with a photo of --data and its mask on each line."
         )
     check_slices(photos)
     table, void = cityscapes(Path(files[0]).stem, classes)
