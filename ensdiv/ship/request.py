@@ -36,7 +36,8 @@ class Request:
     bench: FilePath = None
     raw: bool = False
     fit: Given | None = None
-    """The user's function, if the command or its study names one."""
+    corruptions: dict[str, Given] | None = None
+    """Both are the user's functions, as the command or its study names them."""
 
     @property
     def subject(self) -> str:
@@ -77,7 +78,9 @@ def read_request(source: Path, options: ShipOptions) -> Request:
         raise UserError(
             f"--raw does not serve {task.member}s, which have no candidates. Leave it out."
         )
-    return replace(request, bench=options.bench, raw=options.raw, fit=options.fit or request.fit)
+    fit = options.fit or request.fit
+    corruptions = (request.corruptions or {}) | (options.corruptions or {})
+    return replace(request, bench=options.bench, raw=options.raw, fit=fit, corruptions=corruptions)
 
 
 def _of_export(folder: Path, options: ShipOptions) -> Request:
@@ -127,7 +130,8 @@ def _of_study(path: Path, options: ShipOptions) -> Request:
     is_plain = study.plain_reference and variant == FP32
     combiner = PLAIN_MEAN if is_plain else combiners.get(ensemble_name(members), PLAIN_MEAN)
     gaps = *_outdated(study, run, manifest), *_retrained([sources[m] for m in members], manifest)
-    return Request(export, manifest, members, variant, combiner, run, gaps, fit=study.fit_function)
+    request = Request(export, manifest, members, variant, combiner, run, gaps)
+    return replace(request, fit=study.fit_function, corruptions=study.corruptions)
 
 
 def _origins(sources: dict[str, Source]) -> dict[str, tuple[str, str]]:

@@ -41,7 +41,7 @@ def replay(request: Request, run: Run, graphs: Graphs, options: ShipOptions) -> 
     if not options.check_images:
         return Replay(left_out=("It was not run on the run's images, as --check-images is 0.",))
     try:
-        frames = RunFrames(run, options.data, options.imagenet_c, options.corruptions, request.fit)
+        frames = RunFrames(run, options.data, options.imagenet_c, request.corruptions, request.fit)
     except NotAtHand as cause:
         return Replay(left_out=(f"It was not run on the run's images, as {cause}.",))
     each = -(-options.check_images // len(run.info.conditions))

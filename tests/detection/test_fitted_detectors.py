@@ -8,6 +8,7 @@ from PIL import Image
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
 from ensdiv.export import export
+from ensdiv.records.boxes import Boxes
 from ensdiv.ship import ship
 from examples.camera import letterbox
 
@@ -50,6 +51,9 @@ def test_fp32_and_its_shipment_give_the_boxes_of_the_users_loop(
     shipping = {"variant": "fp32", "run": run.folder, "force": True, "fit": below_the_sky}
     card = ship(tmp_path / "export", tmp_path / "ship", **shipping)
     assert card.checked.equal == card.checked.images == 24
+    shipped = sweep_scenes(tmp_path / "shipped", tmp_path / "ship", fit=below_the_sky, device="cpu")
+    ours, theirs = (Boxes.of(r.records("fp32", CLEAN).scores.boxes[-1]) for r in (shipped, run))
+    np.testing.assert_allclose(ours.box, theirs.box, atol=0.01)
 
 
 def test_a_graph_that_moves_the_photo_itself_takes_no_function(sweep_scenes, tmp_path):

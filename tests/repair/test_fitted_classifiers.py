@@ -100,6 +100,9 @@ def test_given_the_function_it_is_pictured_timed_shipped_and_repaired(typed):
     typed(f"ship export --variant fp16 --run run --out ship {FLAG}")
     card = json.loads(Path("ship/card.json").read_text())
     assert card["input"]["fit"] == "own" and "camera.py:fit" in card["input"]["preprocessing"]
+    assert FLAG in " ".join(typed("sweep ship --data photos --out shipped", status=2).split())
+    typed(f"sweep ship --data photos --out shipped --device cpu {FLAG}")
+    typed("card ship run shipped")
     assert "PASS for int8-plain-repaired" in typed(f"repair run {FLAG}")
     plan = json.loads(Path("export/frail.int8-plain-repaired.plan.json").read_text())
     assert plan["preprocessing"] == str(Manifest.open(Path("export")).frame)

@@ -45,6 +45,10 @@ def test_fp32_has_the_pixels_of_the_users_loop(street, segmenters, swept, tmp_pa
 
     card = ship(segmenters, tmp_path / "ship", variant="fp32", run=run.folder, fit=fit)
     assert card.checked.equal == card.checked.images == 24
+    shipped = swept(tmp_path / "shipped", tmp_path / "ship", fit=fit, labels=tmp_path / "masks")
+    assert np.array_equal(
+        *(s.right.tolist() for s in (shipped.records("fp32", CLEAN).scores, scores))
+    )
 
 
 def test_pixels_that_a_fit_cuts_off_cannot_be_judged(swept, tmp_path):
