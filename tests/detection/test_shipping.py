@@ -23,6 +23,7 @@ from ensdiv.graph.nodes import Nodes, declared
 from ensdiv.options.timing import Settings
 from ensdiv.records import Combiner, Run
 from ensdiv.records.shipment import Tensor
+from ensdiv.report.choice import summary
 from ensdiv.select import select
 from ensdiv.select.candidates import Part, split
 from ensdiv.ship import command, ship
@@ -180,7 +181,9 @@ def test_select_finds_the_fusion_that_pycocotools_ranks_first(tmp_path):
     run = imported(tmp_path, document, {f"{name}/clean": own for name, own in boxes.items()})
     write_timings(run, [timing(*name.split("/"), time) for name, time in ms.items()])
 
-    choice = select(run, "4ms", combiner="mean").choice
+    selection = select(run, "4ms", combiner="mean")
+    choice, said = selection.choice, " ".join(summary(selection))
+    assert "Joint misses, %" in said and "`ensdiv ship` writes was not timed" in said
     assert choice.precisions == {"a": "int8", "b": "fp32"}
     assert len(select(run, "2.5ms").choice.precisions) == 1
     with pytest.raises(UserError, match="Detectors are joined by mean or weighted"):
