@@ -64,6 +64,16 @@ def sees_images(value: ir.Value) -> bool:
     return False
 
 
+def carried_to_outputs(graph: ir.Graph) -> set[ir.Value]:
+    """The tensors that have a gradient. Scores that only decide a top-k's indices have none."""
+    carried = set(graph.outputs)
+    for node in reversed(graph):
+        if carried.intersection(node.outputs):
+            inputs = filter(None, node.inputs)
+            carried.update(v for v in inputs if not v.dtype or v.dtype.is_floating_point())
+    return carried
+
+
 def family(graph: ir.Graph) -> str:
     """ViT if it is built on attention, CNN if on overlapping convolutions, and otherwise Mixer."""
     # Attention multiplies two activations, with a softmax between or, as in EfficientViT, without.

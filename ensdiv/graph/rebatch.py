@@ -48,6 +48,8 @@ def rebatch(model: ir.Model, image: np.ndarray) -> None:
                 if value is not None and value not in places:
                     repeated = _repeated(node, value, batched, axis, len(shapes[batched]))
                     node.replace_input_with(index, repeated)
+        elif node.op_type in ("Add", "Sub", "Mul", "Div"):
+            _tile_constant(node, places, shapes)
     for node in graph:
         for value in node.outputs:
             value.shape = None
@@ -73,9 +75,28 @@ def _gather_in_each_image(
         made, numbers = partial(_made, node), partial(_numbers, node.graph)
         count = made("Gather", made("Shape", indices), numbers(place.axis))
         image = made("Range", numbers(0), count, numbers(1))
+        if (each := shapes[indices][place.axis]) > 1:  # The indices lie one after another too.
+            image = made("Div", image, numbers(each))
         image = made("Reshape", image, numbers([-1 if i == place.axis else 1 for i in range(rank)]))
         node.replace_input_with(1, made("Add", indices, made("Mul", image, numbers(step))))
     return Place(axis + place.axis, place.outer)
+
+
+def _tile_constant(
+    node: ir.Node, places: dict[ir.Value | None, Place], shapes: dict[ir.Value, list[int]]
+) -> None:
+    """Where images lie one after another along an axis, repeat an operand that spans the first."""
+    for index in (0, 1):
+        value, other = operand(node, index), operand(node, 1 - index)
+        if value in places or places[other].outer != 1:
+            continue
+        sides, axis = shapes[value], places[other].axis - len(shapes[other])
+        if -axis <= len(sides) and sides[axis] > 1:
+            made, numbers = partial(_made, node), partial(_numbers, node.graph)
+            length = made("Gather", made("Shape", other), numbers([places[other].axis]))
+            only = [int(i == axis) for i in range(-len(sides), 0)]
+            times = made("Mul", made("Div", length, numbers([sides[axis]])), numbers(only))
+            node.replace_input_with(index, made("Tile", value, made("Max", times, numbers([1]))))
 
 
 def _moved(node: ir.Node, place: Place, before: list[int], after: list[int]) -> Place:

@@ -8,7 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ensdiv.formats.plan import LayerPlan, Plan
-from ensdiv.graph.layers import PRODUCTS, attribute, operand, products, sees_images
+from ensdiv.graph.layers import (
+    PRODUCTS,
+    attribute,
+    carried_to_outputs,
+    operand,
+    products,
+    sees_images,
+)
 
 MIN_CHANNELS = 16
 """An INT8 tensor core multiplies 16 channels at once. A stem has fewer."""
@@ -117,6 +124,7 @@ def _exclusions(graph: ir.Graph, precision: str) -> dict[ir.Node, str | None]:
     """Each product, and what keeps it in FP16, if anything does."""
     layers = {node: as_layer(node) for node in products(graph)}
     weighted = [node for node, layer in layers.items() if layer]
+    carried = carried_to_outputs(graph)
 
     def why_not(node: ir.Node, layer: Layer | None) -> str | None:
         if not layer or not sees_images(layer.input):
@@ -124,6 +132,8 @@ def _exclusions(graph: ir.Graph, precision: str) -> dict[ir.Node, str | None]:
             return "products without a constant weight, such as attention's"
         if node in (weighted[0], weighted[-1]):
             return "the first layer and the head"
+        if layer.output not in carried:  # No gradient prices their errors.
+            return "layers that only choose a head's queries"
         outputs, inputs, *kernel = layer.shape
         if precision == "fp8" and kernel and ((outputs - inputs) % 16 or prod(kernel) > 32):
             return "convolutions that TensorRT has no fp8 kernel for"

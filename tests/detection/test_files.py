@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,13 @@ from torchvision.ops import batched_nms, nms
 from ensdiv.errors import UserError
 from ensdiv.export import export
 from ensdiv.export.sources import recognised
+from ensdiv.formats.frame import Frame
 from ensdiv.formats.manifest import Source
 from ensdiv.graph.layers import family
 from ensdiv.graph.probe import synthetic_images
+from ensdiv.members.onnx_file import tidy
 from ensdiv.members.own_onnx import plain_session
+from ensdiv.quantize.sites import quantizable
 from ensdiv.tasks.detection.members import Members
 from ensdiv.tasks.detection.members.transformers_detr import find_detr, load_detr
 
@@ -63,10 +67,11 @@ def with_objectness(boxes, logits):
     return rows, rows.reshape(1, 1, 4, 6, 8)
 
 
-def suppressed(boxes, logits, by_class=True):
+def suppressed(boxes, logits, by_class=True, unrolled=1):
     """The best class of each box, a threshold, NMS and padding, as with Ultralytics' nms=True."""
     starts = 16 * boxes[..., :2]
-    table = torch.cat([starts, starts + 16 * boxes[..., 2:], (logits + 4).sigmoid()], 2)[0]
+    table = torch.cat([starts, starts + 16 * boxes[..., 2:], (logits + 4).sigmoid()], 2)
+    table = (torch.cat([table, torch.zeros(unrolled - 1, 24, 7)]) if unrolled > 1 else table)[0]
     score, label = table[:, 4:].max(1)
     rows = torch.cat([table[:, :4], score[:, None], label[:, None]], 1)[score > 0.6]
     kept = rows[nms(rows[:, :4] + (100 * rows[:, 5:] if by_class else 0), rows[:, 4], 0.6)]
@@ -115,8 +120,10 @@ def test_the_photos_size_may_be_a_second_input_in_either_order(order):
     torch.testing.assert_close((boxes, *scores.max(2)), (shares, best, labels), atol=1e-4, rtol=0)
 
 
-def test_a_graphs_own_nms_is_reproduced_or_refused():
-    source = recognised(written(suppressed, metadata={"task": "detect", "names": NAMES}))
+@pytest.mark.parametrize("unrolled", [1, 2])
+def test_a_graphs_own_nms_is_reproduced_or_refused(unrolled):
+    end = partial(suppressed, unrolled=unrolled)
+    source = recognised(written(end, metadata={"task": "detect", "names": NAMES}))
     member = Members().load(source)
     for pixels, boxes, scores in zip(PIXELS, *candidates(member), strict=True):
         place, label = scores.nonzero().T
@@ -130,6 +137,35 @@ def test_a_graphs_own_nms_is_reproduced_or_refused():
     written(lambda *rows: suppressed(*rows, by_class=False))
     with pytest.raises(UserError, match="cannot reproduce"):
         Members().load(source)
+
+
+def test_queries_that_were_picked_for_one_image_are_picked_in_each():
+    def picked(boxes, logits):
+        """As Ultralytics' RT-DETR does, with all images' indices in one list."""
+        images, at = torch.zeros(10, dtype=torch.long), logits.amax(2).topk(10)[1].view(-1)
+        rows = torch.cat([boxes, logits.sigmoid()], 2)[images, at].view(1, 10, 7)
+        return rows * torch.linspace(0.5, 1, 24).view(1, 24, 1)[:, at].view(1, 10, 1)
+
+    member = Members().load(replace(written(picked), detector="rtdetr"))
+    (rows,) = plain_session(member.graph(Frame(SIZE))).run(None, {"images": FRAMES.numpy()})
+    expected = torch.cat([Net(picked)(x[None]) for x in PIXELS])[..., 4:].flatten(1)
+    assert rows[:, 40:] == pytest.approx(expected.detach().numpy(), abs=1e-5)
+
+
+def test_a_layer_that_only_chooses_queries_is_not_quantized():
+    class Choosing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem, self.head = nn.Conv2d(3, 16, 8, 8), nn.Linear(16, 16)
+            self.choice, self.body = nn.Linear(16, 16), nn.Linear(16, 16)
+
+        def forward(self, x):
+            cells = self.stem(x).flatten(2).transpose(1, 2)
+            at = self.choice(cells).amax(2, True).topk(5, 1)[1]
+            return self.head(self.body(cells.gather(1, at.expand(-1, -1, 16))))
+
+    torch.onnx.export(Choosing(), PIXELS, "m.onnx", dynamo=False)
+    assert [layer.name for layer in quantizable(tidy(ir.load("m.onnx")).graph)] == ["/body/MatMul"]
 
 
 def test_a_mask_covers_all_pixels_and_other_inputs_are_refused():
@@ -150,6 +186,29 @@ def test_rf_detr_gets_imagenets_normalisation_and_is_not_read_as_a_softmax():
     assert Members().load(replace(source, detector="rtdetr")).card.mean == (0.485, 0.456, 0.406)
     with pytest.raises(UserError, match=r"each class has a sigmoid.* like --detector rtdetr"):
         Members().load(replace(source, detector="detr"))
+
+
+@pytest.mark.parametrize(
+    ("by_id", "count", "names"),
+    [
+        ({0: "car", 1: "bus"}, 2, ("car", "bus")),
+        ({1: "car", 2: "bus"}, 2, ("N/A", "car", "bus")),
+        ({0: "car"}, 2, ("car", "N/A")),
+    ],
+)
+def test_rf_detrs_metadata_gives_its_form_its_names_and_its_input(by_id, count, names):
+    stated = {"outputs": {"pred_boxes": "dets"}, "means": [0.4] * 3, "stds": [0.2] * 3}
+    stated |= {"class_id_to_name": by_id, "num_classes": count}
+    source = written(lambda *both: both, metadata={"rfdetr_inference": json.dumps(stated)})
+    card = Members().load(recognised(source)).card
+    assert (card.head.form, card.head.names, card.assumed) == ("rtdetr", names, ())
+    assert (card.mean, card.std) == ((0.4,) * 3, (0.2,) * 3)
+
+
+def test_yolov7s_undecoded_grids_are_refused_with_the_flag_that_decodes_them():
+    source = written(lambda *rows: with_objectness(*rows)[1])
+    with pytest.raises(UserError, match="exported with --grid"):
+        Members().load(replace(source, detector="yolov7"))
 
 
 @pytest.mark.parametrize(

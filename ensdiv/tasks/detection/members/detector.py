@@ -69,11 +69,13 @@ class Detector(OwnOnnx):
         self._own_nms = OwnNms(model, path) if has_nms(model.graph) else None
         if self._own_nms and source.nms_iou is None:
             self._nms_iou = self._own_nms.iou
-        if source.form == "rtdetr" and metadata.has_dino_backbone(model.graph):
+        varies = source.form in ("yolo26", "rtdetr")  # Models of these forms differ in their input.
+        stated = metadata.stated_normalisation(model) if varies else None
+        if stated:
+            form = replace(form, mean=stated[0], std=stated[1])
+        elif source.form == "rtdetr" and metadata.has_dino_backbone(model.graph):
             form = replace(form, mean=forms.IMAGENET_MEAN, std=forms.IMAGENET_STD)
-        # Models of these forms differ in their input, and only Ultralytics' files say whose.
-        is_unsure = source.form in ("yolo26", "rtdetr") and "task" not in model.metadata_props
-        self._mean_assumed = is_unsure and not source.mean
+        self._mean_assumed = varies and not (stated or source.mean)
         mean, std = source.mean or form.mean, source.std or form.std
         self._source = replace(source, mean=mean, std=std, bgr=source.bgr or form.bgr)
         return tidy(model), files

@@ -54,6 +54,10 @@ def _yolox(trial: Trial) -> Decode:
 
 
 def _yolov5(trial: Trial) -> Decode:
+    _require(
+        trial.outputs[0].ndim != 5,
+        "these grids need anchors, which YOLOv7 puts in the file only if exported with --grid",
+    )
     rows = _rows(trial)
     _require_objectness(rows)
     _require(rows[..., 2:4].min() >= 0, "some boxes have a size below 0")

@@ -1,7 +1,9 @@
 """What a detector's ONNX file says of itself: its form, its classes and its input."""
 
 import ast
+import json
 from contextlib import suppress
+from typing import Any
 
 import onnx_ir as ir
 
@@ -13,7 +15,9 @@ _NOT_BOXES = {"segment": "masks", "pose": "keypoints", "obb": "rotated boxes"}
 
 
 def stated_form(model: ir.Model) -> str | None:
-    """The form that Ultralytics' or YOLOv5's metadata names, or that a final top-k shows."""
+    """The form that its makers' metadata names, or that a final top-k shows."""
+    if "pred_boxes" in _rf_detrs(model).get("outputs", ()):
+        return "rtdetr"
     stated, shape = model.metadata_props, list(model.graph.outputs[0].shape or ())
     names = stated_names(model)
     lists_boxes = has_operator(model.graph, "TopK") and len(shape) == 3 and shape[2] == 6
@@ -32,12 +36,29 @@ def stated_form(model: ir.Model) -> str | None:
 
 def stated_names(model: ir.Model) -> tuple[str, ...] | None:
     """The class names, which Ultralytics writes as a Python mapping, and YOLOv5 once as a list."""
+    rf_detrs = _rf_detrs(model)
     with suppress(LookupError, ValueError, SyntaxError, TypeError):
-        names = ast.literal_eval(model.metadata_props["names"])
+        names = rf_detrs.get("class_id_to_name") or ast.literal_eval(model.metadata_props["names"])
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         by_number = {int(number): str(name) for number, name in pairs}
-        return tuple(by_number.get(i, "N/A") for i in range(max(by_number) + 1))
+        count = max(max(by_number) + 1, rf_detrs.get("num_classes", 0))
+        return tuple(by_number.get(i, "N/A") for i in range(count))
     return None
+
+
+def stated_normalisation(model: ir.Model) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+    """The mean and the std. Ultralytics' models all take pixels from 0 to 1."""
+    with suppress(KeyError, TypeError, ValueError):
+        stated = _rf_detrs(model)
+        return tuple(map(float, stated["means"])), tuple(map(float, stated["stds"]))
+    return ((0.0,), (1.0,)) if "task" in model.metadata_props else None
+
+
+def _rf_detrs(model: ir.Model) -> dict[str, Any]:
+    """What RF-DETR's exporter says of the model, as one JSON object."""
+    with suppress(KeyError, TypeError, ValueError):
+        return dict(json.loads(model.metadata_props["rfdetr_inference"]))
+    return {}
 
 
 def coco_names(classes: int) -> tuple[str, ...] | None:

@@ -15,6 +15,7 @@ from torchvision.ops import batched_nms
 
 from ensdiv.errors import UserError
 from ensdiv.graph.half import FP32
+from ensdiv.graph.layers import attribute
 from ensdiv.members.onnx_file import tidy
 from ensdiv.members.own_onnx import plain_session
 from ensdiv.options.frame import Size
@@ -57,6 +58,8 @@ class OwnNms:
     def read(self, trial: Trial, image: np.ndarray) -> Decode:
         """The way to read the table that keeps the same boxes as the graph, of made-up ones."""
         (real,) = trial.outputs
+        if real.ndim != 3:
+            raise cannot_take_out(self._path)
         by_column = real.shape[1] < real.shape[2]
         rows = _made_up(*sorted(real.shape[1:], reverse=True), trial.size)
         table = rows.mT.contiguous() if by_column else rows
@@ -117,7 +120,9 @@ def _last_table(graph: ir.Graph) -> ir.Value | None:
     """The last tensor of three axes before NMS through which all that the pixels decide passes."""
     readers, found = {graph.inputs[0]: _readers(graph.inputs[0])}, None
     for node in graph:
-        if _is_nms(node) or node.op_type == "NonZero":
+        # Ultralytics fills up a dynamic batch to the size that it unrolls.
+        fills_up = node.op_type == "Concat" and found in node.inputs and not attribute(node, "axis")
+        if _is_nms(node) or node.op_type == "NonZero" or fills_up:
             break
         if any(node in waiting for waiting in readers.values()):
             readers |= {value: _readers(value) for value in node.outputs}
