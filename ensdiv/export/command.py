@@ -10,6 +10,7 @@ from pathlib import Path
 from ensdiv.build import build, describe_shares
 from ensdiv.console import say
 from ensdiv.corruptions.generate import check_frame
+from ensdiv.data.calibration_copies import patterns_of
 from ensdiv.data.own_fit import not_given
 from ensdiv.data.photos import Photo
 from ensdiv.data.ready_frame import ready_frame
@@ -144,6 +145,7 @@ def export(
             if options.calib_labels
             else None,
             repairs=earlier.repairs if earlier else (),
+            patterns=patterns_of(calibration.photos, calibration.decoding),
         )
         manifest.save(out)
         for name, source in sources.items():

@@ -213,6 +213,8 @@ class Manifest:
     """Where the function of each of the user's own in the recipe was. It is never imported."""
     calib_labels: str | None = None
     """The label file that chose among the photos in `calib`, or gave their boxes."""
+    patterns: tuple[str, ...] = ()
+    """A coarse pattern of each calibration photo, by which a sweep knows a re-encoded copy."""
     repairs: tuple[Repair, ...] = ()
     """Every repair that was tried, in order, whether or not its variant is still there."""
 

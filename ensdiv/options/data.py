@@ -113,10 +113,25 @@ class DataOptions(
     seed: int = _data(0, "Decides the sample and the generated corruptions.", within(0, 2**32 - 1))
     exclude: FilePath = _data(None, "A JSON list of photos' ids to leave out, with their groups.")
     skip_calibration: bool = _data(False, "Leave out the calibration photos, with their groups.")
+    train: FilePath = _data(
+        None,
+        "The training set's folder or list. No test image, near-copy or group may be in it.",
+        shown="none",
+        metavar="PATH",
+    )
+    train_labels: FilePath = _data(
+        None, "Labels that pick the photos in --train, and give their groups.", metavar="PATH"
+    )
+    skip_training: bool = _data(False, "Leave out what --train holds too, with its groups.")
     unlabelled: bool = _data(False, "Let the FP32 members' clean prediction stand in for labels.")
     skip_unreadable: bool = _data(
         False, "Leave damaged photos out of every condition, and list them."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.train_labels and not self.train:
+            raise UserError("--train-labels is about the training photos. Give those as --train.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from ensdiv.storage import paths
 
 _FIELDS = ("data", "imagenet_c", "export")
 _OPTIONS = (*_FIELDS, "labels", "class_map", "exclude", "calib", "calib_labels")
+_OPTIONS += ("train", "train_labels")
 
 
 def as_stored(info: RunInfo, folder: Path) -> RunInfo:

@@ -11,6 +11,7 @@ from ensdiv.formats.frame import Frame, Shape
 from ensdiv.formats.manifest import CLASSIFICATION, INPUT, Engine, Graph, Manifest, artefact_digest
 from ensdiv.formats.targets import Target
 from ensdiv.records.combiner import Combiner
+from ensdiv.records.training import TrainingCheck
 from ensdiv.storage import FORMAT
 
 FILE, CARD_JSON, CARD_MARKDOWN = "shipment.json", "card.json", "card.md"
@@ -116,6 +117,8 @@ class Origin:
     """Those that chose the run's images and conditions, apart from files and functions."""
     flags: tuple[str, ...] = ()
     """The flags that gave the run its files and functions, such as `--labels`."""
+    training: TrainingCheck | None = None
+    """The run's, so that a board needs no copy of the training set."""
 
     @property
     def variant(self) -> str:

@@ -28,9 +28,10 @@ class TrainingCheck:
     images: int
     groups: int | None
     """None if the groups were not compared, as the user gave none."""
-    training_digest: str
-    test_digest: str
-    """Hashes of each side's ids, groups, sizes and times, which say when to check again."""
+    stamps: str
+    """A hash of both sides' ids, groups, sizes and times, which says when to check again."""
+    tested: str
+    """A hash of the test photos' ids, groups and bytes, which is the same on any machine."""
     leaks: dict[str, Leak]
     """By the id of a photo in `--data`, whether or not the run has it."""
     notes: tuple[str, ...] = ()

@@ -25,6 +25,7 @@ def origin_of(request: Request, run: Run | None, frame: Frame) -> Origin:
         versions=manifest.versions,
         class_names=manifest.class_names,
         calibration=manifest.calibration,
+        patterns=manifest.patterns,
         task=manifest.task,
         frame=frame,
         repairs=run.info.repairs if run else manifest.repairs,
@@ -33,7 +34,7 @@ def origin_of(request: Request, run: Run | None, frame: Frame) -> Origin:
         own = {request.subject: request.combiner} if request.members[1:] else {}
         return Origin(export, checked(own, [request.members], manifest.task))
     combiners = {name: how for name, how in run.info.combiners.items() if name == request.subject}
-    return Origin(export, combiners, run.info.plain_reference, *_options(run))
+    return Origin(export, combiners, run.info.plain_reference, *_options(run), run.info.training)
 
 
 def _member(manifest: Manifest, name: str, precision: str) -> Exported:
@@ -49,10 +50,10 @@ def _options(run: Run) -> tuple[dict[str, Any], tuple[str, ...]]:
         "conditions": list(map(str, info.conditions)),
         "corruptions": [n for n, own in info.own_corruptions.items() if own.origin == "generated"],
     }
-    in_frame = {entry.name for entry in fields(FitOptions)}
+    elsewhere = {"train", "train_labels", *(entry.name for entry in fields(FitOptions))}
     for entry in fields(DataOptions):
         value = swept.get(entry.name)
-        if entry.name in in_frame or value in (None, [], entry.default):
+        if entry.name in elsewhere or value in (None, [], entry.default):
             continue
         if entry.type == FilePath or entry.name == "corruptions":
             flags.append(flag_of(entry))

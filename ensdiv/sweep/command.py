@@ -61,7 +61,7 @@ def sweep(
     # Absolute paths, as workers have another working folder.
     folder, data = Path(folder).resolve(), Path(data).resolve()
     options = changed(options, {name: path.resolve() for name, path in options.paths().items()})
-    inputs = choose_inputs(data, manifest, options, out)
+    inputs = choose_inputs(data, manifest, options, out, origin.training if origin else None)
     # A misspelt class should not wait for `compare`.
     held = RunLimits.of(out).with_study(limits)
     held.checked(task_of(manifest), None if options.unlabelled else inputs.images)

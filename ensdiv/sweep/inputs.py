@@ -12,6 +12,7 @@ from ensdiv.conditions import CLEAN, Condition, pixel_version
 from ensdiv.console import first_few, say
 from ensdiv.corruptions.generate import check_frame
 from ensdiv.corruptions.own import OwnFunction, ready_functions
+from ensdiv.data.calibration_copies import near_copies
 from ensdiv.data.crops import form_of
 from ensdiv.data.damaged import (
     LISTED,
@@ -21,6 +22,7 @@ from ensdiv.data.damaged import (
     refuse_damaged_photos,
 )
 from ensdiv.data.decode import AS_STORED, Decoding, open_header
+from ensdiv.data.depth import FULL
 from ensdiv.data.exclusion import read_ids, without
 from ensdiv.data.files import File, Unreadable, read, stamp
 from ensdiv.data.imagenet_c import choose_conditions, find_files, fits_of, origin_of
@@ -38,6 +40,7 @@ from ensdiv.data.photos import (
 )
 from ensdiv.data.ready_frame import ready_frame
 from ensdiv.data.survey import survey
+from ensdiv.data.training import check_training, training_photos
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
@@ -46,6 +49,7 @@ from ensdiv.options.data import DataOptions
 from ensdiv.options.sweep import SweepOptions
 from ensdiv.records import Corruptions, Images, OwnCorruption, Run, RunInfo
 from ensdiv.records.info import keeps_size
+from ensdiv.records.training import TrainingCheck
 from ensdiv.storage import read_json
 from ensdiv.tasks import DEFAULT, Task, task_of
 
@@ -73,6 +77,7 @@ class Inputs:
     """The labels' slices and classes that have no image here, such as `class=stop`."""
     keeps_size: bool = False
     """Whether the files in `folders` are fitted to the frame, as the photos are."""
+    training: TrainingCheck | None = None
     _files: dict[Path | None, Sequence[File]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -149,12 +154,16 @@ class Inputs:
 
 
 def choose_inputs(
-    data: str | Path, export: Manifest, options: DataOptions, out: Path | None = None
+    data: str | Path,
+    export: Manifest,
+    options: DataOptions,
+    out: Path | None = None,
+    shipped: TrainingCheck | None = None,
 ) -> Inputs:
     """Choose the photos, labels and conditions of a sweep, and warn of what would spoil it.
 
     The default conditions are all 96, or clean and what `imagenet_c` holds, with the user's own.
-    `out` may hold a run whose sample is to be kept.
+    `out` may hold a run whose sample is to be kept. `shipped` is a shipment's check of `--train`.
     """
     seed, limit = options.seed, options.limit
     imagenet_c, conditions = options.imagenet_c or None, options.conditions
@@ -168,8 +177,16 @@ def choose_inputs(
             f"{total - len(eligible):,} of the {total:,} photos are left out, as {listed.name} "
             "lists them or others of their groups."
         )
+    training = check_training(eligible, options, task_of(export).labels.read, out, shipped)
+    if options.skip_training and training:
+        total, eligible = len(eligible), without(eligible, training.leaks, "--skip-training")
+        notes.append(
+            f"{total - len(eligible):,} of the {total:,} images are left out, as the training set "
+            "has them, near-copies of them or others of their groups."
+        )
     if options.skip_calibration:
         overlap, total = set(calibrated_on(export, eligible, folders)), len(eligible)
+        overlap.update(near_copies(eligible, export.patterns, Decoding(options.bit_depth or FULL)))
         eligible = without(eligible, overlap, "--skip-calibration")
         notes.append(
             f"{total - len(eligible):,} of the {total:,} images are left out, as the export "
@@ -232,6 +249,7 @@ def choose_inputs(
         functions,
         missed_slices=missed,
         keeps_size=not cropped,
+        training=training,
     )
 
 
@@ -322,6 +340,8 @@ def check_data(
     photos = found.photos
     if options.exclude:
         read_ids(Path(options.exclude))
+    if options.train:
+        training_photos(options, task.labels.read)
     images = replace(images_of(photos, defaultdict(int)), truth=found.truth)
     if not (options.independent or is_settled(images)):
         say(f"{NO_PASS} {UNSTATED}")

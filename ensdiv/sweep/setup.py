@@ -9,6 +9,7 @@ from ensdiv.analysis import run_validation
 from ensdiv.build import build, shortfall, unverified
 from ensdiv.build.profiles import gpu_batch
 from ensdiv.console import say
+from ensdiv.data import calibration_copies
 from ensdiv.data.own_fit import function_of
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
@@ -127,8 +128,8 @@ def describe(
     given |= {name: getattr(inputs.frame, name) for name in options.part(FitOptions)}
     if inputs.frame.is_own:  # No option has this name, so no stored path can be taken for one.
         given["own_fit"] = function_of(inputs.frame).address
-    for flag in ("partial_labels", "independent", "skip_calibration"):  # Earlier runs lack them.
-        given[flag] = given[flag] or None
+    for flag in ("partial_labels", "independent", "skip_calibration", "skip_training"):
+        given[flag] = given[flag] or None  # Earlier runs lack them.
     keys = _as_json({name: value for name, value in given.items() if value is not None})
     if options.reference == TF32:
         keys |= {"reference": TF32, "audit": options.audit}
@@ -164,6 +165,7 @@ def describe(
         own_corruptions=inputs.own_corruptions,
         frame=inputs.frame,
         stratified=bool(options.limit),
+        training=inputs.training,
         repairs=manifest.repairs,
     )
 
@@ -217,3 +219,6 @@ def _notes(setup: Setup, inputs: Inputs) -> Iterator[str]:
             f"{len(overlap):,} of the {len(inputs.photos):,} images, such as {overlap[0]}, were "
             f"{CALIBRATED_ON}. Calibrate on others."
         )
+    elif quantized:
+        alike = calibration_copies.finding(inputs.photos, manifest.patterns, inputs.decoding)
+        yield from filter(None, [alike])
