@@ -116,6 +116,10 @@ class Labels(ABC):
     ) -> LabelledPhotos:
         """The photos with their labels, which are checked against the `export` if there is one."""
 
+    def from_answers(self, images: Images, scores: Any, rows: list[int]) -> Images:
+        """For a task that reads `--unlabelled`: labelled by these rows of FP32's clean scores."""
+        raise NotImplementedError
+
     def describe(self, found: LabelledPhotos, export: Manifest | None) -> str:
         detail = f"{len({photo.class_name for photo in found.photos}):,} classes"
         return f"{detail} of the members' {export.classes:,}" if export else detail
