@@ -72,7 +72,7 @@ class Plan:
 
     def decisions(self) -> dict[str, Any]:
         """What a graph's hash covers. Stored graphs depend on these exact terms."""
-        terms = asdict(self) | {"format": 1}
+        terms: dict[str, Any] = asdict(self) | {"format": 1}
         del terms["preprocessing"]
         for entry in terms["layers"].values():
             if not entry["output_scale"]:

@@ -62,12 +62,11 @@ class Interpreter:
     ) -> list[torch.Tensor]:
         values = {**self._constants, self._input: images.to(self.device)}
         for step in self._steps:
-            inputs = [name and values[name] for name in step.inputs]
+            inputs: list[Any] = [name and values[name] for name in step.inputs]
             if self.device.type != "cpu":
                 self._upload(step, inputs, len(images))
-            if edits and step.outputs[0] in edits:
-                for index, edit in edits[step.outputs[0]].items():
-                    inputs[index] = edit(inputs[index])
+            for index, edit in (edits or {}).get(str(step.outputs[0]), {}).items():
+                inputs[index] = edit(inputs[index])
             for name, tensor in _execute(step, inputs).items():
                 values[name] = tensor
                 if taps and name in taps:

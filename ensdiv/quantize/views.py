@@ -75,7 +75,7 @@ class Views:
         random = np.random.default_rng(SEED)
 
         def one_of(items: Sequence[T]) -> T:
-            return items[random.integers(len(items))]
+            return items[int(random.integers(len(items)))]
 
         def crop() -> torch.Tensor:
             condition = one_of(self.conditions)
