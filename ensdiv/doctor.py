@@ -21,6 +21,7 @@ from ensdiv.data.independence import UNSTATED, is_settled
 from ensdiv.data.photos import Photo, calibration_overlap, find_data, images_of, stratified_sample
 from ensdiv.data.ready_frame import ready_frame
 from ensdiv.data.survey import survey
+from ensdiv.data.training import check_training
 from ensdiv.device import cuda
 from ensdiv.device.cpu import cores
 from ensdiv.errors import UserError
@@ -166,8 +167,20 @@ def examine(
     if overlap := calibration_overlap(whole, calibration):
         detail = f"{len(overlap):,}, such as {overlap[0]}, were calibration photos, so no pass."
         yield Finding("photos", True, detail, warning=True)
+    if options.train:
+        yield _training(whole, options, manifest)
     if export and manifest and manifest.members and labelled and (skip_unreadable or not damaged):
         yield _label_order(export, data, min(len(whole), TRIED), options)
+
+
+def _training(photos: list[Photo], options: DataOptions, manifest: Manifest | None) -> Finding:
+    try:
+        check = check_training(photos, options, task_of(manifest).labels.read)
+    except UserError as error:
+        return Finding("training", False, str(error))
+    assert check is not None
+    blocks = bool(check.leaks) and not options.skip_training
+    return Finding("training", True, check.finding([photo.id for photo in photos]), warning=blocks)
 
 
 def _own_conditions(

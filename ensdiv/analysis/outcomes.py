@@ -93,7 +93,7 @@ def worst_result(found: Sequence[Outcome]) -> Result:
 def support(joined: Joined, variant: str, rule: Rule) -> tuple[int, int]:
     """The images and the groups that a rule's figure rests on."""
     paired = {str(c): images for c, images in joined.paired_images(variant).items()}
-    images = np.all([*paired.values()], 0) if rule.is_mean else paired[rule.swept_in]
+    images = paired[rule.swept_in] if rule.swept_in in paired else np.all([*paired.values()], 0)
     if rule.slice:
         images = images & joined.slices[rule.slice]
     rows = np.flatnonzero(images)

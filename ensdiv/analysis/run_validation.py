@@ -26,8 +26,8 @@ def of_run(run: Run) -> Iterator[tuple[str, str]]:
     training = run.info.training
     if training and training.among(run.images.ids):
         yield (
-            f"{training.finding(run.images.ids)} Test on others, or leave them out of the sweep, "
-            "with --skip-training.",
+            f"{training.finding(run.images.ids)} run.json lists them all. Test on others, or leave "
+            "them out of the sweep, with --skip-training.",
             "Test images are in the training set.",
         )
     if _may_be_balanced(run):

@@ -113,7 +113,7 @@ def _signatures(files: Sequence[File], decoding: Decoding) -> Signatures:
             data = read(files[row])
             decode_photo(data, pixels[row], files[row], _THUMBNAIL, decoding)
             checksums[row] = checksum(files[row], data)
-    of_pixels = np.fromiter(map(zlib.crc32, pixels), "u8", len(files))
+    of_pixels = np.fromiter((zlib.crc32(each.data) for each in pixels), "u8", len(files))
     keys = np.where(checksums, of_pixels << np.uint64(32) | checksums, np.uint64(0))
     return Signatures(_patterns(pixels), keys)
 

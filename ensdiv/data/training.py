@@ -58,7 +58,7 @@ def check_training(
             ", so no test image can be shown to differ from them. Replace or remove them."
         )
     groups = None
-    if options.group or options.group_pattern:
+    if (options.group or options.group_pattern) and all(photo.group for photo in photos):
         groups = {photo.group: photo.id for photo in reversed(training)}
         shared = {p.id: Leak("group", groups[p.group]) for p in photos if p.group in groups}
         leaks = shared | leaks

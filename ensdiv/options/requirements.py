@@ -71,8 +71,9 @@ class Requirement:
 
     def clauses(self) -> dict[str, float]:
         """Each thing that it asks, named like a run's other limits. These tell a looser edit."""
-        asked = {}
-        places = [" with ".join(filter(None, place)) for place in product(*self._scope)]
+        asked: dict[str, float] = {}
+        scopes = product(self.conditions or [""], self.slices or [""])
+        places = [" with ".join(filter(None, scope)) for scope in scopes]
         for class_name, place in product(self.classes or [""], places):
             whose = f":{class_name}" if class_name else ""
             own = {f"floors.{metric}{whose}": v for metric, v in self.floor.items()}
@@ -84,10 +85,6 @@ class Requirement:
             where = f"@{place}" if place else ""
             asked |= {f"{name}{where} ({self.id})": value for name, value in own.items()}
         return asked
-
-    @property
-    def _scope(self) -> tuple[list[str], list[str]]:
-        return self.conditions or [""], self.slices or [""]
 
     def _checked(self) -> "Requirement":
         if not (self.floor or self.ceiling or self.confusion or self.limit or self.class_limit):

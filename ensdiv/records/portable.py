@@ -9,8 +9,10 @@ from ensdiv.records.info import RunInfo
 from ensdiv.storage import paths
 
 _FIELDS = ("data", "imagenet_c", "export")
-_OPTIONS = (*_FIELDS, "labels", "class_map", "exclude", "calib", "calib_labels")
-_OPTIONS += ("train", "train_labels")
+_OPTIONS = (
+    *_FIELDS,
+    *("labels", "class_map", "exclude", "calib", "calib_labels", "train", "train_labels"),
+)
 
 
 def as_stored(info: RunInfo, folder: Path) -> RunInfo:

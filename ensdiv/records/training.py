@@ -47,7 +47,7 @@ class TrainingCheck:
             how = ", ".join(f"{counts[k]:,} {words}" for k, words in _WORDS.items() if counts[k])
             return (
                 f"{len(leaks):,} of the {len(ids):,} test images are in {where}: {how}. For one, "
-                f"{id} matches {leak.training}. run.json lists them all."
+                f"{id} matches {leak.training}."
             )
         if self.groups is None:
             found = f"No file or near-copy of the {len(ids):,} test images is in {where}."

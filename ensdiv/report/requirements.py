@@ -53,12 +53,12 @@ def leading(comparison: Comparison) -> Iterator[Outcome]:
                 yield worst
 
 
-def clauses(outcome: Outcome) -> dict[Check, int]:
-    """Each limit at its worst, with the number of places that it was checked in."""
+def clauses(outcome: Outcome) -> dict[Check, list[str]]:
+    """Each limit at its worst, with the places that it was checked in."""
     kinds: dict[object, list[Check]] = {}
     for check in outcome.checks:
         kinds.setdefault(check.rule.moved_to(""), []).append(check)
-    return {own[0]: len(own) for own in kinds.values()}
+    return {own[0]: sorted(check.rule.condition for check in own) for own in kinds.values()}
 
 
 def behind(comparison: Comparison, outcome: Outcome, check: Check) -> str:
@@ -90,8 +90,8 @@ def reasons(outcome: Outcome) -> list[str]:
     if outcome.result == "does not apply":
         return [f"It limits a change, and {outcome.case.variant} has no such change."]
     if outcome.result == "undecided" and outcome.doubts:
-        return [f"Nothing is met while this stands: {outcome.doubts[0]}"]
-    return list(outcome.gaps)
+        return ["It cannot be met while something else rules out a pass."]
+    return list(outcome.gaps[:MOST_NAMED])
 
 
 def table(comparison: Comparison, short: dict[str, str]) -> Grid:
@@ -123,10 +123,8 @@ def _rows(comparison: Comparison, outcome: Outcome) -> Iterator[list[Cell]]:
     if latency:
         figure = latency.obstacle or f"{wording.ms(latency.p99_ms)} ms"
         yield [Cell("p99 latency"), Cell(figure), Cell(f"{latency.limit_ms:g} ms"), Cell()]
-    if outcome.gaps or outcome.result == "does not apply":
-        yield [Cell(reasons(outcome)[0]), Cell(), Cell(), Cell()]
-    elif reasons(outcome):
-        yield [Cell("see what is missing"), Cell(), Cell(), Cell()]
+    for reason in reasons(outcome)[:1]:
+        yield [Cell(reason), Cell(), Cell(), Cell()]
 
 
 def _title(requirement: Requirement) -> str:
@@ -138,8 +136,8 @@ def _unnamed(check: Check) -> Check:
     return replace(check, rule=replace(check.rule, requirement=None))
 
 
-def _among(places: int) -> str:
-    return f" (the worst of {places} places)" if places > 1 else ""
+def _among(places: list[str]) -> str:
+    return f" (the worst of {first_few(places, MOST_NAMED)})" if places[1:] else ""
 
 
 def _outlook(check: Check) -> str:

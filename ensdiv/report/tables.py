@@ -1,6 +1,7 @@
 """A comparison's results as Arrow tables, and `newly-wrong.csv`."""
 
 import csv
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from ensdiv.analysis.outcomes import support
 from ensdiv.conditions import CLEAN
 from ensdiv.console import first_few
 from ensdiv.data import regression_set as columns
-from ensdiv.data.files import whole
+from ensdiv.data.files import File, whole
 from ensdiv.data.run_frames import locate
 from ensdiv.errors import UserError
 from ensdiv.report import wording
@@ -98,17 +99,19 @@ def write_newly_wrong(comparison: Comparison, path: Path) -> None:
         comparison.joined.runs[0].info,
     )
     judged = {(j.case.variant, j.case.subject) for j in comparison.judgements}
-    places: dict[int, dict[str, None]] = {}
+    by_place, places = defaultdict[str, list[np.ndarray]](list), defaultdict[int, list[str]](list)
     for (variant, subject, condition), lost in comparison.lost.items():
-        place = f"{variant} {condition}"
-        for row in lost.images["image"].tolist() if (variant, subject) in judged else ():
-            places.setdefault(row, {})[place] = None
+        if (variant, subject) in judged:
+            by_place[f"{variant} {condition}"].append(lost.images["image"])
+    for place, found in by_place.items():
+        for row in np.unique(np.concatenate(found)).tolist():
+            places[row].append(place)
     rows = sorted(places, key=images.ids.__getitem__)
     ids, names = [images.ids[row] for row in rows], class_names(images)
     root = columns.root_of(info.data or "")
     table: dict[str, Sequence[object]] = {
         columns.ID: ids,
-        columns.WHERE: [first_few(list(places[row]), 10) for row in rows],
+        columns.WHERE: [first_few(places[row], 10) for row in rows],
         "file": [relative(file, root) if file else "" for file in _paths(comparison, ids)],
     }
     if joined.task.labels.unit != "image":
@@ -133,7 +136,7 @@ def write_newly_wrong(comparison: Comparison, path: Path) -> None:
 
 def _paths(comparison: Comparison, ids: list[str]) -> list[str | None]:
     """Of the clean photos. None where a photo is not at hand, or is not a file of its own."""
-    files = {}
+    files: dict[str, File] = {}
     for data in filter(None, (run.info.data for run in comparison.joined.runs)):
         with suppress(OSError, UserError):
             files = files or (locate(data, CLEAN, ids) if ids else {})

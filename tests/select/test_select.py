@@ -167,6 +167,8 @@ def test_the_study_file_repeats_the_run_with_the_choice(tmp_path):
         "options": options,
         "limits": {"kappa_shift": 0.1, "max_latency": None, "floors": {"top1@fog:3": 70}},
     }
+    asked = [{"id": "R", "class_limit": 2, "class": "class1", "slices": "road"}]
+    fields["limits"]["requirements"] = asked
     run = timed_run(tmp_path / "run", export=str(tmp_path / "export"), **fields)
     sources = {m: Source("resnet18", f"/{i}.pth", mean=(0, 0, 0)) for i, m in enumerate(MEMBERS)}
     members = Run.open(run).info.members
@@ -185,6 +187,7 @@ def test_the_study_file_repeats_the_run_with_the_choice(tmp_path):
     assert len(study.conditions) == 3
     assert (study.limits.max_latency_ms, study.limits.kappa_shift) == (12, 0.1)
     assert study.limits.floors == {"top1@fog:3": 70}
+    assert study.limits.requirements == replace(study.limits, requirements=asked).requirements
     assert study.bench is not None and study.target == "orin"
 
     # An export of other weights says nothing of where these came from.

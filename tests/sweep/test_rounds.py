@@ -71,6 +71,16 @@ def test_no_round_ends_before_its_images_stand_for_all():
     assert looks_at(images(fair, slices=weather)) == (2048, 4000)
 
 
+def test_a_requirement_keeps_its_own_condition_going(tmp_path):
+    images = replace(IMAGES, slices={"road": ["wet", "dry", "dry"] * 1666 + ["wet"] * 2})
+    sweep = Sweep(tmp_path, faithful(FP32), images)
+    asked = {"id": "R", "class_limit": 10, "class": "class0", "conditions": "contrast"}
+    limits = Limits(requirements=[asked | {"slices": "road=wet"}])
+    stops = sweep.play(limits).info.stopping.stops
+    assert stops["gaussian_blur:5"] < stops["contrast:4"] == 4096  # 68 images, where 40 are needed.
+    assert [outcome.result for outcome in compare(tmp_path).outcomes] == ["met", "does not apply"]
+
+
 def test_conditions_stop_on_their_own_and_compare_agrees(tmp_path):
     sweep = Sweep(tmp_path, perturb(FP32, 0.05))
     limits = Limits(clean_loss_percent=0.5)

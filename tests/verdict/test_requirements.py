@@ -159,6 +159,17 @@ def test_nothing_is_met_while_a_doubt_rules_out_a_pass(tmp_path):
     assert {o.result for o in compare(tmp_path, independent=True).outcomes} == {"met"}
 
 
+def test_a_limit_on_a_change_holds_against_the_last_release_too(tmp_path):
+    def release(name, logits):
+        variants, pair = {"fp32": logits, "int8": faithful(logits)}, {"a": "CNN", "b": "ViT"}
+        return write_run(tmp_path / name, IMAGES, variants, pair, keep_logits=0, weights=name)
+
+    asked = {"requirements": {"id": "R", "class_limit": 5, "class": "stop", "condition": "night"}}
+    outcomes = compare(release("v2", INT8), reference=release("v1", FP32), limits=asked).outcomes
+    results = {outcome.case.variant: outcome.result for outcome in outcomes}
+    assert results == {"int8": "met", "fp32": "not met", "int8@v2": "not met"}
+
+
 def limits(**changes):
     table = {"id": "SYS.2", "floor": {"recall": 95}, "class": "stop", "conditions": ["night"]}
     return Limits(requirements=[table | changes])
