@@ -61,7 +61,7 @@ class OwnNms:
         if real.ndim != 3:
             raise cannot_take_out(self._path)
         by_column = real.shape[1] < real.shape[2]
-        rows = _made_up(*sorted(real.shape[1:], reverse=True), trial.size)
+        rows = _made_up(max(real.shape[1:]), min(real.shape[1:]), trial.size)
         table = rows.mT.contiguous() if by_column else rows
         try:
             session = plain_session(tidy(self._rest))
