@@ -65,15 +65,21 @@ def _change(comparison: Comparison, judgement: Judgement, member: str, where: ob
 
 
 def _suspects(comparison: Comparison, judgement: Judgement) -> Iterator[str]:
-    """The blamed members, and any other that surely lost, which would only fail the next try."""
+    """The blamed members, and any other whose loss would only cost the next try.
+
+    That is a sure loss on average or, after a failure, one that looks beyond the guards' limit.
+    """
     found = blame(comparison.table, judgement, comparison.by_class)
+    missed, limit = _missed(comparison, judgement), -comparison.limits.guard_points / 100
     changes = {m: _change(comparison, judgement, m, MEAN_ALL) for m in judgement.case.members}
     if found:
         yield from (found.member, *found.others)
-    elif judgement.verdict == "fail" and _missed(comparison, judgement):
+    elif judgement.verdict == "fail" and missed:
         yield from (member for member, change in changes.items() if change.estimate < 0)
-    if found or _missed(comparison, judgement):
+    if found or missed:
         yield from (member for member, change in changes.items() if change.high < 0)
+    if judgement.verdict == "fail" and missed:
+        yield from (member for member, change in changes.items() if change.estimate < limit)
 
 
 def _conditions(comparison: Comparison, judgement: Judgement, member: str) -> tuple[Condition, ...]:

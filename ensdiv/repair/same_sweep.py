@@ -36,8 +36,8 @@ class SameSweep:
         for variant, executions in info.variants.items():
             if variant.endswith(ENDING) and not repaired.startswith(variant):
                 continue  # A repair that was stopped may have replaced its graphs.
-            now = manifest.precisions(variant) if variant in (*manifest.variants, "tf32") else {}
-            graphs = {member: manifest.graph(member, p).sha256 for member, p in now.items()}
+            mix = manifest.precisions(variant) if variant in (*manifest.variants, "tf32") else {}
+            graphs = {member: manifest.graph(member, p).sha256 for member, p in mix.items()}
             if graphs != {member: ran.graph for member, ran in executions.items()}:
                 raise UserError(f"{variant} in {info.export} is not what the run swept. {AGAIN}")
         options = _options_of(run, given.corruptions or {}, given.fit)
