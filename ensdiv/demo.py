@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
+from ensdiv.analysis.losses import losses
 from ensdiv.compare import Comparison
 from ensdiv.console import say
 from ensdiv.errors import UserError
+from ensdiv.repair import repair
 from ensdiv.storage import atomic
-from ensdiv.study import run
+from ensdiv.study import read_study, run
 
+PLAIN = "int8-plain"
 _CALIBRATION = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png")
 
 
@@ -21,7 +24,13 @@ def demo(out: str | Path = "runs/demo", engines: str | Path = "engines/demo") ->
         "The demo quantizes two ResNets twice: by plain min-max (int8-plain), and by the default "
         "recipe (int8). It tests them on 20 photos: clean, at low contrast, and darkened."
     )
-    return run("demo", out, engines, data=data, calib=calib)
+    comparison = run("demo", out, engines, data=data, calib=calib)
+    if not losses(comparison, PLAIN):
+        return comparison
+    say(f"{PLAIN} lost, so the demo ends with `ensdiv repair`, in clean and where it lost.")
+    functions = read_study("demo").corruptions
+    repaired = repair(out, variant=PLAIN, conditions=("clean",), corruptions=functions)
+    return repaired.comparison or comparison
 
 
 def dark(
