@@ -70,7 +70,7 @@ class FitFunction(OwnFit, own_code.OwnCode):
         first = [self(photo.copy(), name) for photo in photos]
         with ThreadPoolExecutor(REHEARSED) as pool:
             again = list(pool.map(lambda photo: self(photo, name), photos))
-        if np.shares_memory(*first[:2]) or not np.array_equal(first, again):
+        if np.shares_memory(first[0], first[1]) or not np.array_equal(first, again):
             raise UserError(
                 f"The fit {self.name} does not give each call a frame of its own that is the same "
                 "every time. Draw nothing at random, and share no array between calls, as several "

@@ -28,7 +28,7 @@ def ready_frame(frame: Frame, options: FitOptions, maps: bool, photos: Sequence[
         if frame.is_own:
             raise not_given(frame, "The export's photos")
         return frame.overridden(options)
-    function = _loaded(given, frame.size, maps, frame.own and frame.own.only_takes)
+    function = _loaded(given, frame.size, maps, frame.own.only_takes if frame.own else None)
     if first := _first_readable(photos):
         photo, name = first
         if not function.takes_made_up_photos():

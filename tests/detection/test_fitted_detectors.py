@@ -33,10 +33,10 @@ def test_fp32_and_its_shipment_give_the_boxes_of_the_users_loop(
     toys, scenes, sweep_scenes, tmp_path
 ):
     how = {"precision": "fp32", "engines": False, "fit": below_the_sky}
-    export([toys["yolov8"], toys["own"]], tmp_path / "export", **how)
+    export([toys["yolov8"], toys["detr"]], tmp_path / "export", **how)
     run = sweep_scenes(tmp_path / "run", tmp_path / "export", fit=below_the_sky, device="cpu")
 
-    session, count = onnxruntime.InferenceSession(toys["yolov8"].model), 0
+    session = onnxruntime.InferenceSession(toys["yolov8"].model)
     boxes = run.records("fp32", CLEAN).scores.boxes[run.info.subjects.index("yolov8")]
     for id, ours in zip(run.images.ids, boxes, strict=True):
         corners, scores = by_hand(session, np.asarray(Image.open(scenes / f"photos/{id}.png")))
@@ -45,8 +45,8 @@ def test_fp32_and_its_shipment_give_the_boxes_of_the_users_loop(
         theirs = corners[ours["label"]]
         np.testing.assert_allclose(np.hstack([starts, starts + sides]), theirs, atol=1e-3)
         np.testing.assert_allclose(ours["score"], scores[ours["label"]], rtol=1e-6)
-        count += (ours["object"] >= 0).sum()
-    assert count == 33
+    for cells in run.records("fp32", CLEAN).scores.boxes:
+        assert sum((own["object"] >= 0).sum() for own in cells) == 33
 
     shipping = {"variant": "fp32", "run": run.folder, "force": True, "fit": below_the_sky}
     card = ship(tmp_path / "export", tmp_path / "ship", **shipping)

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from ensdiv.conditions import CLEAN
+from ensdiv.corruptions.folder import write_folder
 from ensdiv.export import export
 from ensdiv.formats.manifest import Manifest
 from ensdiv.graph.probe import read_probe
@@ -106,6 +107,21 @@ def test_given_the_function_it_is_pictured_timed_shipped_and_repaired(typed):
     assert "PASS for int8-plain-repaired" in typed(f"repair run {FLAG}")
     plan = json.loads(Path("export/frail.int8-plain-repaired.plan.json").read_text())
     assert plan["preprocessing"] == str(Manifest.open(Path("export")).frame)
+
+
+def test_doctor_and_corrupt_take_it(typed):
+    assert FLAG in " ".join(typed("doctor export --data photos", status=2).split())
+    assert "your own fit" in typed(f"doctor export --data photos --independent {FLAG}")
+    write_folder(
+        "photos/0-red",
+        "same",
+        "same:1",
+        input_size=32,
+        fit="camera.py:fit",
+        corruptions={"same": lambda frames, *_: frames},
+    )
+    [written] = Path("same").rglob("0-0-7.png")
+    assert np.array_equal(Image.open(written), by_hand("photos/0-red/0-0-7.png"))
 
 
 def test_a_change_is_noticed_and_a_move_is_none(typed, counted):

@@ -47,6 +47,6 @@ class Labels(parts.Labels):
         return [size_names(images.targets[among])]
 
 
-def check_fit(fit: str | None, crop_pct: float | None) -> None:
+def check_fit(fit: object, crop_pct: float | None) -> None:
     if fit == "crop" or crop_pct:
         raise UserError("A crop would cut labelled pixels off. Use --fit squash or letterbox.")
