@@ -1,6 +1,5 @@
 """The commands of docs/own-model.md, on real traffic lights."""
 
-import csv
 import json
 import re
 import runpy
@@ -15,43 +14,53 @@ from PIL import Image
 
 from ensdiv.conditions import CLEAN
 from ensdiv.records import Run
-from examples.train_lights import SIZE, TRANSFORM
 
 ROOT = Path(__file__).parents[1]
 LIGHTS = ROOT.parent / "shared" / "traffic-lights"
+GUIDE = (ROOT / "docs" / "own-model.md").read_text("utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", GUIDE.replace("\\\n", " "), re.DOTALL)
+
+
+def test_the_function_that_it_shows_is_the_examples():
+    [function] = blocks("python")
+    assert function in (ROOT / "examples" / "camera.py").read_text("utf-8")
 
 
 @pytest.mark.skipif(not LIGHTS.is_dir(), reason=f"no traffic lights in {LIGHTS}")
-def test_from_checkpoints_and_a_csv_to_a_verdict(typed, monkeypatch, capsys):
-    Path("LIGHTS").symlink_to(LIGHTS)
+def test_from_checkpoints_to_a_shipment_that_passes(typed, monkeypatch):
+    Path("LIGHTS").symlink_to(LIGHTS)  # in place of the download
     Path("examples").symlink_to(ROOT / "examples")
-    guide = (ROOT / "docs" / "own-model.md").read_text("utf-8").replace("\\\n", " ")
-    train, export, sweep, compare = (
-        shlex.split(line)[1:] for line in re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)
-    )
-    monkeypatch.setattr(sys, "argv", train)
+    Path("lights.toml").write_text(*blocks("toml"))
+    _, train, *commands = blocks("sh")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "argv", shlex.split(train.removeprefix("python -m")))
     with torch.random.fork_rng([]):
-        runpy.run_path(train[0], run_name="__main__")
-    printed = capsys.readouterr().out
-    typed(shlex.join(export))
-    typed(shlex.join(sweep))
-    typed(shlex.join(compare), status=3)
+        script = runpy.run_module(sys.argv[0], run_name="__main__")
+    for line in "".join(commands).splitlines():
+        assert "--force" not in line
+        assert "this run cannot pass" not in typed(line.removeprefix("ensdiv"))
 
     run = Run.open("runs/lights")
-    images = [TRANSFORM(Image.open(LIGHTS / "test" / f"{id}.jpg")) for id in run.images.ids]
-    with Path("runs/lights/metrics.csv").open() as file:
-        metrics = {tuple(row[:4]): row[4] for row in csv.reader(file)}
+    photos = (Image.open(LIGHTS / "test" / f"{id}.jpg") for id in run.images.ids)
+    images = torch.stack(list(map(script["prepare"], photos)))
     for name, model in {
         "cnn": timm.create_model("test_resnet", num_classes=3),
-        "vit": timm.create_model("test_vit", num_classes=3, img_size=SIZE),
+        "vit": timm.create_model("test_vit", num_classes=3, img_size=script["SIZE"]),
     }.items():
         model.load_state_dict(torch.load(f"{name}.pth", weights_only=True)["model_state_dict"])
         ours = run.records("fp32", CLEAN).scores.top[run.info.subjects.index(name)]
-        assert ours.tolist() == model.eval()(torch.stack(images)).argmax(1).tolist()
-        top1 = float(metrics["fp32", name, "clean", "top1"])
-        assert top1 > 0.9 and f"{name}: {top1:.1%} right" in printed
-    assert float(metrics["fp32", "cnn", "low_light:5", "top1"]) < 0.9
+        assert ours.tolist() == model.eval()(images).argmax(1).tolist()
+        assert (ours == run.images.labels).mean() > 0.9
 
-    (ensemble,) = json.loads(Path("runs/lights/verdict.json").read_text())["ensembles"]
-    of_red = {check["condition"] for check in ensemble["checks"] if check["class_name"] == "red"}
-    assert {"clean", "low_light:5", "size=small"} <= of_red
+    for folder in ("runs/lights", "runs/shipped"):
+        verdict = json.loads(Path(folder, "verdict.json").read_text())
+        results = {
+            requirement["id"]: requirement["result"] for requirement in verdict["requirements"]
+        }
+        assert results == {"TL-001": "met", "TL-002": "met"}
+    card = json.loads(Path("ship/card.json").read_text())
+    assert (card["verdict"], card["forced"], card["basis"]["kind"]) == ("pass", False, "this graph")
+    assert card["checked"]["conditions"] == ["clean", "low_light:1", "low_light:2"]
