@@ -30,6 +30,9 @@ from ensdiv.records import RunInfo
 from ensdiv.records.training import Leak, TrainingCheck
 from ensdiv.storage import digest, read_json
 
+_WITHOUT_PHOTO = re.compile("are not (in --data|among the photos)")
+"""How the readers of labels say that some have no photo."""
+
 ReadLabels = Callable[[Path, None, DataOptions], LabelledPhotos]
 """A task's `labels.read`, without an export."""
 
@@ -81,8 +84,12 @@ def training_photos(
     except UserError as error:
         said = re.sub(r"--(labels|data)\b", _as_for_training, str(error))
         raise UserError(f"The training set cannot be read. {said}") from error
-    left_out = (re.sub(r"--data\b", "--train", note) for note in found.notes if "left out" in note)
-    return found.photos, tuple(left_out)
+    if any(map(_WITHOUT_PHOTO.search, found.notes)):
+        raise UserError(
+            f"{options.train_labels} labels photos that are not in {path}, so no test image can be "
+            "shown to differ from them. Give --train all the training photos."
+        )
+    return found.photos, tuple(note for note in found.notes if "left out" in note)
 
 
 def _as_for_training(flag: re.Match[str]) -> str:

@@ -91,6 +91,8 @@ def test_groups_come_from_names_a_list_or_labels(tmp_path):
     train[1].unlink()
     with pytest.raises(UserError, match="which is not there"):
         checked(tmp_path / "test", rows)
+    with pytest.raises(UserError, match="labels photos that are not in"):
+        checked(tmp_path / "test", tmp_path / "train", train_labels=rows)
 
 
 def test_a_crop_is_found_by_itself_and_by_its_photo(tmp_path):
