@@ -1,6 +1,7 @@
 """`ensdiv build` for a folder that `ensdiv ship` wrote."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,15 @@ def build_shipment(folder: str | Path, *, options: BuildOptions) -> Shipment:
         raise UserError(f"{folder} has no {FILE}. Give the --out folder of `ensdiv ship`.")
     if options.variants:
         raise UserError(f"{folder} holds the one variant that was shipped. Leave out --variants.")
-    with exclusive(folder):
+    shipment = read_json(folder / FILE, Shipment)
+    stages = list(shipment.stages.values())
+    formats = {number_format(precision) for stage in stages for precision in stage.precisions}
+    builder = Builder.here(options, formats, Frame(stages[0].frame[:2]), shipment.target)
+    # Many sweeps may read one folder at once, so it is locked only if there is something to do.
+    engines = (graph.engine for graph in shipment.graphs.values())
+    is_built = all(engine and not builder.why_stale(folder, engine) for engine in engines)
+    with nullcontext() if is_built else exclusive(folder):
         shipment = read_json(folder / FILE, Shipment)
-        stages = list(shipment.stages.values())
-        formats = {number_format(precision) for stage in stages for precision in stage.precisions}
-        builder = Builder.here(options, formats, Frame(stages[0].frame[:2]), shipment.target)
         for file, stage in shipment.stages.items():
             graph, start = shipment.graphs[file], time.perf_counter()
             path = as_shipped(folder, graph)

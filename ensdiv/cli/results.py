@@ -139,3 +139,4 @@ def ship(
 
     ship(source, out, **given)
     say(f"Next, on the target: ensdiv build {shlex.quote(str(out))}")
+    say("To judge that engine, sweep the shipment there, and give its run to `ensdiv card`.")

@@ -56,7 +56,7 @@ def commands(comparison: Comparison) -> Iterator[str]:
         source, lost = joined.variants[variant].sources[0], losses(comparison, variant)
         info, name = source.run.info, source.stored_as
         is_new = repaired_name(name) not in info.variants and variant not in joined.repeats
-        if lost and info.export and is_new:
+        if lost and info.export and is_new and not info.of_shipment:
             reference = joined.variants[joined.references[variant]].sources[0]
             folders = dict.fromkeys(str(one.run.folder) for one in (source, reference))
             yield (

@@ -113,6 +113,10 @@ class EnsembleCard:
     format: int = FORMAT
 
     @property
+    def history(self) -> tuple[Basis, ...]:
+        return (*self.earlier, self.basis) if self.basis else self.earlier
+
+    @property
     def exit_status(self) -> int:
         return {"pass": 0, "reference": 0, "fail": 1}.get(self.verdict, 3)
 

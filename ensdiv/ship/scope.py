@@ -9,6 +9,7 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import first_few
 from ensdiv.options.limits import Limits
 from ensdiv.records import Run
+from ensdiv.records.info import CALIBRATED_ON
 from ensdiv.ship.evidence import Entry
 from ensdiv.storage import digest
 
@@ -23,13 +24,16 @@ class Scope:
     conditions: dict[str, str | None]
     """For each, a hash of where its images came from, if the run has it."""
     limits: dict[str, Any]
+    calibrated_on: tuple[str, ...] = ()
+    """The run's notes on images that were calibration photos, which an import cannot see."""
 
     @classmethod
     def of(cls, run: Run, verdict: Entry) -> "Scope":
         count, slices = len(run.images), tuple(run.images.slices)
         made = {str(condition): _origin(run, condition) for condition in run.info.conditions}
         conditions = {name: made.get(name) for name in verdict["conditions"]}
-        return cls(count, _images(run, count, slices), slices, conditions, verdict["limits"])
+        images = _images(run, count, slices)
+        return cls(count, images, slices, conditions, verdict["limits"], calibrated_on([run]))
 
     def gaps(self, references: Sequence[Run], judged: Run, limits: Limits) -> Iterator[str]:
         """A sentence on each way in which a verdict on these runs would cover less."""
@@ -49,6 +53,10 @@ class Scope:
             yield f"The images of {first_few(others, 5)} were made otherwise than the card's."
         if wider := RunLimits(stated(Limits(**self.limits))).not_kept_by(limits):
             yield f"The runs hold wider limits than the card: {', '.join(wider)}."
+
+
+def calibrated_on(runs: Sequence[Run]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(n for run in runs for n in run.info.notes if CALIBRATED_ON in n))
 
 
 def _images(run: Run, count: int, slices: Sequence[str]) -> str:

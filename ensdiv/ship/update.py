@@ -65,7 +65,7 @@ def _withdrawn(card: EnsembleCard, basis: Basis) -> EnsembleCard:
         simulated=None,
         judged=None,
         basis=None,
-        earlier=(*card.earlier, basis),
+        earlier=card.history,
     )
 
 
@@ -82,9 +82,9 @@ def _judged(
     references = [ties.as_reference(run, origin, card) for run in runs if run is not own[0]]
     run = ties.as_judged(own[0], origin, card, references)
     kind, files = ties.what_ran(run, folder, shipment, card)
-    history = (*card.earlier, card.basis) if card.basis else card.earlier
+    history = card.history
     limits = together([RunLimits.of(each.folder) for each in (*references, run)]).limits
-    if gaps := history and list(history[-1].scope.gaps(references, run, limits)):
+    if gaps := [gap for earlier in history for gap in earlier.scope.gaps(references, run, limits)]:
         raise _covers_less(folder, gaps)
 
     compare([*references, run], run.folder, bench=bench)
@@ -92,7 +92,7 @@ def _judged(
     entry = next(e for e in verdict["ensembles"] if e["ensemble"] == card.ensemble)
     each = [RunLimits.of(one.folder) for one in (*references, run)]
     held = replace(together(each), failures=tuple(f for one in each for f in one.failures))
-    if gaps := list(unjudged(references[0], each[0], verdict)):
+    if gaps := [g for one in references for g in unjudged(one, RunLimits.of(one.folder), verdict)]:
         raise _covers_less(folder, gaps)
     if not entry["checks"]:
         raise _covers_less(folder, entry["missing"])
@@ -100,7 +100,9 @@ def _judged(
     shipped = origin.export, origin.members, origin.variant, card.combiner
     request = Request(folder, *shipped, run, raw=whole.raw)
     latency = blockers.shipped_latency(request, entry)
-    evidence = replace(evidence_of(request, run, held, verdict, entry), latency=latency)
+    evidence = evidence_of(request, run, held, verdict, entry)
+    stated = evidence.independent or any(r.info.options.get("independent") for r in references)
+    evidence = replace(evidence, latency=latency, independent=stated)
     found = list(blockers.of_entry(entry, latency))
     found += blockers.elsewhere(request, held) if entry["verdict"] != "fail" else ()
     found += blockers.guessing(request, evidence, verdict["groups"])
@@ -111,7 +113,7 @@ def _judged(
         overall([entry["verdict"], *(outcome for outcome, _ in found)]),
         evidence.run,
         None if execution.backend == IMPORTED else ran_on(execution, shipment.target),
-        Scope.of(references[0], verdict),
+        Scope.of(max((*references, run), key=lambda one: len(one.images.slices)), verdict),
         files,
     )
     history = tuple(earlier for earlier in history if earlier != basis)
@@ -128,5 +130,6 @@ def _judged(
 def _covers_less(folder: Path, gaps: Sequence[str]) -> UserError:
     return UserError(
         f"The card in {folder} stays as it is, as the new verdict would cover less. "
-        f"{' '.join(gaps)} Use the images, conditions and limits that the card has, or ship anew."
+        f"{' '.join(dict.fromkeys(gaps))} Use the images, conditions and limits that the card has, "
+        "or ship anew."
     )

@@ -202,3 +202,19 @@ def test_another_programs_results_count_by_the_hash_that_they_state(shipment):
 
     assert update_card("ship", imported(lambda _: "sums", spoil=True)).verdict == "fail"
     assert update_card("ship", ["run", "on-cpu"]).verdict == "fail"
+
+
+def test_an_import_cannot_hide_that_the_images_were_calibration_photos(here):
+    """A run of FP32 alone has no note of that, and an import has no photos."""
+    for folder in Path("calibration").iterdir():
+        shutil.copy(next(folder.iterdir()), f"photos/{folder.name}/calibrated.png")
+    sweep("export", "photos", "run", **FP32 | {"variants": "fp32,int8"})
+    assert ship("export", "ship", **PAIR, force=True).verdict == "inconclusive"
+    imported(lambda _: None)
+    sweep("export", "photos", "home", **FP32)
+    compare("home", limits=WIDE)
+    sha256 = file_digest(Path("ship/ensemble.onnx"))
+    import_logits("logits", "theirs", variant="int8", like="home", sha256=sha256)
+    card = update_card("ship", ["home", "theirs"])
+    assert card.verdict == "inconclusive" and "calibration photos" in card.reasons[0]
+    assert card.judged.independent
