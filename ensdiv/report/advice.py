@@ -122,6 +122,8 @@ def _diversity_advice(comparison: Comparison) -> str:
     if member := next((b.member for b in blamed if b and b.metric == accuracy), None):
         lost = f"{member} lost {measure(comparison)}"
         return f"Keep the limits on diversity until you know why it moved: {lost}."
+    if any(check.became_shared for j in failed for check in j.checks):
+        return "Keep the limits on diversity: the members now fail together more often."
     return (
         "No class and no member shows a loss. Decide whether the safety case needs this "
         "diversity, and if not, widen its limits."

@@ -33,6 +33,10 @@ class Check:
         return self.verdict == "pass" and self.rule.decide(self.paired, self.paired.z) != "pass"
 
     @property
+    def became_shared(self) -> bool:
+        return bool(self.rule.rates) and not self.rates
+
+    @property
     def undefined(self) -> bool:
         return isnan(self.change.estimate)
 

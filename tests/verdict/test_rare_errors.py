@@ -55,6 +55,9 @@ def test_errors_that_become_shared_fail_however_rare_they_are(tmp_path, tracks, 
     fp32 = answers(tracks, (slice(errors), slice(errors, 2 * errors)))
     comparison, checks = judged(tmp_path, fp32, answers(tracks, [slice(errors)] * 2))
     assert comparison.verdict == checks["kappa_top1"].verdict == "fail"
+    steps = " ".join(json.loads((tmp_path / "verdict.json").read_text())["next_steps"])
+    assert "widen" not in steps
+    assert ("fail together" in steps) == comparison.judgements[0].only_diversity_failed
 
 
 def test_errors_that_probably_became_shared_do_not_pass(tmp_path):
