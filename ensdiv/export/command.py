@@ -125,7 +125,10 @@ def export(
         if earlier and earlier.frame.is_own and not options.fit:
             raise not_given(earlier.frame, f"The photos of {out}")
         kept = _reusable(out, earlier, weights, found.frame) if earlier else {}
-        of_repairs = earlier.calibration if earlier and earlier.repairs else {}
+        patterns = patterns_of(calibration.photos, calibration.decoding)
+        of_repairs, repair_patterns = dict[str, int](), tuple[str, ...]()
+        if earlier and earlier.repairs:
+            of_repairs, repair_patterns = earlier.calibration, earlier.patterns
         manifest = Manifest(
             kept,
             variants,
@@ -145,7 +148,7 @@ def export(
             if options.calib_labels
             else None,
             repairs=earlier.repairs if earlier else (),
-            patterns=patterns_of(calibration.photos, calibration.decoding),
+            patterns=tuple(dict.fromkeys(repair_patterns + patterns)),
         )
         manifest.save(out)
         for name, source in sources.items():
@@ -160,7 +163,7 @@ def export(
         in_order = {name: manifest.members[name] for name in sources}
         manifest = replace(manifest, members=in_order, finished=True).with_repaired_variants()
         if manifest.variants.keys() == variants.keys():
-            manifest = replace(manifest, calibration=calibration.seen)
+            manifest = replace(manifest, calibration=calibration.seen, patterns=patterns)
         for name in earlier.variants if earlier else ():
             if name.endswith(ENDING) and name not in manifest.variants:
                 say(f"{name} is no longer a variant, as one of its graphs has changed.")

@@ -13,6 +13,7 @@ from ensdiv.analysis.speedup import LEAST_SAVING, saving
 from ensdiv.conditions import CLEAN, Condition, own_names_in
 from ensdiv.console import say
 from ensdiv.corruptions.generate import MIN_SIDE
+from ensdiv.data.calibration_copies import SAMPLE, TOLERATED, near_copies, patterns_of
 from ensdiv.data.imagenet_c import find_files
 from ensdiv.data.photos import calibration_overlap
 from ensdiv.data.run_frames import with_fit
@@ -68,7 +69,9 @@ def add_repaired_variant(
         for loss in lost:
             calibration = _calibration(manifest, info, _recipe(manifest, loss, options), options)
             jobs.append(_job(folder, manifest, loss.member, calibration))
-        _refuse_test_images(jobs[0].calibration, tested)  # All have the same photos.
+        patterns = patterns_of(calibration.photos, calibration.decoding)  # All have these photos.
+        _refuse_test_images(calibration, patterns, tested)
+        manifest = replace(manifest, patterns=tuple(dict.fromkeys(manifest.patterns + patterns)))
         for job in jobs:
             member = job.source.member
             manifest, precision = _repaired(job, manifest, comparison, variant)
@@ -195,11 +198,16 @@ def _job(folder: Path, manifest: Manifest, member: str, calibration: Calibration
     )
 
 
-def _refuse_test_images(calibration: Calibration, tested: Inputs) -> None:
+def _refuse_test_images(calibration: Calibration, patterns: Sequence[str], tested: Inputs) -> None:
     corrupted = find_files(tested.folders.values(), tested.photos)
-    if overlap := calibration_overlap(tested.photos, calibration.sizes, corrupted):
+    overlap = calibration_overlap(tested.photos, calibration.sizes, corrupted)
+    how = "clean or corrupted"
+    if not overlap:
+        first, how = tested.photos[:SAMPLE], "resized or re-encoded"
+        alike = near_copies(first, patterns, tested.decoding)
+        overlap = alike if len(alike) > TOLERATED * len(first) else []
+    if overlap:
         raise UserError(
             f"{len(overlap):,} of the test images, such as {overlap[0]}, are calibration photos, "
-            "clean or corrupted, and a repair never learns from those. Give --calib a folder "
-            "without them."
+            f"{how}, and a repair never learns from those. Give --calib a folder without them."
         )

@@ -38,13 +38,13 @@ def repaired(comparison: Comparison) -> Iterator[str]:
     repairs = comparison.joined.repairs
     for variant, number in dict.fromkeys((case.variant, case.repair) for case in cases):
         repair = repairs[number - 1]
-        changes = listed(
-            f"{member} was calibrated again" if recipe else f"{member} went to fp16"
-            for member, recipe in repair.recipes.items()
-        )
+        again = [member for member, recipe in repair.recipes.items() if recipe]
+        halved = [member for member in repair.recipes if member not in again]
+        changes = [f"calibrated {listed(again)} again"] if again else []
+        changes += [f"put {listed(halved)} in fp16"] if halved else []
         yield (
-            f"{variant} is repair {number} of {len(repairs)}, of {repair.of}: {changes}. Each try "
-            "is another chance to pass by luck, so its checks take "
+            f"{variant} is repair {number} of {len(repairs)}, of {repair.of}: it "
+            f"{listed(changes)}. Each try is another chance to pass by luck, so its checks take "
             f"{100 - 5 / tries(number):.4g}% intervals in place of 95% ones."
         )
 

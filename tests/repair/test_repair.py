@@ -79,7 +79,7 @@ def test_one_command_goes_from_a_fail_to_a_pass(
 
     # Neither another export nor another run forgets them.
     manifest = export(colours[1], "export", engines=False, **colours[2])
-    assert NEW in manifest.variants and len(manifest.calibration) == 9 + 6
+    assert NEW in manifest.variants and len(manifest.calibration) == len(manifest.patterns) == 15
     fresh = sweep("export", "photos", "fresh", **SWEEP | {"conditions": "clean,brightness:1"})
     assert len(fresh.info.repairs) == 2
     assert_same_records("run", "fresh")
@@ -215,6 +215,10 @@ def test_what_cannot_be_repaired_costs_no_try(failed, typed):
     assert "nothing to repair" in typed("repair run --variant fp16", status=2)
     assert PLAIN in typed("repair run --variant int8-plian", status=2)
     assert "never learns from those" in typed("repair run --calib photos", status=2)
+    Path("larger").mkdir()
+    for photo in Path("photos/0-red").iterdir():
+        Image.open(photo).resize((64, 64), Image.NEAREST).save(Path("larger", photo.name))
+    assert "resized or re-encoded" in " ".join(typed("repair run --calib larger", status=2).split())
     next((failed / "photos").rglob("*.png")).unlink()
     assert "have changed" in typed("repair run", status=2)
     shutil.rmtree(failed / "export")

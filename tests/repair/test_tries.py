@@ -89,6 +89,18 @@ def test_only_a_floor_that_fp32_keeps_is_something_to_repair(tmp_path, floor, me
     assert sorted(loss.member for loss in losses(comparison, "int8")) == members
 
 
+@pytest.mark.parametrize(("lost", "members"), [(1, ["a"]), (3, ["a", "b"])])
+def test_a_large_loss_beside_a_failure_is_repaired_though_it_is_not_sure(tmp_path, lost, members):
+    images, fp32 = signs(20, 0)
+    int8 = faithful(fp32)
+    for logits in int8.values():
+        logits[0, :, -1] += 99
+        logits[1, :lost, -1] += 99
+    comparison = compare(write_run(tmp_path, images, {"fp32": fp32, "int8": int8}, PAIR))
+    assert comparison.row("int8", "b", "mean_all", "top1").change.high == 0
+    assert [loss.member for loss in losses(comparison, "int8")] == members
+
+
 def test_only_new_graphs_count_as_another_try():
     first, second = repairs(2)
     assert merged([first, second], [first]) == (first, second)
