@@ -78,7 +78,7 @@ def test_a_cascade_is_two_graphs_and_replaces_what_was_shipped_before(here):
 
 
 def test_the_card_says_what_it_is_and_keeps_names_as_text(here, typed):
-    comparison = compare("run", limits={"worst_drop_points": 7, "classes": {"0-red": 40}})
+    comparison = compare("run", limits={"worst_drop_points": 5, "classes": {"0-red": 40}})
     said = typed(f"ship export --ensemble 'a+{ODD}' --variant int8 --run run --out ship --force")
 
     card, page = read("ship/card.json"), Path("ship/card.md").read_text("utf-8")
@@ -89,7 +89,7 @@ def test_the_card_says_what_it_is_and_keeps_names_as_text(here, typed):
     assert card["class_names"] == ["0-red", "1-green", "2-blue"]
     assert card["input"]["preprocessing"] == "resize 256 bilinear, centre crop 224"
     judged = card["judged"]
-    assert judged["limits"]["worst_drop_points"] == 7 and "0-red | 40" in page
+    assert judged["limits"]["worst_drop_points"] == 5 and "0-red | 40" in page
     assert judged["conditions"] == ["clean", "gaussian_noise:5"]
     assert judged["executions"]["a"]["device"] == "CPU"
     run = Run.open("run")
