@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ensdiv.analysis.comparison import EXIT_STATUS, Comparison
+from ensdiv.analysis.comparison import EXIT_STATUS
 from ensdiv.analysis.harm import harms
 from ensdiv.analysis.losses import Loss, losses
-from ensdiv.compare import compare
+from ensdiv.compare import Comparison, compare
 from ensdiv.console import say
 from ensdiv.data.run_frames import with_fit
 from ensdiv.errors import UserError, unknown
