@@ -123,6 +123,16 @@ def test_the_counts_are_those_of_a_plain_loop(seed):
             ]
 
 
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_class_that_no_member_puts_first_can_win(count):
+    probabilities = np.full((count, 1, CLASSES), 1e-9, "f4")
+    probabilities[range(count), 0, range(count)], probabilities[..., 4] = 1, 1.01 / count
+    ensemble, truth = (range(count), (1 / count,) * count), truth_of([np.full((4, 4), 4, "u1")])
+    counter = Counter([Grid(CLASSES, (1, 1))] * count, [ensemble], truth, None)
+    counts = Counts.from_table(counter.on_host(list(np.log(probabilities))))
+    assert [right[4] for right in counts.right[:, 0]] == [0] * count + [16]
+
+
 def require_the_cpus_counts():
     masks, outputs = example(0)
     outputs[0][1, 2, 3, 3], outputs[2][0, 4] = np.nan, -np.inf

@@ -89,6 +89,12 @@ DEVICE Ints classes_at(const u8* pixels) {
     return classes;
 }
 
+DEVICE bool any_of(Ints lanes) {
+    int any = 0;
+    EACH_LANE(lane) any |= ((int*)&lanes)[lane];
+    return any;
+}
+
 // End a run of pixels, of which the image has `room` for some.
 DEVICE void put(u8* pixels, int room, Ints classes) {
     if (room >= LANES)
@@ -163,10 +169,8 @@ KERNEL(mix_members, Plane<u8> mixed, Plane<u8> maps, Plane<float> wide, Plane<in
         const Ints first = classes_at(&maps(members[0].map, pixel));
         Ints differs = {};
         for (int m = 1; m < count; ++m) differs |= classes_at(&maps(members[m].map, pixel)) ^ first;
-        int any = 0;
-        EACH_LANE(lane) any |= ((int*)&differs)[lane];
         Argmax argmax[MIXES];
-        if (any) {
+        if (any_of(differs)) {
             Logits logits[MOST_MEMBERS];
             Floats top[MOST_MEMBERS], scale[MOST_MEMBERS];
             EACH_MEMBER(m) {
@@ -178,6 +182,10 @@ KERNEL(mix_members, Plane<u8> mixed, Plane<u8> maps, Plane<float> wide, Plane<in
                 top[m] = own.top, scale[m] = 1 / sum;
             }
             for (int c = 0; c < classes; ++c) {
+                // To win, a class needs 1 / count of some member's top probability: ln n < 0.7 (n - 1).
+                Ints is_rival = {};
+                EACH_MEMBER(m) is_rival |= logits[m][c] - top[m] >= 0.7f * (1 - count);
+                if (!any_of(is_rival & (differs != 0))) continue;
                 Floats mean[MIXES] = {};
                 EACH_MEMBER(m) {
                     const Floats p = exp_below_zero(logits[m][c] - top[m]) * scale[m];
