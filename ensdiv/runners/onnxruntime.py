@@ -68,8 +68,10 @@ def cpu_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Without VNNI the fast INT8 kernels saturate. This picks exact ones on such CPUs.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    # This fusion would fold a grouped layer's scales back into its whole-numbered weights.
-    unfused = ["ConvMulFusion"] if number_format(precision) == "int8" else []
+    # The first would fold a grouped layer's scales back into its whole-numbered weights. The
+    # second would quantize the weights of a layer that was left in float between two Q/DQ pairs.
+    harmful = ["ConvMulFusion", "WeightBiasQuantization"]
+    unfused = harmful if number_format(precision) == "int8" else []
     with _simulated(path, precision, integers=optimise) as model:
         return ort.InferenceSession(
             model, options, providers=["CPUExecutionProvider"], disabled_optimizers=unfused
