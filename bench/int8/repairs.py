@@ -65,29 +65,18 @@ def detector(folder: Path, scratch: Path) -> None:
 
 @app.command()
 def own_graph(photos: Path, calibration_photos: Path, scratch: Path) -> None:
-    """ResNet-18 as ONNX Runtime quantizes it by default, and again without the named layers."""
+    """ResNet-18 as ONNX Runtime quantizes it by default."""
     calib = scratch / "calibration"
     calib.mkdir(parents=True, exist_ok=True)
     for photo in sample(find_photos(calibration_photos))[:CALIBRATION_PHOTOS]:
         shutil.copy(photo.path, calib)
     exact = Source(str(resnet18(scratch / "resnet18.onnx")), mean=MEAN, std=STD)
-
-    def sweep_quantized(work: Path, excluded: list[str], conditions: tuple[str, ...]) -> None:
-        mine = scratch / f"{work.name}.onnx"
-        quantization.quantize_static(exact.model, mine, Frames(calib), nodes_to_exclude=excluded)
-        member = replace(exact, quantized=str(mine))
-        export([member], work / "export", precision="int8", engines=False)
-        how: dict[str, Any] = {"conditions": conditions, "limit": TEST_PHOTOS, "independent": True}
-        sweep(work / "export", photos, work / "run", **how)
-
-    sweep_quantized(scratch / "whole", [], CONDITIONS)
-    figures = repaired(scratch / "whole", "int8", "top1", calib=calib)
-    record(RESULTS / "repair_own_graph.json", figures)
-    [harm] = figures["harms"]
-    named = [layer["name"] for layer in harm["layers"]]
-    sweep_quantized(scratch / "without", named, (harm["condition"],))
-    without = rows(compare(scratch / "without" / "run"), CONDITIONS, ("top1",))
-    record(RESULTS / "repair_own_graph.json", figures | {"without_the_named_layers": without})
+    mine = replace(exact, quantized=str(scratch / "quantized.onnx"))
+    quantization.quantize_static(exact.model, mine.quantized, Frames(calib))
+    export([mine], scratch / "export", precision="int8", engines=False)
+    how: dict[str, Any] = {"conditions": CONDITIONS, "limit": TEST_PHOTOS, "independent": True}
+    sweep(scratch / "export", photos, scratch / "run", **how)
+    record(RESULTS / "repair_own_graph.json", repaired(scratch, "int8", "top1", calib=calib))
 
 
 def resnet18(path: Path) -> Path:
