@@ -38,7 +38,8 @@ def ratio_to_resident(folder: Path, labels: str, device: str, backend: str) -> d
     with TemporaryDirectory() as out:
         run = Run(Path(out), describe(setup, inputs, options, pairs, ()), inputs.images)
         worker = Worker(sweep := Sweep(setup, inputs, run))
-        worker.work([next(work.pending(run, inputs))], partial(store, sweep), Clock())
+        # The warm-up stores nothing, as the timed sweep must find every shard still to do.
+        worker.work([next(work.pending(run, inputs))], lambda result: None, Clock())
         start, busy = perf_counter(), process_time()
         with work.checked_meanwhile(sweep) as (items, _):
             worker.work(items, partial(store, sweep), clock)

@@ -14,6 +14,7 @@ import onnxruntime
 import torch
 import typer
 from PIL import Image
+from scipy.stats import sem
 from sklearn.metrics import jaccard_score
 
 from bench.record import RESULTS, record
@@ -21,7 +22,7 @@ from ensdiv.compare import compare
 from ensdiv.conditions import CLEAN, Condition
 from ensdiv.export import export
 from ensdiv.formats.manifest import Manifest, Source
-from ensdiv.metrics.estimate import average, level, maximum
+from ensdiv.metrics.estimate import Z95, Estimate, average, level, maximum
 from ensdiv.metrics.figures import Figures, Roster
 from ensdiv.records import Run
 from ensdiv.sweep import sweep
@@ -69,25 +70,34 @@ def figures_in(run: Run, variant: str, condition: Condition) -> Figures:
     return {key: estimate for key, estimate in figures.items() if ":" not in key[1]}
 
 
-def levels(run: Run, variant: str) -> dict[str, tuple[float, ...]]:
-    """Each figure with the ends of its interval, clean and as the mean under corruption."""
+def summed_up(figure: Estimate) -> tuple[float, ...]:
+    """Its value, the ends of ensdiv's interval, and half the normal one, without pseudo-images."""
+    return *astuple(level(figure)), float(Z95 * sem(figure.influence))
+
+
+def levels(run: Run, variant: str) -> Figures:
+    """By `clean` or `corrupted`, which is the mean of the other conditions, and by figure."""
     clean = figures_in(run, variant, CLEAN)
     others = [figures_in(run, variant, c) for c in run.info.conditions if c != CLEAN]
     corrupted = {key: average(figures[key] for figures in others) for key in clean}
     places = {"clean": clean, "corrupted": corrupted}
-    return {" ".join((p, *k)): astuple(level(e)) for p in places for k, e in places[p].items()}
+    return {(p, " ".join(key)): figure for p in places for key, figure in places[p].items()}
 
 
 def measured(folder: Path, members: list[Source], work: Path) -> dict[str, Any]:
     photos, masks = folder / "detection" / "eval", folder / "segmentation" / "masks"
     how: dict[str, Any] = {"labels": masks, "conditions": CONDITIONS, "independent": True}
     run, manifest = sweep(work / "pair", photos, work / "run", **how), Manifest.open(work / "pair")
-    comparison = compare(run.folder)
+    comparison, fp32, int8 = compare(run.folder), levels(run, "fp32"), levels(run, "int8")
     return {
         "int8_share": {m: manifest.graph(m, "int8").mac_shares["int8"] for m in manifest.members},
         "miou_of_a_plain_loop": {member.member: plain_miou(folder, member) for member in members},
         "verdict": comparison.verdict,
-        "levels": {variant: levels(run, variant) for variant in run.info.variants},
+        "fp32": {" ".join(key): summed_up(figure) for key, figure in fp32.items()},
+        "int8 - fp32": {
+            " ".join(key): (change.value, float(Z95 * sem(change.influence)))
+            for key, change in ((key, int8[key] - fp32[key]) for key in fp32)
+        },
         "value, and change with its interval": {
             " ".join(key): [row.value, *(astuple(row.change) if row.change else ())]
             for key, row in comparison.table.items()
