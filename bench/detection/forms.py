@@ -5,6 +5,7 @@
 FOLDER is that of `bench.detection.pairs`. The other options shorten the recipe on a slow machine.
 """
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +18,20 @@ from ensdiv.formats.manifest import Source
 from ensdiv.options.recipe import SEARCH_CONDITIONS, Recipe
 
 
+def _first(count: int, photos: Path, work: Path) -> Path:
+    copies = work / f"first-{count}"
+    copies.mkdir(parents=True, exist_ok=True)
+    for photo in sorted(photos.glob("*.jpg"))[:count]:
+        shutil.copyfile(photo, copies / photo.name)
+    return copies
+
+
 def main(
     folder: Path,
     work: Path = Path("engines/forms"),
     only: str = "",
-    calib: Path | None = None,
+    precision: str = "fp16,int8",
+    photos: int | None = None,
     conditions: str = ",".join(SEARCH_CONDITIONS),
     steps: int | None = None,
 ) -> None:
@@ -30,18 +40,18 @@ def main(
         Source(str(models / "yolo11n_320.onnx")),
         Source(str(models / "yolo26n.onnx")),
         Source(str(models / "deimv2_atto.onnx"), detector="rtdetr"),
-        replace(DETR, name="detr"),
+        replace(DETR, name="detr", input_size=320),
     ]
     recipe = Recipe(conditions=tuple(conditions.split(",")), steps=steps)
-    calib = calib or folder / "calibration"
+    calib = _first(photos, folder / "calibration", work) if photos else folder / "calibration"
     for source in (member for member in members if only in member.member):
         name, out = source.member, work / source.member
         manifest = export(
-            [source], out, precision="int8", calib=calib, recipe=recipe, engines=False
+            [source], out, precision=precision, calib=calib, recipe=recipe, engines=False
         )
         comparison = swept(folder, out, ("clean",))
         found = {
-            "ap": {v: comparison.row(v, name, "clean", "ap").value for v in ("fp32", "int8")},
+            "ap": {v: comparison.row(v, name, "clean", "ap").value for v in manifest.variants},
             "int8_share": manifest.graph(name, "int8").mac_shares["int8"],
             "recipe": {
                 "photos": len(manifest.calibration),
