@@ -141,6 +141,7 @@ class FakeTensorRT:
                     "Metadata": f"[ONNX Layer: {node.name}]\x1f[ONNX Layer: relu]",
                 }
                 for node in products(ir.load(path).graph)
+                if not node.name.startswith("combiner/")  # Those have no declared type.
             ]
             return json.dumps({"Layers": layers})
 
