@@ -1,12 +1,15 @@
 """Choose what to leave in FP16, with few trials of the whole graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 Left = frozenset[str]
 """The names of what is left in FP16."""
+
+SURPRISE = 10
+"""How many times its expected risk a choice must prove to have, for it to be ranked again."""
 
 
 @dataclass(frozen=True)
@@ -26,21 +29,43 @@ def cheapest_to_leave(choices: Sequence[Choice], spent: Callable[[Left], float])
     their gain are left in FP16 first.
     """
     order = sorted(choices, key=lambda choice: -choice.risk / choice.gain)
+    too_few, enough, shares = _fewest(order, spent)
+    if enough not in shares:
+        return None
+    found, last = [order[:enough]], order[too_few:enough]
+    saved = shares.get(too_few, 0) - shares[enough]
+    if too_few > 0 and saved > max(SURPRISE * sum(choice.risk for choice in last), 1 / 2):
+        # These were ranked far too low, as where one clips a photo that no other is like.
+        first = [replace(choice, risk=saved / len(last)) for choice in last]
+        order = first + order[:too_few] + order[enough:]
+        _, enough, shares = _fewest(order, spent)
+        if enough in shares:
+            found.append(order[:enough])
+    return _names(min(found, key=lambda left: sum(choice.gain for choice in left)))
+
+
+def _fewest(
+    order: Sequence[Choice], spent: Callable[[Left], float]
+) -> tuple[int, int, dict[int, float]]:
+    """How many of the first choices are too few to leave, how many enough, and what each spent."""
     expected = np.cumsum([choice.risk for choice in reversed(order)])[::-1]
-    # The number to leave lies above `too_few` and at most at `enough`.
-    too_few, enough, best, correction = -1, len(order), None, 1.0
+    shares: dict[int, float] = {}
+    too_few, enough, correction = -1, len(order), 1.0
     while too_few + 1 < enough:
         count = int((expected * correction > 1).sum())  # Each trial rescales what is expected.
-        if best is not None and count >= enough:
+        if enough in shares and count >= enough:
             break
         if count <= too_few:
-            count = too_few + 1 if best is None else (too_few + enough) // 2
+            count = (too_few + enough) // 2 if enough in shares else too_few + 1
         count = min(count, enough - 1)
-        left = frozenset(name for choice in order[:count] for name in choice.names)
-        share = spent(left)
-        correction = share / max(expected[count], 1e-12)
-        if share <= 1:
-            enough, best = count, left
+        shares[count] = spent(_names(order[:count]))
+        correction = shares[count] / max(expected[count], 1e-12)
+        if shares[count] <= 1:
+            enough = count
         else:
             too_few = count
-    return best
+    return too_few, enough, shares
+
+
+def _names(choices: Sequence[Choice]) -> Left:
+    return frozenset(name for choice in choices for name in choice.names)

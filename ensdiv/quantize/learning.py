@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from math import cos, pi, prod, sqrt
+from statistics import fmean
 from typing import Any
 
 import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from ensdiv.conditions import Condition
 from ensdiv.console import say, tracked
 from ensdiv.formats.plan import Plan
 from ensdiv.graph.interpreter import Interpreter
@@ -23,9 +25,9 @@ SCALE_RATE, BIAS_RATE, WARM_UP = 0.02, 1e-4, 10
 WEIGHT_RATE = 0.03
 """It is divided by the root of a filter's size, as Adam moves a filter's weights all one way."""
 
-STEPS_A_PHOTO = 4
+STEPS_A_PHOTO = 2
 
-CPU_MACS, FEWEST_STEPS = 2e12, 60
+CPU_MACS, FEWEST_STEPS = 1e12, 60
 """A CPU learns from as many images as have these MACs in all, in no fewer than these steps."""
 
 CROP = 128
@@ -45,7 +47,7 @@ def learned(
     layers = quantizable(model.graph)
     size = _crop_size(model, layers[0], views)
     steps = recipe.steps or _steps(views, macs * prod(size) / prod(views.frame.size))
-    focus = recipe.focused(views.conditions)
+    focus = recipe.focused(views.conditions) or _hardest(plan, views)
     sample = torch.cat([*views.crops(2, size)])
     student = Student(model, plan, _most_sensitive(layers, plan), sample)
     groups: list[dict[str, Any]] = [
@@ -70,6 +72,12 @@ def learned(
         optimizer.step()
         schedule.step()
     return student.plan()
+
+
+def _hardest(plan: Plan, views: Views) -> tuple[Condition, ...]:
+    """The conditions in which the plan is further from FP32 than it is on average."""
+    mean = fmean(plan.kl.values())
+    return tuple(condition for condition in views.conditions if plan.kl[str(condition)] > mean)
 
 
 def _steps(views: Views, macs: float) -> int:

@@ -92,10 +92,7 @@ def _sum_before_transposing(graph: ir.Graph, layer: Layer) -> None:
 
 
 def _write_constants(graph: ir.Graph, plan: Plan, chosen: set[str]) -> dict[str, np.ndarray]:
-    """Round the weights, add what was learned, and return the weights' scales.
-
-    A layer that went back to FP16 keeps what it learned, as the others have adapted to that.
-    """
+    """Round the weights, add what was learned, and return the weights' scales."""
     layers, scales = {layer.name: layer for layer in with_weights(graph)}, {}
     if stray := plan.learned.keys() - layers.keys():
         raise unknown("layer in the plan", min(stray), layers, hint="Remove it.")

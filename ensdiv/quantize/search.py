@@ -1,10 +1,10 @@
 """Make a plan: scales for every layer, and the least time in FP16 that keeps the KL in budget."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from math import prod
+from functools import partial
+from math import prod, sqrt
 from statistics import fmean
 
 import onnx_ir as ir
@@ -87,11 +87,27 @@ def robust_plan(
     if search.spent(start) < NEGLIGIBLE and _share(start) == _share(plan) and not recipe.steps:
         say("    That leaves little to learn.")
         return start
-    taught = search.measured(learned(model, start, seen, recipe, sum(macs.values()), distance))
-    if search.spent(taught) < search.spent(start):
-        with suppress(_OutOfReach):  # What was learned stays in FP16 too, and may be too much.
-            return search.within(taught)
-    say("    Learning did not help on those photos, so it is undone.")
+    teach = partial(
+        learned, model, views=seen, recipe=recipe, macs=sum(macs.values()), distance=distance
+    )
+    return _learned_within_budget(start, search, teach)
+
+
+def _learned_within_budget(start: Plan, search: "_Search", teach: Callable[[Plan], Plan]) -> Plan:
+    """Learn, and if that is not enough, learn anew with more layers in FP16.
+
+    No layer leaves a plan that has learned: the biases make up for its rounding, and do harm
+    without it.
+    """
+    taught = search.measured(teach(start))
+    if search.spent(start) > search.spent(taught) > 1:
+        # The layers that leave are those where learning gains most, so less is expected of it.
+        start = search.within(start, leeway=sqrt(search.spent(start) / search.spent(taught)))
+        if search.spent(start) > 1:
+            taught = search.measured(teach(start))
+    if search.spent(taught) <= 1 and search.spent(taught) < search.spent(start):
+        return taught
+    say("    Learning did not help to keep the budget, so it is undone.")
     return search.within(start)
 
 
@@ -113,10 +129,6 @@ def _calibrated(
         costs |= {name: max(costs[name], measured) for name, measured in alone}
     entries = {name: replace(e, sensitivity=costs[name]) for name, e in plan.layers.items()}
     return replace(plan, layers=entries), costs
-
-
-class _OutOfReach(UserError):
-    """No plan keeps the budget."""
 
 
 @dataclass
@@ -142,7 +154,7 @@ class _Search:
         choices = [replace(choice, risk=choice.risk * error / leeway) for choice in choices]
         left = cheapest_to_leave(choices, lambda left: self.spent(trial(left)) / leeway)
         if left is None:
-            raise _OutOfReach(
+            raise UserError(
                 f"No layer can be {plan.precision} within a {self.meter.unit} of {recipe.max_kl} "
                 f"on average and {recipe.max_worst_kl} at worst. Raise --max-kl and "
                 "--max-worst-kl, or use fp16."

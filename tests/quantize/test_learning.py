@@ -23,7 +23,7 @@ from ensdiv.graph.macs import count_macs
 from ensdiv.options.recipe import Recipe
 from ensdiv.quantize import search
 from ensdiv.quantize.distance import kl
-from ensdiv.quantize.learning import learned
+from ensdiv.quantize.learning import _hardest, learned
 from ensdiv.quantize.rewrite import quantized
 from ensdiv.quantize.search import robust_plan
 from ensdiv.quantize.sites import quantizable
@@ -156,12 +156,44 @@ def test_the_budget_is_kept_on_photos_that_nothing_else_saw(model, views, start,
 
 def test_learning_that_does_harm_is_undone(model, views, start, monkeypatch):
     harmful = {"inner": Learned([1.0] * 16)}
-    monkeypatch.setattr(search, "learned", lambda _, plan, *more: replace(plan, learned=harmful))
+    monkeypatch.setattr(search, "learned", lambda _, plan, **more: replace(plan, learned=harmful))
     assert plan_of(model, views, steps=5) == start
 
 
+@pytest.mark.parametrize(("gains", "rounds"), [((5,), 1), ((3, 3), 2), ((3, 1.1), 0), ((0.9,), 0)])
+def test_no_layer_leaves_a_plan_that_has_learned(start, model, gains, rounds):
+    """Each layer costs what `costs` says, and each round of learning divides that by a gain."""
+    layers, taught = quantizable(model.graph), []
+    costs = {"inner": 2.5, "outer": 0.8, "dense": 0.7}
+
+    def meter(plan):
+        cost = sum(costs[name] for name, e in plan.layers.items() if e.precision == "int8")
+        return {"clean": cost / (plan.learned["inner"].bias[0] if plan.learned else 1)}
+
+    def teach(plan):
+        taught.append(replace(plan, learned={"inner": Learned([gains[len(taught)]])}))
+        return taught[-1]
+
+    meter.conditions, meter.unit = (), "KL"
+    risks = costs | {layer.side_name: 0 for layer in layers}
+    searcher = search._Search(layers, risks, count_macs(model), replace(LOOSE, max_kl=1), meter)
+
+    plan = search._learned_within_budget(searcher.measured(start), searcher, teach)
+
+    assert plan.kl["clean"] <= 1 and len(taught) == len(gains)
+    assert bool(plan.learned) == bool(rounds)
+    if rounds:
+        assert plan.layers == taught[-1].layers
+    assert sum(e.precision == "int8" for e in plan.layers.values()) == {0: 1, 1: 3, 2: 2}[rounds]
+
+
+def test_the_hardest_conditions_are_those_above_the_mean(views, start):
+    plan = replace(start, kl={"clean": 0.01, "contrast:5": 0.05})
+    assert _hardest(plan, views) == (views.conditions[1],)
+
+
 def test_nothing_is_learned_from_few_photos_or_far_within_the_budget(model, views, monkeypatch):
-    monkeypatch.setattr(search, "learned", lambda *_: pytest.fail("It learned."))
+    monkeypatch.setattr(search, "learned", lambda *_, **more: pytest.fail("It learned."))
     assert plan_of(model, views).held_back == 8
     few = plan_of(model, views.split(24)[0])
     assert not plan_of(model, views.split(24)[0], max_kl=fmean(few.kl.values())).held_back
