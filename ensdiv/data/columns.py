@@ -29,6 +29,8 @@ class Columns:
     slices: tuple[str, ...] = ()
     partial: bool = False
     """Photos without a row in the label file, and rows without a photo, are left out."""
+    needs_photos: bool = False
+    """A row without a photo is an error all the same."""
 
     def __post_init__(self) -> None:
         if self.box:
@@ -37,7 +39,8 @@ class Columns:
     @classmethod
     def of(cls, options: LabelOptions) -> "Columns":
         box, slices = tuple(getattr(options, "box", None) or ()), tuple(options.slices or ())
-        return cls(options.group, options.group_pattern, box, slices, options.partial_labels)
+        groups = options.group, options.group_pattern
+        return cls(*groups, box, slices, options.partial_labels, options.needs_photos)
 
     @property
     def flags(self) -> dict[str, str]:

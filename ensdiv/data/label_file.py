@@ -127,6 +127,8 @@ def _unmatched(path: Path, absent: list[str], wanted: Columns) -> list[str]:
     if not absent:
         return []
     fact = f"{path} labels {len(absent):,} photos that are not in --data, such as {absent[0]}."
+    if wanted.needs_photos:
+        raise UserError(f"{fact} Add them.")
     if not wanted.partial:
         raise UserError(f"{fact} Add them, or give --partial-labels to leave their rows out.")
     return [f"{fact} They are left out."]

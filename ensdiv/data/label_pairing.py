@@ -26,6 +26,8 @@ def pair(
         raise UserError(f"{where} labels none of the photos in --data. Give their own labels.")
     example = next((id for key, id in ids.items() if key not in found), "")
     lacking = f"images of {where}, such as {example}, are not among the photos"
+    if columns.needs_photos and len(found) < len(ids):
+        raise UserError(f"{len(ids) - len(found):,} {lacking}. Add them.")
     require_all(len(ids) - len(found), lacking, columns, notes)
     return found
 

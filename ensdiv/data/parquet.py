@@ -34,14 +34,14 @@ def holds_images(path: Path) -> bool:
         return _image_column(file) is not None
 
 
-def one_split(paths: Sequence[Path]) -> list[Path]:
-    """All the files of the only split, or of the validation split."""
+def one_split(paths: Sequence[Path], wanted: str = "val") -> list[Path]:
+    """All the files of the only split, or of the one whose name starts with `wanted`."""
     splits: dict[str, list[Path]] = {}
     for path in sorted(paths):
         named = _NUMBERED.match(path.stem)
         split = path.with_name(named[1]) if named else path.parent
         splits.setdefault(str(split), []).append(path)
-    names = [name for name in splits if len(splits) == 1 or Path(name).name.startswith("val")]
+    names = [name for name in splits if len(splits) == 1 or Path(name).name.startswith(wanted)]
     if len(names) != 1:
         raise UserError(
             f"The Parquet files are of several splits: {', '.join(splits)}. Give one file, or a "

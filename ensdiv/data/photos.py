@@ -18,7 +18,7 @@ from ensdiv.data.files import Box, Crop, File, Packed, Spool, read, stamp, whole
 from ensdiv.data.listing import list_files, refuse_unread
 from ensdiv.data.name_files import YAML
 from ensdiv.data.order import class_of, dealt, hashes, main_class
-from ensdiv.data.splits import split_of
+from ensdiv.data.splits import SPLITS, split_of
 from ensdiv.errors import UserError
 from ensdiv.formats.frame import IMAGENET, Frame
 from ensdiv.records import Images
@@ -86,20 +86,24 @@ def find_photos(folder: str | Path) -> list[Photo]:
     return _photos(*list_files(Path(folder)), Path(folder))
 
 
-def find_data(data: str | Path) -> FoundPhotos:
-    """A folder of image files, a folder of Parquet files, one of those, or a data.yaml."""
+def find_data(data: str | Path, split: str | None = None) -> FoundPhotos:
+    """A folder of image files, a folder of Parquet files, one of those, or a data.yaml.
+
+    Where it has several splits, the one to judge on is taken, unless `split` names another.
+    """
     data = Path(data)
     if data.is_file() and data.suffix.lower() == parquet.SUFFIX:
         return _in_parquet([data])
     if data.is_file() and data.suffix.lower() in YAML:
-        return FoundPhotos(_photos(split_of(data)[1], [], data))
+        _, files = split_of(data, splits=(split,) if split else SPLITS)
+        return FoundPhotos(_photos(files, [], data))
     if not data.is_dir():
         fix = "Unpack it, if it is an archive" if data.exists() else "Check the path"
         raise UserError(f"{data} is not a folder of photos, nor a Parquet file. {fix}.")
     images, others = list_files(data)
     parquet_files = [path for path in others if path.suffix.lower() == parquet.SUFFIX]
     if parquet_files and not images:
-        return _in_parquet(parquet.one_split(parquet_files))
+        return _in_parquet(parquet.one_split(parquet_files, split or "val"))
     if packed := next(filter(parquet.holds_images, parquet_files), None):
         raise UserError(
             f"{data} holds both image files, such as {next(iter(images.values()))}, and Parquet "

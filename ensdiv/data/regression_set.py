@@ -40,6 +40,7 @@ class RegressionSet:
         found = (
             dict(zip(header, map(_plain, cells(line, mark)), strict=False))
             for line in lines[start + 1 :]
+            if line != lines[start]  # Two files that were joined have two headers.
         )
         rows = {row[ID]: row for row in found if row.get(ID)}
         if not rows:

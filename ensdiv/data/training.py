@@ -22,7 +22,7 @@ from ensdiv.data.labelled import LabelledPhotos
 from ensdiv.data.listing import image_id
 from ensdiv.data.name_files import YAML
 from ensdiv.data.photos import Photo, files_of, find_data
-from ensdiv.data.splits import found_below, split_of
+from ensdiv.data.splits import found_below
 from ensdiv.data.text import SEPARATORS, cells, read_lines
 from ensdiv.errors import UserError
 from ensdiv.options.data import DataOptions
@@ -30,11 +30,14 @@ from ensdiv.records import RunInfo
 from ensdiv.records.training import Leak, TrainingCheck
 from ensdiv.storage import digest, read_json
 
-_WITHOUT_PHOTO = re.compile("are not (in --data|among the photos)")
-"""How the readers of labels say that some have no photo."""
+SPLIT = "train"
 
 ReadLabels = Callable[[Path, None, DataOptions], LabelledPhotos]
 """A task's `labels.read`, without an export."""
+
+
+class _OfTraining(DataOptions):
+    needs_photos = True  # No test image can be shown to differ from a photo that is not there.
 
 
 def check_training(
@@ -49,7 +52,7 @@ def check_training(
     with suppress(UserError, OSError):
         stored = read_json(out / "run.json", RunInfo).training if out else None
     if not options.train:
-        return _still_valid(photos, stored, shipped, options.skip_training)
+        return _still_valid(photos, stored, shipped)
     training, notes = training_photos(options, read_labels)
     stamped = digest(_stamps(photos), _stamps(training))
     if stored and stored.stamps == stamped:
@@ -72,63 +75,75 @@ def check_training(
 def training_photos(
     options: DataOptions, read_labels: ReadLabels
 ) -> tuple[list[Photo], tuple[str, ...]]:
-    """With their groups, if the test photos have any. Also what was left out, in sentences."""
+    """With their groups, if the test photos have any. Also a note on any that are left out."""
     path = Path(str(options.train))
     if not path.exists():
         raise UserError(f"--train {path} is not there. Give the training set's folder or list.")
     try:
-        if not options.train_labels:
-            return _unlabelled(path, options), ()
-        given = replace(options, labels=options.train_labels, slices=None, unlabelled=False)
-        found = read_labels(path, None, replace(given, partial_labels=True))
+        if options.train_labels:
+            return _labelled(path, Path(options.train_labels), options, read_labels)
+        return _unlabelled(path, options), ()
     except UserError as error:
         said = re.sub(r"--(labels|data)\b", _as_for_training, str(error))
         raise UserError(f"The training set cannot be read. {said}") from error
-    if any(map(_WITHOUT_PHOTO.search, found.notes)):
-        raise UserError(
-            f"{options.train_labels} labels photos that are not in {path}, so no test image can be "
-            "shown to differ from them. Give --train all the training photos."
-        )
-    return found.photos, tuple(note for note in found.notes if "left out" in note)
 
 
 def _as_for_training(flag: re.Match[str]) -> str:
     return "--train-labels" if flag[1] == "labels" else "--train"
 
 
+def _labelled(
+    path: Path, labels: Path, options: DataOptions, read_labels: ReadLabels
+) -> tuple[list[Photo], tuple[str, ...]]:
+    """The readers of labels take the split to judge on, which must not pass for this one."""
+    if labels.suffix.lower() in YAML:
+        raise UserError(f"{labels} names the photos itself. Give it as --train, without --labels.")
+    every = {(photo.location, photo.row) for photo in find_data(path, SPLIT).photos}
+    given = _OfTraining(**options.part(DataOptions))
+    given = replace(given, labels=labels, partial_labels=True, slices=None, unlabelled=False)
+    photos = read_labels(path, None, given).photos
+    taken = {(photo.location, photo.row) for photo in photos}
+    if taken - every:
+        raise UserError(f"{path} has several splits. Give the training photos alone as --train.")
+    note = (
+        f"Of the {len(every):,} photos there, only those that {labels.name} labels were searched."
+    )
+    return photos, (note,) if every - taken else ()
+
+
 def _unlabelled(path: Path, options: DataOptions) -> list[Photo]:
-    columns, suffix = Columns(options.group, options.group_pattern), path.suffix.lower()
-    if path.is_dir() or suffix == parquet.SUFFIX:
-        return without_label_file(find_data(path).photos, columns)
-    files = split_of(path, splits=("train",))[1] if suffix in YAML else _listed(path)
-    photos = [Photo(id, file) for id, file in sorted(files.items())]
-    if suffix in YAML or not columns.among(()).group:
+    columns = Columns(options.group, options.group_pattern)
+    if path.is_dir() or path.suffix.lower() in (parquet.SUFFIX, *YAML):
+        return without_label_file(find_data(path, SPLIT).photos, columns)
+    photos = [Photo(id, file) for id, file in sorted(_listed(path))]
+    if not columns.among(()).group:
         return without_label_file(photos, columns)
-    columns = replace(columns, box=tuple(options.box or ()))
+    columns = replace(columns, box=tuple(options.box or ()), partial=True, needs_photos=True)
     return read_label_file(path, photos, columns, labelled=False).photos
 
 
-def _listed(path: Path) -> dict[str, str]:
-    """The image file that each line names, by id. Other cells and a header are passed over."""
-    files = {}
+def _listed(path: Path) -> set[tuple[str, str]]:
+    """The id and the path of each image file on each line. Other cells are passed over.
+
+    A line may name a mask or a second camera's frame too, and nothing tells which is which.
+    """
+    files = set()
     for line in map(str.strip, read_lines(path)):
         ways = [*(cells(line, mark) for mark in SEPARATORS), line.rsplit(None, 1), line.split()]
         names = [
             cell for row in ways for cell in row if cell and image_id("", Path(cell).name or ".")
         ]
-        if not names:
-            continue
-        found, lost = [], None
+        found, lost = dict[Path, str](), None
         for name in dict.fromkeys(names):
             try:
-                found.append((name, found_below(name, [path.parent, Path()], path)[1]))
+                found.setdefault(found_below(name, [path.parent, Path()], path)[1], name)
             except UserError as error:
                 lost = error
-        if not found:
+        if lost and not found:
             raise UserError(f"{lost} Or give the folder as --data, and this list as --labels.")
-        name, file = found[0]
-        name = os.path.relpath(name, path.parent) if Path(name).is_absolute() else name
-        files[name.replace("\\", "/").replace("../", "").rpartition(".")[0]] = str(file)
+        for file, name in found.items():
+            name = os.path.relpath(name, path.parent) if Path(name).is_absolute() else name
+            files.add((name.replace("\\", "/").replace("../", "").rpartition(".")[0], str(file)))
     if not files:
         raise UserError(
             f"{path} lists no image files. Give their folder as --data, and this file as --labels."
@@ -165,7 +180,7 @@ def _copies(
 
 
 def _still_valid(
-    photos: Sequence[Photo], stored: TrainingCheck | None, shipped: TrainingCheck | None, skip: bool
+    photos: Sequence[Photo], stored: TrainingCheck | None, shipped: TrainingCheck | None
 ) -> TrainingCheck | None:
     earlier = stored or shipped
     if earlier and earlier.tested == _contents(photos):
@@ -175,8 +190,6 @@ def _still_valid(
             f"The run was checked against the training set {stored.name}, and its photos have "
             "changed since. Give --train again, or sweep into a new folder."
         )
-    if skip:
-        raise UserError("--skip-training needs the training set. Give it as --train.")
     return None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 from ensdiv.errors import UserError
 from ensdiv.options.analysis import SampleOptions
@@ -52,6 +53,9 @@ class DepthOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelOptions(Options):
+    needs_photos: ClassVar[bool] = False
+    """Whether a label without a photo is an error even with `partial_labels`."""
+
     labels: FilePath = _data(
         None,
         "A label file, a run, masks, or boxes as COCO, YOLO, KITTI, BDD100K or VOC has them.",

@@ -178,8 +178,11 @@ def choose_inputs(
             "lists them or others of their groups."
         )
     training = check_training(eligible, options, task_of(export).labels.read, out, shipped)
-    if options.skip_training and training:
-        total, eligible = len(eligible), without(eligible, training.leaks, "--skip-training")
+    if options.skip_training:
+        known = training or shipped  # Of other photos it proves nothing, but its leaks are leaks.
+        if not known:
+            raise UserError("--skip-training needs the training set. Give it as --train.")
+        total, eligible = len(eligible), without(eligible, known.leaks, "--skip-training")
         notes.append(
             f"{total - len(eligible):,} of the {total:,} images are left out, as the training set "
             "has them, near-copies of them or others of their groups."

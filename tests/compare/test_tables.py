@@ -90,6 +90,8 @@ def test_the_regression_set_reads_back_as_a_spreadsheet_saves_it(comparison, tmp
         lines = [["Our regressions"], [], map(str.upper, header), *rows, [""] * len(header)]
         csv.writer(file, delimiter=";").writerows(lines)
     assert RegressionSet.at(saved).classified(photos, 20, ["road"]).photos == found.photos
+    saved.write_text(2 * path.read_text())
+    assert RegressionSet.at(saved).classified(photos, 20, ["road"]).photos == found.photos
     with pytest.raises(UserError, match="--data lacks"):
         RegressionSet.at(path).classified(photos / "class1", 20, [])
     with pytest.raises(UserError, match="an output's index"):

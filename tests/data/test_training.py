@@ -10,11 +10,12 @@ from ensdiv.data import copies
 from ensdiv.data.calibration_copies import finding, patterns_of
 from ensdiv.data.decode import AS_STORED
 from ensdiv.data.photos import find_photos
-from ensdiv.data.training import check_training
+from ensdiv.data.training import check_training, training_photos
 from ensdiv.errors import UserError
 from ensdiv.options.data import DataOptions
 from ensdiv.records.info import CALIBRATED_ON
-from ensdiv.tasks import DEFAULT
+from ensdiv.tasks import DEFAULT, TASKS
+from tests.data.forms import write_parquet
 
 
 def write(folder, count, seed, under=None):
@@ -91,8 +92,50 @@ def test_groups_come_from_names_a_list_or_labels(tmp_path):
     train[1].unlink()
     with pytest.raises(UserError, match="which is not there"):
         checked(tmp_path / "test", rows)
-    with pytest.raises(UserError, match="labels photos that are not in"):
+    with pytest.raises(UserError, match="labels 1 photos that are not in --train"):
         checked(tmp_path / "test", tmp_path / "train", train_labels=rows)
+
+
+def test_no_other_split_or_file_is_searched_in_place_of_the_training_photos(tmp_path):
+    test, train = write(tmp_path / "test", 2, 1), write(tmp_path / "train", 2, 2)
+    others, leaked = write(tmp_path / "val", 2, 3), {test[0].stem: "file"}
+    train.append(shutil.copy(test[0], tmp_path / "train" / "red" / "copy.jpg"))
+    for split, paths in (("train", train), ("validation", others)):
+        names, contents = [path.name for path in paths], [path.read_bytes() for path in paths]
+        write_parquet(tmp_path / "hub", names, [0] * len(paths), None, contents, split)
+    assert kinds(checked(tmp_path / "test", tmp_path / "hub")) == leaked
+
+    shutil.rmtree(tmp_path / "hub")
+    (yaml := tmp_path / "data.yaml").write_text("train: train\nval: val\nnames: [red]")
+    (rows := tmp_path / "val.csv").write_text("".join(f"{p.name},red\n" for p in others))
+    assert kinds(checked(tmp_path / "test", yaml)) == leaked
+    with pytest.raises(UserError, match="has several splits"):
+        checked(tmp_path / "test", yaml, train_labels=rows)
+    with pytest.raises(UserError, match="Give it as --train, without --train-labels"):
+        checked(tmp_path / "test", tmp_path, train_labels=yaml)
+    assert (
+        "only those that val.csv"
+        in checked(tmp_path / "test", tmp_path, train_labels=rows).notes[0]
+    )
+
+    Image.new("L", (128, 96)).save(tmp_path / "train" / "red" / "copy.png")
+    for mark in (" ", "\n"):  # The mask comes first or last, under the photo's own name.
+        for names in (("copy.png", "copy.jpg"), ("copy.jpg", "copy.png")):
+            (listed := tmp_path / "a.txt").write_text(mark.join(f"train/red/{n}" for n in names))
+            assert kinds(checked(tmp_path / "test", listed)) == leaked
+
+
+def test_a_detectors_training_labels_need_their_photos_too(tmp_path):
+    photos = write(tmp_path / "train", 3, 2)
+    (tmp_path / "labels").mkdir()
+    for path in photos[:2]:
+        (tmp_path / "labels" / f"{path.stem}.txt").write_text("0 0.5 0.5 0.2 0.2")
+    (tmp_path / "labels" / "classes.txt").write_text("red")
+    options = DataOptions(train=tmp_path / "train", train_labels=tmp_path / "labels")
+    assert len(training_photos(options, TASKS["detection"].labels.read)[0]) == 2
+    photos[0].unlink()
+    with pytest.raises(UserError, match=r"are not among the photos\. Add them\.$"):
+        training_photos(options, TASKS["detection"].labels.read)
 
 
 def test_a_crop_is_found_by_itself_and_by_its_photo(tmp_path):
