@@ -8,7 +8,7 @@ from ensdiv.data.order import class_of
 from ensdiv.formats.frame import shrinks
 from ensdiv.formats.manifest import is_quantized
 from ensdiv.records import Run, RunInfo
-from ensdiv.records.info import CALIBRATED_ON, FP32, REFERENCES
+from ensdiv.records.info import FP32, REFERENCES
 
 _FROM_THE_HUB = re.compile(r"[^/]+/[^/]+|\w+\.\w*in1k\w*")
 """A repository, or a timm name with its tag. A member from a file is named by the file's stem."""
@@ -49,7 +49,7 @@ def of_variant(run: Run, variant: str) -> Iterator[tuple[str, str]]:
             f"The simulation of {variant} is outdated.",
         )
     if any(ran.precision not in (*REFERENCES, "fp16") for ran in executions):
-        for note in (note for note in run.info.notes if CALIBRATED_ON in note):
+        for note in run.info.calibrated_on:
             yield (
                 f"{note} Or leave them out of the sweep, with --skip-calibration.",
                 "Test images were calibration photos.",

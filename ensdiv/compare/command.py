@@ -32,6 +32,7 @@ from ensdiv.report.page import write_figures, write_page
 from ensdiv.report.photos import frame_with
 from ensdiv.report.tables import write_newly_wrong
 from ensdiv.storage import exclusive
+from ensdiv.storage.paths import verbatim
 from ensdiv.verdict import Limits
 
 
@@ -65,7 +66,7 @@ def compare(
     timed = speeds(joined, options.bench)
     held, origin = _keep_limits(joined, limits, list(reset_limits), options.independent)
     withdraw(out)
-    with exclusive(out):
+    with exclusive(out), verbatim(held.limits.wording):
         found = evaluate(joined, held.limits, origin, timed, out, held.independent)
         comparison = Comparison(**vars(found))
         _keep_failures(comparison)

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from ensdiv.analysis import comparison
 from ensdiv.report import page, tables
+from ensdiv.storage.paths import verbatim
 
 
 class Comparison(comparison.Comparison):
@@ -27,4 +28,5 @@ class Comparison(comparison.Comparison):
         return tables.newly_wrong(self)
 
     def _repr_html_(self) -> str:
-        return page.first_screen(self)
+        with verbatim(self.limits.wording):
+            return page.first_screen(self)

@@ -15,7 +15,7 @@ from ensdiv.importing.sources import Source
 from ensdiv.options.declare import with_options
 from ensdiv.options.sweep import ImportOptions
 from ensdiv.records import Corruptions, Execution, Member, Run, RunInfo
-from ensdiv.records.info import CALIBRATED_ON, IMPORTED, UNKNOWN
+from ensdiv.records.info import IMPORTED, UNKNOWN
 from ensdiv.storage import digest, exclusive, read_json
 from ensdiv.storage.ownership import claim
 from ensdiv.tasks import task_to_import
@@ -58,9 +58,8 @@ def import_logits(
     """
     out, task = Path(out), task_to_import(Path(folder), options)
     files = find_outputs(Path(folder), task.scores.suffix, options.variant, options.member)
-    if (out / "run.json").exists() and read_json(
-        out / "run.json", RunInfo
-    ).preprocessing != UNKNOWN:
+    before = read_json(out / "run.json", RunInfo) if (out / "run.json").exists() else None
+    if before and before.preprocessing != UNKNOWN:
         raise UserError(f"{out} holds a sweep, which this would replace. Choose another --out.")
     claim([out / sources.FILE])
     made_by = sources.stated_hashes(options.sha256 or ())
@@ -68,6 +67,7 @@ def import_logits(
         raise UserError("--sha256 is of one variant. Import each by itself, with --variant.")
     known = {slot: Source.of(path, made_by) for slot, path in files.items()}
     known = sources.added_to(out, known) if options.variant else known
+    is_addition = len(known) > len(files)
     files = {slot: Path(source.path) for slot, source in known.items()}
     model = Run.open(like).info if like else None
     members = _members(files, families or {}, model)
@@ -99,16 +99,23 @@ def import_logits(
         note = (
             f"That the imported {what} saw the images of {like} is stated by --like, not checked."
         )
+        is_leaked = model.training and model.training.among(images.ids)
         info = replace(
             info,
             corruptions=model.corruptions,
             own_corruptions=model.own_corruptions,
             data=info.data or model.data,
             imagenet_c=model.imagenet_c,
-            notes=(*info.notes, note, *(n for n in model.notes if CALIBRATED_ON in n)),
+            notes=(*info.notes, note, *model.calibrated_on),
+            training=model.training if is_leaked else None,
             model_labelled=model.model_labelled,
             combiners={n: c for n, c in model.combiners.items() if n in info.subjects},
             plain_reference=model.plain_reference,
+        )
+    if before and is_addition and _images_seen(before) != _images_seen(info):
+        raise UserError(
+            f"What {out} holds was imported with another --like, or only one of the two has that "
+            "flag. Give every piece the same, or choose another --out."
         )
 
     run, left_out = Run(out, info, images), []
@@ -126,6 +133,12 @@ def import_logits(
             else:
                 source.write(run, variant, condition, [files[slot] for slot in slots])
     return Imported(run, tuple(left_out))
+
+
+def _images_seen(info: RunInfo) -> tuple[object, ...]:
+    """What `--like` states of the images."""
+    doubts = info.model_labelled, bool(info.calibrated_on), bool(info.training)
+    return info.corruptions, info.own_corruptions, *doubts
 
 
 def _conditions(files: dict[Slot, Path]) -> tuple[Condition, ...]:

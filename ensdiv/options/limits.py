@@ -195,6 +195,11 @@ class Limits(Options):
     def max_latency_ms(self) -> float | None:
         return None if self.latency is None else _latency_ms(self.latency)
 
+    @property
+    def wording(self) -> list[str]:
+        """The requirements' IDs and sentences."""
+        return [text for r in self.requirements or () for text in (r.id, r.text)]
+
     def targets(self) -> Iterator[Target]:
         for table in BOUNDS:
             for key, value in (getattr(self, table) or {}).items():

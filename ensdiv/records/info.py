@@ -168,6 +168,11 @@ class RunInfo:
     """It answers for one shipped subject, and for no other that its reference has."""
 
     @property
+    def calibrated_on(self) -> tuple[str, ...]:
+        """Its notes on test images that were calibration photos."""
+        return tuple(note for note in self.notes if CALIBRATED_ON in note)
+
+    @property
     def reference(self) -> str:
         return TF32 if self.audited else FP32
 

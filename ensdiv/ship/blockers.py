@@ -74,9 +74,8 @@ def beside(request: Request, entries: list[Entry]) -> Iterator[Objection]:
 
 def elsewhere(request: Request, held: RunLimits) -> Iterator[Objection]:
     """Objections from failures of these very graphs in comparisons with other runs."""
-    graphs = {model[0]: request.manifest.graph(*model).sha256 for model in request.models}
     for failure in held.failures:
-        if failure.graphs == graphs:
+        if failure.graphs == request.graphs:
             yield "fail", f"{failure.text} Mend that, and repeat the comparison."
 
 

@@ -1,7 +1,7 @@
 """`card.json` and `card.md`: what was shipped, and what was shown of it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from ensdiv.ship.request import Request
 from ensdiv.ship.run_verdict import Outcome, RunVerdict
 from ensdiv.ship.validation import Replay
 from ensdiv.storage import FORMAT, file_digest, write_json, write_text
-from ensdiv.storage.paths import shown
+from ensdiv.storage.paths import shown, verbatim
 from ensdiv.tasks import DEFAULT, TASKS
 
 _MEANINGS: dict[Outcome, str] = {
@@ -178,7 +178,7 @@ def describe(
         verdict=verdict.outcome,
         forced=not (verdict.is_cleared and checked.images),
         simulated=None,
-        reasons=tuple(shown(verdict.reasons)),
+        reasons=as_reasons(verdict.reasons, verdict.evidence),
         files={path.name: file_digest(path) for path in files},
         input=_input(frame, run.info.preprocessing if run else str(frame)),
         graphs=tuple(
@@ -245,6 +245,12 @@ def write_card(card: EnsembleCard, folder: Path) -> None:
     text = template.render(card=card, figures=figures, with_power_mode=with_power_mode)
     write_text(folder / CARD_MARKDOWN, text)
     write_json(folder / CARD_JSON, card)
+
+
+def as_reasons(sentences: Iterable[str], evidence: Evidence | None) -> tuple[str, ...]:
+    """Each once, and without this machine's paths."""
+    with verbatim(traced.id for traced in (evidence.requirements if evidence else ())):
+        return tuple(dict.fromkeys(map(shown, sentences)))
 
 
 def _anywhere(judged: Evidence) -> Evidence:

@@ -20,6 +20,7 @@ from ensdiv.ship.origin import origin_of
 from ensdiv.ship.probes import has_both_branches, made_up
 from ensdiv.ship.request import Request, read_request
 from ensdiv.ship.run_verdict import RunVerdict, run_verdict
+from ensdiv.ship.update import require_no_failure
 from ensdiv.ship.validation import Replay, replay
 from ensdiv.storage import write_json
 from ensdiv.tasks import task_of
@@ -45,6 +46,7 @@ def ship(source: str | Path, out: str | Path, *, options: ShipOptions) -> Ensemb
     recover(out)
     require_replaceable(out)
     request = read_request(Path(source), options)
+    require_no_failure(out, request)
     verdict = run_verdict(request)
     if not (verdict.is_cleared or options.force):
         cause, fix = _REFUSALS[verdict.outcome]

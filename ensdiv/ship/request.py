@@ -49,6 +49,11 @@ class Request:
         return [(member, self.manifest.precisions(self.variant)[member]) for member in self.members]
 
     @property
+    def graphs(self) -> dict[str, str]:
+        """The SHA-256 of each member's graph."""
+        return {model[0]: self.manifest.graph(*model).sha256 for model in self.models}
+
+    @property
     def is_one_engine(self) -> bool:
         """Whether `bench` times it as one engine, besides as its members' separate engines."""
         adds_nodes = len(self.members) > 1 or task_of(self.manifest).ship.picks
@@ -150,6 +155,12 @@ def _outdated(study: studies.Study, run: Run, manifest: Manifest) -> Iterator[st
         yield f"{run.folder} was made with other limits than the study's."
     if study.exclude and not set(run.images.ids).isdisjoint(read_ids(Path(study.exclude))):
         yield f"{run.folder} includes the photos that the study leaves out."
+    if study.train and not run.info.training:
+        yield f"{run.folder} was not checked against the study's training set."
+    if {name.lower() for name in study.slices or ()} - run.images.slices.keys():
+        yield f"{run.folder} lacks some of the study's slices."
+    if (study.group or study.group_pattern) and not run.images.groups:
+        yield f"{run.folder} lacks the study's groups."
     if study.conditions:
         try:
             asked = parse_conditions(study.conditions, run.info.conditions)

@@ -9,7 +9,6 @@ from ensdiv.conditions import CLEAN, Condition
 from ensdiv.console import first_few
 from ensdiv.options.limits import Limits
 from ensdiv.records import Run
-from ensdiv.records.info import CALIBRATED_ON
 from ensdiv.ship.evidence import Entry
 from ensdiv.storage import digest
 
@@ -26,6 +25,8 @@ class Scope:
     limits: dict[str, Any]
     calibrated_on: tuple[str, ...] = ()
     """The run's notes on images that were calibration photos, which an import cannot see."""
+    training: str | None = None
+    """The name of the training set that the images were checked against."""
 
     @classmethod
     def of(cls, run: Run, verdict: Entry) -> "Scope":
@@ -33,7 +34,9 @@ class Scope:
         made = {str(condition): _origin(run, condition) for condition in run.info.conditions}
         conditions = {name: made.get(name) for name in verdict["conditions"]}
         images = _images(run, count, slices)
-        return cls(count, images, slices, conditions, verdict["limits"], calibrated_on([run]))
+        training = run.info.training.name if run.info.training else None
+        notes = run.info.calibrated_on
+        return cls(count, images, slices, conditions, verdict["limits"], notes, training)
 
     def gaps(self, references: Sequence[Run], judged: Run, limits: Limits) -> Iterator[str]:
         """A sentence on each way in which a verdict on these runs would cover less."""
@@ -44,6 +47,9 @@ class Scope:
                 f"The card rests on {self.images:,} images, and the {len(judged.images):,} of "
                 f"{judged.folder} do not include them all with the same labels, groups and slices."
             )
+        is_checked = any(run.info.training for run in runs)
+        if self.training and len(judged.images) > self.images and not is_checked:
+            yield f"The added images were not looked for in the training set {self.training}."
         made = {str(c): _origin(run, c) for run in references for c in run.info.conditions}
         swept = made.keys() & set(map(str, judged.info.conditions))
         if absent := [name for name in self.conditions if name not in swept]:
@@ -53,10 +59,6 @@ class Scope:
             yield f"The images of {first_few(others, 5)} were made otherwise than the card's."
         if wider := RunLimits(stated(Limits(**self.limits))).not_kept_by(limits):
             yield f"The runs hold wider limits than the card: {', '.join(wider)}."
-
-
-def calibrated_on(runs: Sequence[Run]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(n for run in runs for n in run.info.notes if CALIBRATED_ON in n))
 
 
 def _images(run: Run, count: int, slices: Sequence[str]) -> str:

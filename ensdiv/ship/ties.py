@@ -11,7 +11,6 @@ from ensdiv.records.info import FP32, IMPORTED
 from ensdiv.records.shipment import FILE, Origin, Shipment, as_shipped
 from ensdiv.ship.basis import Kind
 from ensdiv.ship.card import EnsembleCard
-from ensdiv.ship.scope import calibrated_on
 from ensdiv.storage import file_digest
 from ensdiv.tasks import task_of
 
@@ -81,8 +80,9 @@ def as_judged(run: Run, origin: Origin, card: EnsembleCard, references: list[Run
     graphs = {member.name: member.graph_sha256 for member in card.members}
     ran = {m: replace(e, graph=graphs.get(m, "")) for m, e in info.variants[variant].items()}
     repairs = merged(origin.export.repairs, [r for other in references for r in other.info.repairs])
-    earlier = (note for basis in card.history for note in basis.scope.calibrated_on)
-    notes = tuple(dict.fromkeys((*info.notes, *earlier, *calibrated_on(references))))
+    earlier = [note for basis in card.history for note in basis.scope.calibrated_on]
+    earlier += [note for other in references for note in other.info.calibrated_on]
+    notes = tuple(dict.fromkeys((*info.notes, *earlier)))
     info = replace(info, variants={variant: ran}, of_shipment=True, repairs=repairs, notes=notes)
     if not info.training and origin.training and origin.training.among(run.images.ids):
         info = replace(info, training=origin.training)  # Its leaks hold, whatever else was added.

@@ -15,14 +15,13 @@ from ensdiv.records.shipment import CARD_JSON, CARD_MARKDOWN, FILE, Shipment
 from ensdiv.records.shipment_files import engines_on_card, recover
 from ensdiv.ship import blockers, ties
 from ensdiv.ship.basis import Basis, ran_on, standing
-from ensdiv.ship.card import EnsembleCard, judged_on, write_card
+from ensdiv.ship.card import EnsembleCard, as_reasons, judged_on, write_card
 from ensdiv.ship.evidence import evidence_of
 from ensdiv.ship.request import Request
 from ensdiv.ship.run_verdict import unjudged
 from ensdiv.ship.scope import Scope
 from ensdiv.storage import exclusive, read_json
 from ensdiv.storage.ownership import claim
-from ensdiv.storage.paths import shown
 from ensdiv.verdict import overall
 
 
@@ -53,6 +52,24 @@ def update_card(
             card = _judged(folder, shipment, card, list(map(Run.open, runs)), bench)
             write_card(card, folder)
     return card
+
+
+def require_no_failure(folder: Path, request: Request) -> None:
+    """Stop before a new card of the same graphs replaces one on which the shipment failed.
+
+    The run that remembers the failure may be a copy on the board.
+    """
+    try:
+        card = read_json(folder / CARD_JSON, EnsembleCard)
+    except (OSError, UserError):
+        return
+    is_same = {member.name: member.graph_sha256 for member in card.members} == request.graphs
+    failed = [b for b in card.history if b.verdict == "fail" and (b.files or not b.ran_on)]
+    if is_same and failed and card.verdict == "fail":
+        raise UserError(
+            f"{request} failed in the run {failed[-1].run}, and a new card in {folder} would not "
+            "say so. Mend that and repeat `ensdiv card`, or give another --out."
+        )
 
 
 def _withdrawn(card: EnsembleCard, basis: Basis) -> EnsembleCard:
@@ -87,9 +104,11 @@ def _judged(
     if gaps := [gap for earlier in history for gap in earlier.scope.gaps(references, run, limits)]:
         raise _covers_less(folder, gaps)
 
-    compare([*references, run], run.folder, bench=bench)
+    joined = compare([*references, run], run.folder, bench=bench).joined
+    name = next(filter(joined.is_shipped, joined.variants))  # A second FP32 is judged too.
     verdict = json.loads((run.folder / "verdict.json").read_bytes())
-    entry = next(e for e in verdict["ensembles"] if e["ensemble"] == card.ensemble)
+    entries = {(e["ensemble"], e["variant"]): e for e in verdict["ensembles"]}
+    entry = entries[card.ensemble, name]
     each = [RunLimits.of(one.folder) for one in (*references, run)]
     held = replace(together(each), failures=tuple(f for one in each for f in one.failures))
     if gaps := [g for one in references for g in unjudged(one, RunLimits.of(one.folder), verdict)]:
@@ -104,6 +123,9 @@ def _judged(
     stated = evidence.independent or any(r.info.options.get("independent") for r in references)
     evidence = replace(evidence, latency=latency, independent=stated)
     found = list(blockers.of_entry(entry, latency))
+    for (ensemble, other), beside in entries.items():
+        if ensemble == card.ensemble and other != name and beside["verdict"] != "pass":
+            found.append(("inconclusive", f"{other} was not shown to equal {beside['reference']}."))
     found += blockers.elsewhere(request, held) if entry["verdict"] != "fail" else ()
     found += blockers.guessing(request, evidence, verdict["groups"])
 
@@ -121,7 +143,7 @@ def _judged(
     card = replace(
         card,
         verdict=overall([entry["verdict"], *(outcome for outcome, _ in found)]),
-        reasons=tuple(dict.fromkeys(shown(reason) for _, reason in found)),
+        reasons=as_reasons((reason for _, reason in found), evidence),
         earlier=history,
     )
     return judged_on(card, whole, evidence, basis)

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ _START = re.compile(r"""(?<![^\s'"`(\[@])/(?=[^\s/])""")
 """A slash that begins a word."""
 
 _FOLDERS = re.compile(r"(?:[^\s/]+/+(?=\S))*")
+
+_VERBATIM = ContextVar("verbatim", default=frozenset[str]())
 
 
 def relative(path: str, folder: Path) -> str:
@@ -35,8 +38,24 @@ def shown(value: Any, folder: Path = Path(), known: Collection[str] = ()) -> Any
     if not isinstance(value, str) or "/" not in value:
         return value
     for start in reversed([found.start() for found in _START.finditer(value)]):
-        value = value[:start] + _shortened(value[start:], folder, known)
+        if _word_at(value, start) not in _VERBATIM.get():
+            value = value[:start] + _shortened(value[start:], folder, known)
     return value
+
+
+@contextmanager
+def verbatim(texts: Iterable[str]) -> Iterator[None]:
+    """Keep `shown` off the words that a user wrote, such as the topic `/camera/front/raw`."""
+    words = (_word_at(text, found.start()) for text in texts for found in _START.finditer(text))
+    before = _VERBATIM.set(frozenset(words))
+    try:
+        yield
+    finally:
+        _VERBATIM.reset(before)
+
+
+def _word_at(text: str, start: int) -> str:
+    return text[start:].split(None, 1)[0].rstrip(".,:;'\"`)]")
 
 
 def _shortened(text: str, folder: Path, known: Collection[str]) -> str:

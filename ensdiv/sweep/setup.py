@@ -180,6 +180,8 @@ def announce(sweep: Sweep) -> None:
     say(f"Back end: {setup.backend}. {setup.backend.reason}")
     say(inputs.describe())
     say(f"Fit: {inputs.frame}.")
+    if info.of_shipment and str(inputs.frame) != str(setup.manifest.frame):
+        say(f"Warning: `ensdiv card` will refuse this run, as the card has {setup.manifest.frame}.")
     if info.audited:
         say(
             f"The reference is {TF32}. True {FP32} audits it on the first "

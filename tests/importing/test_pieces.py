@@ -1,5 +1,6 @@
 """`ensdiv import` a variant or a member at a time, from NumPy's files or from Parquet."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from ensdiv.conditions import CLEAN
 from ensdiv.errors import UserError
 from ensdiv.importing import import_logits
-from ensdiv.records import Run
+from ensdiv.records import Corruptions, Run
 
 RANDOM = np.random.default_rng(0)
 LOGITS = {(v, m): RANDOM.normal(size=(12, 3)).astype("f4") for v in ("fp32", "int8") for m in "ab"}
@@ -64,6 +65,19 @@ def test_an_addition_that_would_lose_or_mix_anything_is_refused(typed):
     save("a/clean.npz", LOGITS["fp32", "b"])
     assert "has changed since" in typed("import a --variant int8 --member b --out run", status=2)
     assert np.array_equal(Run.open("run").records("int8", CLEAN).scores.log_p, before)
+
+
+def test_pieces_that_saw_other_images_are_not_mixed(typed):
+    save("a/fog-1.npz", LOGITS["fp32", "a"])
+    run = import_logits("a", "seed0", variant="fp32", member="a").run
+    for seed in (0, 1):
+        info = replace(run.info, corruptions=Corruptions("generated", seed, 1))
+        Run(Path(f"seed{seed}"), info, run.images).save()
+    typed("import a --variant fp32 --member a --like seed0 --out run")
+    for like in ("--like seed1", ""):
+        line = f"import a --variant int8 --member a {like} --out run"
+        assert "Give every piece the same" in typed(line, status=2)
+    typed("import a --variant int8 --member a --like seed0 --out run")
 
 
 @pytest.mark.parametrize(

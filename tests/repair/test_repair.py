@@ -87,6 +87,19 @@ def test_one_command_goes_from_a_fail_to_a_pass(
     assert len(sweep("earlier", "photos", "run", **SWEEP).info.repairs) == 2
 
 
+def test_a_repair_keeps_the_requirements_and_the_training_set(failed, typed):
+    write_photos(failed / "train", 1, seed=3)
+    shutil.copy("photos/0-red/0-0-0.png", "train")
+    sweep("export", "photos", "run", ensembles=[], train="train", skip_training=True, **SWEEP)
+    asked = {"id": "R", "floor": {"recall": 70}, "class": ["0-red", "1-green", "2-blue"]}
+    compare("run", limits={"requirements": [asked]})
+    typed("repair run")
+    verdict = written(failed / "run")
+    found = {(e["ensemble"], e["variant"]): e for e in verdict["requirements"][0]["results"]}
+    assert [found["frail", variant]["result"] for variant in (PLAIN, NEW)] == ["not met", "met"]
+    assert "No file or near-copy of the 59 test images" in verdict["test_set"][1]
+
+
 def test_a_repaired_variant_goes_when_another_members_graph_changes(failed, colours, capsys):
     repair(failed / "run")
     how = colours[2] | {"scales": "fp32"}

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -19,6 +20,7 @@ from ensdiv.formats.manifest import Manifest
 from ensdiv.importing import import_logits
 from ensdiv.options.limits import Limits
 from ensdiv.records import Combiner
+from ensdiv.report.tables import write_newly_wrong
 from ensdiv.runners import Backend, CudaRunner, backend
 from ensdiv.ship import ship, update_card
 from ensdiv.tasks import task_of
@@ -105,6 +107,17 @@ def test_a_floor_may_be_on_a_classs_iou(street_run, tmp_path):
     comparison = compare(folder, limits=replace(WIDE, floors={"iou:Person": 99}))
     assert comparison.verdict == "fail"
     assert "IoU of person" in (folder / "summary.md").read_text("utf-8")
+
+
+def test_the_newly_wrong_images_are_swept_again_with_their_masks(street_run, swept, tmp_path):
+    comparison = compare(street_run.folder, out=tmp_path, limits=WIDE)
+    key, lost = ("fp16", "a+b", CLEAN), np.zeros(2, [("image", "i8")])
+    lost["image"] = 3, 5
+    chosen = replace(comparison, lost={key: SimpleNamespace(images=lost)})
+    write_newly_wrong(chosen, tmp_path / "kept.csv")
+    again = swept(tmp_path / "again", labels=tmp_path / "kept.csv", variants="fp32").images
+    expected = {street_run.images.ids[row]: street_run.images.labels[row] for row in (3, 5)}
+    assert dict(zip(again.ids, again.labels, strict=True)) == expected
 
 
 def with_masks(street, folder, change):

@@ -121,6 +121,8 @@ def test_an_engines_failure_stands_until_an_engine_passes(shipment, fake_tensorr
         ship("export", "again", **PAIR)
 
     # The copy of the run knows nothing of the failure.
+    with pytest.raises(UserError, match="a new card in ship would not say so"):
+        ship("export", "ship", **PAIR | {"run": "copy"})
     card = update_card("ship", ["copy", "on-cpu"])
     assert (card.verdict, card.basis.verdict) == ("fail", "pass")
     engine = file_digest(Path("ship/ensemble.engine"))
@@ -143,7 +145,7 @@ def test_a_failure_in_a_comparison_reaches_the_card(shipment, fake_tensorrt, fak
     assert card.verdict == "fail" and "int8@bad failed" in card.reasons[0]
 
 
-def test_a_verdict_that_covers_less_is_refused(shipment):
+def test_a_verdict_that_covers_less_is_refused(shipment, capsys):
     for name, change, why in [
         ("fewer", {"limit": 30}, "rests on 45 images"),
         ("clean", {"conditions": "clean"}, "rests on gaussian_noise:5 too"),
@@ -154,9 +156,21 @@ def test_a_verdict_that_covers_less_is_refused(shipment):
         compare(name, limits=WIDE)
         sweep("ship", "photos", f"{name}-shipped", **BOTH | change)
         refused(why, name, f"{name}-shipped")
+        assert ("will refuse this run" in "".join(capsys.readouterr())) == ("fit" in change)
     refused("rests on gaussian_noise:5 too", "run", "clean-shipped")
     compare("run", limits={"worst_drop_points": 95})
     refused("wider limits than the card: worst_drop_points", "run", "on-cpu")
+
+
+def test_a_second_fp32_is_not_taken_for_the_shipment(shipment):
+    expected = update_card("ship", ["run", "on-cpu"]).judged.figures
+    shutil.copytree("run", "board")
+    described = json.loads(Path("board/run.json").read_text())
+    for ran in described["variants"]["fp32"].values():
+        ran["device"] = "another CPU"
+    Path("board/run.json").write_text(json.dumps(described))
+    card = update_card("ship", ["run", "board", "on-cpu"])
+    assert card.judged.figures == expected and card.verdict == "inconclusive"
 
 
 def test_an_unfinished_run_is_no_pass(shipment):

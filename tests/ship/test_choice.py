@@ -57,6 +57,9 @@ def test_a_choice_is_run_on_the_other_photos_and_shipped(here, typed):
         ("temperatures]\na = ", "temperatures]\na = 1", "another combiner"),
         ('a = "int8"', 'a = "fp16"', "other members or precisions"),
         ('"clean",', '"clean", "fog:5",', "lacks some of the study's conditions"),
+        ("plain_reference", "train = 'calibration'\nplain_reference", "study's training set"),
+        ("plain_reference", "slices = ['road']\nplain_reference", "study's slices"),
+        ("independent = true", "group = 'track'", "study's groups"),
         ("plain_reference", "crop_pct = 1.0\nplain_reference", "another fit"),
         ('"a", bgr = false', '"a", bgr = true', "The weights or the input of a have changed"),
     ):
@@ -70,7 +73,7 @@ def test_a_choice_is_run_on_the_other_photos_and_shipped(here, typed):
 
 def test_a_plain_reference_redoes_fp32_alone(here, judged, counted):
     how = {"combiners": {"a+b": Combiner({"a": 4.0})}, "conditions": "clean", "limit": 6}
-    how |= {"variants": "fp32,int8"}
+    how |= {"variants": "fp32,int8", "keep_logits": 0}  # Stored logits would spare fp32 too.
     sweep("export", judged / "photos", "few", **how)
     counted.clear()
     sweep("export", judged / "photos", "few", plain_reference=True, **how)

@@ -24,3 +24,16 @@ def test_a_requirement_holds_for_what_ships_and_is_on_its_card(here):
     card = Path("ship/card.md").read_text("utf-8")
     assert r"| PER-1 | It is \<often\> right. | met | Top-1 on clean images is" in card
     assert "floors.top1@night (PER-1) of 10 was taken back" in card
+
+
+def test_what_looks_like_a_path_in_a_requirement_stays_as_it_was_written(here):
+    id, text = "/ADAS/Perception/41", "It is right on /camera/front/image_raw, by day."
+    asked = {"id": id, "text": text, "floor": {"top1": 99.9}}
+    assert text in compare("run", limits={"requirements": [asked]})._repr_html_()
+    how = {"ensemble": "a+b", "variant": "int8", "run": "run", "check_images": 1, "force": True}
+    card = ship("export", "ship", **how)
+    assert (card.judged.requirements[0].id, card.judged.requirements[0].text) == (id, text)
+    assert id in card.reasons[0]
+    for name in ("report.html", "summary.md", "junit.xml"):
+        written = Path("run", name).read_text("utf-8").replace("`", "").replace("\\", "")
+        assert id in written and text in written and str(Path.cwd()) not in written
