@@ -45,9 +45,10 @@ def ratio_to_resident(folder: Path, labels: str, device: str, backend: str) -> d
             worker.work(items, partial(store, sweep), clock)
         seconds, busy = perf_counter() - start, process_time() - busy
     loaded = setup.backend.load(setup.folder, manifest, manifest.used([variant]))
-    runners = setup.backend.runners(loaded, batch, manifest.widths).values()
+    by_model = setup.backend.runners(loaded, batch, manifest.widths)
+    runners = {runner: manifest.widths[member] for (member, _), runner in by_model.items()}
     pixels, batches = first_pixels(folder / "photos", 8, manifest.frame), ceil(images / batch / 4)
-    resident = Resident(pixels, batch, max(manifest.widths.values()), device == "cuda")
+    resident = Resident(pixels, batch, runners, device == "cuda")
     resident.seconds(runners, 1)
     start = process_time()
     ceiling = batches * batch / resident.seconds(runners, batches)
