@@ -220,7 +220,15 @@ def stated(limits: Limits) -> Entries:
 
 
 def _requirements_in(file: Path) -> Any:
-    tables = file.is_file() and read_table(file).get(REQUIREMENTS)
+    document = read_table(file) if file.is_file() else {}
+    tables = document.pop(REQUIREMENTS, None)
+    for key, others in document.items():
+        for table in others if isinstance(others, list) else [others]:
+            if isinstance(table, dict) and "id" in table:
+                raise UserError(
+                    f"In {file}, {table['id']} is under [[{key}]], where it would not be judged. "
+                    f"Write [[{REQUIREMENTS}]]."
+                )
     if not tables:
         raise UserError(f"{file} is not a file with [[{REQUIREMENTS}]]. See docs/requirements.md.")
     return tables

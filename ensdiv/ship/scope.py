@@ -42,7 +42,8 @@ class Scope:
         """A sentence on each way in which a verdict on these runs would cover less."""
         runs = [*references, judged]
         # A run that has grown keeps its earlier images first.
-        if all(_images(run, self.images, self.slices) != self.images_sha256 for run in runs):
+        has_them = any(_images(run, self.images, self.slices) == self.images_sha256 for run in runs)
+        if not has_them or len(judged.images) < self.images:
             yield (
                 f"The card rests on {self.images:,} images, and the {len(judged.images):,} of "
                 f"{judged.folder} do not include them all with the same labels, groups and slices."

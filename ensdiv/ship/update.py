@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ensdiv.analysis import run_limits
 from ensdiv.analysis.run_limits import RunLimits, together
 from ensdiv.compare import compare
 from ensdiv.errors import UserError
@@ -20,7 +21,7 @@ from ensdiv.ship.evidence import evidence_of
 from ensdiv.ship.request import Request
 from ensdiv.ship.run_verdict import unjudged
 from ensdiv.ship.scope import Scope
-from ensdiv.storage import exclusive, read_json
+from ensdiv.storage import exclusive, read_json, write_json
 from ensdiv.storage.ownership import claim
 from ensdiv.verdict import overall
 
@@ -104,6 +105,8 @@ def _judged(
     if gaps := [gap for earlier in history for gap in earlier.scope.gaps(references, run, limits)]:
         raise _covers_less(folder, gaps)
 
+    if not (run.folder / run_limits.FILE).is_file():  # Or it would take this verdict's for its own.
+        write_json(run.folder / run_limits.FILE, RunLimits.of(run.folder))
     joined = compare([*references, run], run.folder, bench=bench).joined
     name = next(filter(joined.is_shipped, joined.variants))  # A second FP32 is judged too.
     verdict = json.loads((run.folder / "verdict.json").read_bytes())

@@ -158,8 +158,12 @@ def test_a_verdict_that_covers_less_is_refused(shipment, capsys):
         refused(why, name, f"{name}-shipped")
         assert ("will refuse this run" in "".join(capsys.readouterr())) == ("fit" in change)
     refused("rests on gaussian_noise:5 too", "run", "clean-shipped")
+    refused("rests on 45 images, and the 30 of", "run", "fewer-shipped")
+    update_card("ship", ["run", "on-cpu"])
     compare("run", limits={"worst_drop_points": 95})
     refused("wider limits than the card: worst_drop_points", "run", "on-cpu")
+    ship("export", "ship", **PAIR)
+    assert update_card("ship", ["run", "on-cpu"]).judged.limits["worst_drop_points"] == 95
 
 
 def test_a_second_fp32_is_not_taken_for_the_shipment(shipment):

@@ -95,6 +95,13 @@ def test_a_requirement_is_traced_through_every_file_and_stays_with_the_run(run, 
         assert f"{100 * hits.mean():.2f}%" in text and f"images of {groups} groups" in text
 
 
+def test_a_requirement_under_a_misspelt_heading_is_not_passed_over(run, tmp_path):
+    misspelt = EXAMPLE.replace("requirements", "requirement").replace("041", "042")
+    (file := tmp_path / "asked.toml").write_text(EXAMPLE + misspelt)
+    with pytest.raises(UserError, match=r"PER-042 is under \[\[requirement\]\]"):
+        compare(run, limits={"requirements": file})
+
+
 def test_each_kind_of_limit_holds_on_the_images_that_it_names(run):
     wet_night, stop = {"conditions": "night", "slices": "Weather = Rain"}, {"class": "stop"}
     asked = {
