@@ -101,9 +101,16 @@ def of_class(bound: Bound, target: Target, task: Task, images: Images) -> Bound:
 
 
 def places_of(where: str, conditions: Collection[Condition]) -> Iterator[str]:
-    """A corruption stands for the severities that were swept. A slice or a mean stays as it is."""
+    """A corruption stands for all its severities, and `all` for the conditions that were swept.
+
+    A slice, a mean and a name that was not swept at all stay as they are.
+    """
     for text in [where] if "=" in where else where.split(","):
-        named = []
+        named: tuple[Condition, ...] = ()
         with suppress(UserError):
-            named = [str(c) for c in parse_conditions([text], conditions) if c in conditions]
-        yield from named or [text.strip() or str(CLEAN)]
+            named = parse_conditions([text], conditions)
+        swept = [condition for condition in named if condition in conditions]
+        if not swept:
+            yield text.strip() or str(CLEAN)
+        else:
+            yield from map(str, swept if text.strip().lower() == "all" else named)

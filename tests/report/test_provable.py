@@ -49,8 +49,8 @@ def test_a_floor_that_a_class_is_too_small_for_is_named_with_one_that_it_can_pro
     floor = float(re.match(r"40 images .* class0 .* floor of at most (\S+)%", said)[1])
     for value, verdict in (floor + 0.2, "inconclusive"), (floor, "pass"):
         assert compare(run, limits={"floors": {"recall:class0": value}}).verdict == verdict
-    assert unswept(Sample.of_run(Run.open(run)), Limits(floors={"top1@contrast,night": 9})) == [
-        "The limit floors.top1@contrast,night is on night, which is not swept."
+    assert unswept(Sample.of_run(Run.open(run)), Limits(floors={"top1@contrast:4,night": 9})) == [
+        "The limit floors.top1@contrast:4,night is on night, which is not swept."
     ]
 
 

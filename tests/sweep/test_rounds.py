@@ -74,7 +74,7 @@ def test_no_round_ends_before_its_images_stand_for_all():
 def test_a_requirement_keeps_its_own_condition_going(tmp_path):
     images = replace(IMAGES, slices={"road": ["wet", "dry", "dry"] * 1666 + ["wet"] * 2})
     sweep = Sweep(tmp_path, faithful(FP32), images)
-    asked = {"id": "R", "class_limit": 10, "class": "class0", "conditions": "contrast"}
+    asked = {"id": "R", "class_limit": 10, "class": "class0", "conditions": "contrast:4"}
     limits = Limits(requirements=[asked | {"slices": "road=wet"}])
     stops = sweep.play(limits).info.stopping.stops
     assert stops["gaussian_blur:5"] < stops["contrast:4"] == 4096  # 68 images, where 40 are needed.

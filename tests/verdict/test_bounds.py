@@ -52,7 +52,7 @@ def written(run, entries="ensembles"):
 def test_each_kind_is_judged_on_its_own_images_by_an_interval_like_the_exact_one(run, typed):
     typed(
         f"compare {run} --floor Top-1=80% --floor top1@time=night=80 --floor recall:class0@all=60 "
-        "--floor top1@mean_corrupted=50 --confusion-limit class0:class1@contrast=20 "
+        "--floor top1@mean_corrupted=50 --confusion-limit class0:class1@contrast:4=20 "
         "--ceiling same_wrong=10",
         status=1,
     )
@@ -63,7 +63,7 @@ def test_each_kind_is_judged_on_its_own_images_by_an_interval_like_the_exact_one
         ("floors.top1@time=night", "time=night"): (right[0][NIGHT], "pass"),
         ("floors.recall:class0@all", "clean"): (right[0][zero], "pass"),
         ("floors.recall:class0@all", "contrast:4"): (right[1][zero], "fail"),
-        ("confusions.class0:class1@contrast", "contrast:4"): (answers(1)[zero] == 1, "fail"),
+        ("confusions.class0:class1@contrast:4", "contrast:4"): (answers(1)[zero] == 1, "fail"),
         ("ceilings.same_wrong", "clean"): ((a == b) & (a != IMAGES.labels), "pass"),
     }
     checks = written(run)
@@ -94,7 +94,12 @@ def test_a_floor_is_proven_by_its_interval_and_kept_with_the_run(run):
 
 @pytest.mark.parametrize(
     ("floor", "conditions"),
-    [("top1@night", None), ("top1@time=dusk", None), ("top1", "contrast:4")],
+    [
+        ("top1@night", None),
+        ("top1@contrast", None),
+        ("top1@time=dusk", None),
+        ("top1", "contrast:4"),
+    ],
 )
 def test_a_floor_that_the_data_does_not_cover_is_never_a_pass(run, floor, conditions):
     comparison = compare(run, limits={"floors": {floor: 10}}, conditions=conditions)
