@@ -5,12 +5,8 @@ import pytest
 import torch
 from torchvision.ops import box_convert
 
-from ensdiv.formats.card import Card
-from ensdiv.formats.head import Head
 from ensdiv.graph.probe import SET_TOLERANCE, distance
-from ensdiv.options.recipe import Recipe
 from ensdiv.quantize.distance import directions
-from ensdiv.tasks.detection.members import Members
 from ensdiv.tasks.detection.members.decoder import as_row
 from ensdiv.tasks.detection.members.distance import box_distance, matched_distance
 from ensdiv.tasks.detection.members.forms import FORMS, Trial, forms_that_fit
@@ -106,14 +102,6 @@ def test_boxes_that_only_change_places_cost_nothing(seed):
 def test_matching_hides_no_fault(fault):
     assert distance(FAULTS[fault].numpy(), ROWS.numpy(), ROWS.numpy(), CELLS) > SET_TOLERANCE
     assert matched_distance(CELLS, [ROWS], [FAULTS[fault]]).max() > 0.05
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_detrs_lighter_distance_puts_each_fault_over_the_default_budget(fault):
-    head = Head("detr", CELLS, CLASSES, None, 114, 1, unordered=True)
-    of_detr = Members().distance(Card(SIZE, "RGB", None, None, "", head=head))
-    assert Recipe().max_kl < of_detr([ROWS], [FAULTS[fault]]).max()
-    assert of_detr([ROWS], [shuffled(0)]).tolist() == [0, 0, 0]
 
 
 def test_small_errors_cost_the_same_with_and_without_matching():

@@ -9,7 +9,6 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
-from ensemble_boxes import weighted_boxes_fusion
 from torchvision.ops import batched_nms
 
 from bench.detection.shipment import recorded_ap, shipped_ap
@@ -66,6 +65,8 @@ def test_the_graphs_suppression_is_torchvisions(seed):
 
 @pytest.mark.parametrize("weights", [(1, 1), (3, 1), (1, 2, 1)])
 def test_the_graphs_fusion_is_that_of_ensemble_boxes(weights):
+    from ensemble_boxes import weighted_boxes_fusion
+
     tables = np.split(crowd(np.random.default_rng(0), 100 * len(weights)), len(weights), axis=1)
     shares = np.divide(weights, sum(weights)).tolist()
     found = run_nodes(lambda op, x: graph.fused(op, x, shares), *tables)
@@ -172,6 +173,8 @@ def test_bench_times_a_member_and_an_ensemble_as_they_ship(detectors, tmp_path):
 
 def test_select_finds_the_fusion_that_pycocotools_ranks_first(tmp_path):
     """No sweep has fused a in INT8 with b in FP32."""
+    from ensemble_boxes import weighted_boxes_fusion
+
     document, ms = world(80), {"fp32/a": 4, "int8/a": 1, "fp32/b": 3, "int8/b": 2}
     boxes = {name: results(document, seed) for seed, name in enumerate(ms)}
     for own in boxes.values():  # A tie could go either way.

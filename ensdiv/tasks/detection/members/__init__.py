@@ -18,7 +18,7 @@ from ensdiv.quantize.distance import Distance
 from ensdiv.tasks import parts
 from ensdiv.tasks.detection.labels import check_fit
 from ensdiv.tasks.detection.members.detector import Detector
-from ensdiv.tasks.detection.members.distance import box_distance, detr_distance, matched_distance
+from ensdiv.tasks.detection.members.distance import box_distance, matched_distance
 from ensdiv.tasks.detection.members.forms import ALIASES, FORMS, Form
 from ensdiv.tasks.detection.members.metadata import stated_form
 from ensdiv.tasks.detection.members.transformers_detr import is_detr
@@ -59,6 +59,4 @@ class Members(parts.Members):
 
     def distance(self, card: Card) -> Distance:
         assert card.head
-        if card.head.form == "detr":
-            return partial(detr_distance, card.head.candidates)
         return partial(matched_distance if card.unordered else box_distance, card.head.candidates)

@@ -12,9 +12,6 @@ from ensdiv.tasks.detection.members.box_heads import Candidates
 FAINT, SHIFT = 0.05, 2.0
 """The score below which a candidate hardly counts, and the weight of a box's shift."""
 
-OF_DETR = 1 / 3
-"""The weight of a DETR's distance, at which the default budget cost one about a point of AP."""
-
 
 def box_distance(candidates: int, reference: Sequence[Tensor], outputs: Sequence[Tensor]) -> Tensor:
     """The distance between two sets of candidates in `Head`'s layout, per unit of FP32's scores.
@@ -46,16 +43,6 @@ def matched_distance(
     paired = (a - b).square().sum(2) + _of_boxes(before, after, p)
     apart = a.square().sum(2) + b.square().sum(2)
     return torch.where(paired <= apart, paired, apart).sum(1) / _total(p)
-
-
-def detr_distance(
-    candidates: int, reference: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> Tensor:
-    """`matched_distance`, for a head with a softmax.
-
-    Its false boxes have high scores too. Any rounding moves those, which hardly changes AP.
-    """
-    return OF_DETR * matched_distance(candidates, reference, outputs)
 
 
 def _split(rows: Tensor, candidates: int) -> Candidates:
