@@ -53,7 +53,7 @@ def test_no_batch_order_or_thread_changes_an_image_and_the_clean_frames_stay():
 def test_the_draws_follow_the_seed_the_name_the_severity_and_the_key():
     cases = [("a", 0, 1, 0), ("b", 0, 1, 0), ("a", 1, 1, 0), ("a", 0, 2, 0), ("a", 0, 1, 1)]
     pixels = {
-        OwnFunction.load(name, careless, seed, SHAPE)(FRAMES[:1], severity, [key]).tobytes()
+        OwnFunction(name, careless, seed, SHAPE).loaded()(FRAMES[:1], severity, [key]).tobytes()
         for name, seed, severity, key in cases
     }
     assert len(pixels) == len(cases)
@@ -154,7 +154,7 @@ def test_the_hash_follows_the_functions_files_and_pixels_and_not_where_it_is(
         with monkeypatch.context() as fresh:
             fresh.chdir(folder)
             fresh.setattr(sys, "path", list(sys.path))
-            found = OwnFunction.load("mine", "sensor:f", 0, SHAPE).source
+            found = OwnFunction("mine", "sensor:f", 0, SHAPE).loaded().source
         del sys.modules["own_neighbour"], sys.modules["own_late"]
         return found
 
@@ -180,7 +180,7 @@ def test_the_hash_of_a_callable_holds_its_values():
 
     for make in (closure, lambda gain: partial(scaled, gain=gain), Scale, typed):
         first, again, other = (
-            OwnFunction.load("a", make(gain), 0, SHAPE).source for gain in (2, 2, 3)
+            OwnFunction("a", make(gain), 0, SHAPE).loaded().source for gain in (2, 2, 3)
         )
         assert first == again != other
 
@@ -189,7 +189,7 @@ def test_a_file_that_was_edited_after_its_import_does_not_speak_for_the_old_code
     write("m.py", "def f(x, s, g): return x + 1")
     old = ready("m:f")
     write("m.py", "def f(x, s, g): return x + 22")
-    assert OwnFunction.load("mine", old._function, 0, SHAPE).source != ready("m:f").source
+    assert OwnFunction("mine", old._function, 0, SHAPE).loaded().source != ready("m:f").source
     with pytest.raises(UserError, match="A worker has another"):
         pickle.loads(pickle.dumps(old))(FRAMES, 1, range(7))
 
