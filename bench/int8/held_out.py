@@ -24,6 +24,7 @@ from ensdiv.data.photos import find_photos, sample
 from ensdiv.export.graphs import file_stem
 from ensdiv.formats.manifest import Manifest
 from ensdiv.formats.plan import Plan
+from ensdiv.options.recipe import Recipe
 from ensdiv.quantize.distance import kl
 from ensdiv.runners import infer
 from ensdiv.runners.onnxruntime import cpu_runner
@@ -71,13 +72,18 @@ def compared(folder: Path, member: str, photos: Path, rounds: int) -> dict[str, 
 
 
 def main(
-    member: str, photos: Path, calibration: Path, rounds: int = 1, work: Path = Path("engines/int8")
+    member: str,
+    photos: Path,
+    calibration: Path,
+    rounds: int = 1,
+    max_kl: float = Recipe.max_kl,
+    work: Path = Path("engines/int8"),
 ) -> None:
-    folder = work / file_stem(member) / "robust"
+    folder, row = work / file_stem(member) / f"robust-{max_kl}", f"{member}, {max_kl}"
     plan_file = folder / f"{file_stem(member)}.int8.plan.json"
-    figures, is_new = recorded(FILE, "members").get(member, {}), not plan_file.exists()
+    figures, is_new = recorded(FILE, "members").get(row, {}), not plan_file.exists()
     command = [sys.executable, "-m", "ensdiv", "export", member, "--precision", "int8"]
-    cost = timed([*command, "--calib", calibration, "--out", folder])
+    cost = timed([*command, "--calib", calibration, "--max-kl", str(max_kl), "--out", folder])
     if is_new:
         figures = {key: cost[key] for key in ("cpu_seconds", "peak_gigabytes")}
     plan = read_json(plan_file, Plan)
@@ -88,7 +94,7 @@ def main(
         **compared(folder, member, photos, rounds),
     }
     print(figures)
-    record(FILE, {"members": recorded(FILE, "members") | {member: figures}})
+    record(FILE, {"members": recorded(FILE, "members") | {row: figures}})
 
 
 if __name__ == "__main__":
