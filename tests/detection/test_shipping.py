@@ -11,7 +11,6 @@ import pytest
 import torch
 from torchvision.ops import batched_nms
 
-from bench.detection.shipment import recorded_ap, shipped_ap
 from ensdiv.analysis.join import join
 from ensdiv.bench import bench
 from ensdiv.build import build_shipment
@@ -87,6 +86,8 @@ def weighted(tmp_path_factory, sweep_scenes):
 @pytest.mark.parametrize(("members", "variant"), [("own+yolov8", "int8"), ("detr", "fp32")])
 def test_a_shipment_has_the_ap_of_its_run(detectors, weighted, scenes, tmp_path, members, variant):
     """The pair's members want bars of two levels, and have their classes in two orders."""
+    from bench.detection.shipment import recorded_ap, shipped_ap  # A GPU host lacks pycocotools.
+
     out = tmp_path / "ship"
     card = ship(detectors, out, ensemble=members, variant=variant, run=weighted, force=True)
     assert card.checked.equal == card.checked.images == 12

@@ -8,7 +8,7 @@ from ensdiv.compare import compare
 def test_requirements_may_be_on_a_classs_iou_and_its_regions(street_run, tmp_path):
     asked = [
         {"id": "iou", "floor": {"iou": 99}, "class": "person"},
-        {"id": "regions", "class_limit": 90, "class": "car", "conditions": "elastic_transform"},
+        {"id": "regions", "class_limit": 90, "class": "car", "conditions": "elastic_transform:1"},
         {"id": "night", "floor": {"miou": 10}, "conditions": "night"},
     ]
     folder = shutil.copytree(street_run.folder, tmp_path / "run")
