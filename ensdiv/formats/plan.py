@@ -9,6 +9,7 @@ from ensdiv.formats.frame import IMAGENET
 from ensdiv.storage import FORMAT
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Offset = Annotated[int, Field(ge=0, le=128)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
@@ -26,6 +27,10 @@ class LayerPlan:
     mac_share: float | None = None
     output_scale: Positive | None = None
     """One step of its output, where a LayerNorm reads that. None leaves it in FP16."""
+    offset: Offset = 0
+    """The steps by which its input is lowered before it is rounded. Its bias adds them back."""
+    skip_offset: Offset = 0
+    """The same for its residual."""
 
     @property
     def side_scale(self) -> float | None:
@@ -75,7 +80,8 @@ class Plan:
         terms: dict[str, Any] = asdict(self) | {"format": 1}
         del terms["preprocessing"]
         for entry in terms["layers"].values():
-            if not entry["output_scale"]:
-                del entry["output_scale"]
+            for key in ("output_scale", "offset", "skip_offset"):
+                if not entry[key]:
+                    del entry[key]
         later = ("balanced", "held_back", "learned")  # Their defaults describe earlier plans.
         return {key: value for key, value in terms.items() if value or key not in later}

@@ -8,7 +8,7 @@ import numpy as np
 Left = frozenset[str]
 """The names of what is left in FP16."""
 
-SURPRISE = 10
+SURPRISE = 3
 """How many times its expected risk a choice must prove to have, for it to be ranked again."""
 
 

@@ -9,6 +9,7 @@ Yan, 2017), so the cost does not grow with the number of layers.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from math import inf
 
 import onnx_ir as ir
 import torch
@@ -20,7 +21,10 @@ from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.layers import dequantizer, operand, products, sees_images
 from ensdiv.quantize.distance import Distance
 from ensdiv.quantize.observe import outputs_of
+from ensdiv.quantize.offsets import AS_RELU, WHOLE
 from ensdiv.quantize.sites import as_layer
+
+Bounds = tuple[float, float]
 
 OPENINGS = (1 / 6, 1 / 2)
 """Where gradients are taken. At 1, those of a graph that has gone blind would be noise."""
@@ -92,8 +96,8 @@ class GatedGraph:
         unrounded: dict[str, Tensor] = {}
         edits: dict[str, dict[int, Callable[[Tensor], Tensor]]] = defaultdict(dict)
 
-        def activation(name: str, top: float | None, layer: str, rounded: Tensor) -> Tensor:
-            x = unrounded[name] if top is None else unrounded[name].clamp(0, top)
+        def activation(name: str, bounds: Bounds, layer: str, rounded: Tensor) -> Tensor:
+            x = unrounded[name].clamp(*bounds)
             return x + gates[layer] * (rounded - x).detach()
 
         def weight(layer: str, rounded: Tensor) -> Tensor:
@@ -110,8 +114,8 @@ class GatedGraph:
         return self._run.outputs(images, taps, edits)
 
 
-def _rounded_inputs(graph: ir.Graph) -> dict[tuple[str, int], tuple[str, float | None, str]]:
-    """For each input that reads a Q/DQ pair on an activation: what was rounded, `_top`, and whose.
+def _rounded_inputs(graph: ir.Graph) -> dict[tuple[str, int], tuple[str, Bounds, str]]:
+    """For each input that reads a Q/DQ pair on an activation: its input, `_bounds`, and owner.
 
     A pair is that of the layer that reads it, or else of the last layer before it.
     """
@@ -130,17 +134,20 @@ def _rounded_inputs(graph: ir.Graph) -> dict[tuple[str, int], tuple[str, float |
             while user.op_type in ("Transpose", "Reshape") and user.successors():
                 user = user.successors()[0]
             owner = user if user in places else last[node]
-            how = str(operand(forth, 0).name), _top(forth), str(owner.name)
+            how = str(operand(forth, 0).name), _bounds(forth), str(owner.name)
             found[str(reader.outputs[0].name), index] = how
     return found
 
 
-def _top(quantizer: ir.Node) -> float | None:
-    """The end of a grid that starts at 0. ONNX Runtime lets such a one stand for a ReLU or Clip."""
+def _bounds(quantizer: ir.Node) -> Bounds:
+    """Where a Q clips on purpose. ONNX Runtime lets a grid from 0 stand for a ReLU or a Clip."""
     scale, zero = (v.const_value if v else None for v in (*quantizer.inputs, None)[1:3])
+    step = float(scale.numpy().max()) if scale else inf
+    if quantizer.doc_string == AS_RELU:
+        return -WHOLE * step, inf
     lowest = {ir.DataType.INT8: -128, ir.DataType.UINT8: 0}
     starts_at_0 = zero is None or (zero.numpy() == lowest.get(zero.dtype)).all()
-    return 255 * float(scale.numpy().max()) if scale and starts_at_0 else None
+    return (0, 255 * step) if scale and starts_at_0 else (-inf, inf)
 
 
 def _normalised(values: Tensor) -> Tensor:

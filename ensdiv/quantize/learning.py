@@ -1,15 +1,13 @@
-"""Distil FP32 into a plan's INT8 graph: learn its scales, its biases and its weights' rounding."""
+"""Distil FP32 into a plan's INT8 graph: learn its scales and its biases."""
 
 from collections.abc import Callable
-from math import cos, pi, prod, sqrt
-from statistics import fmean
+from math import ceil, cos, pi, prod
 from typing import Any
 
 import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from ensdiv.conditions import Condition
 from ensdiv.console import say, tracked
 from ensdiv.formats.plan import Plan
 from ensdiv.graph.interpreter import Interpreter
@@ -22,10 +20,10 @@ from ensdiv.quantize.views import BATCH, Views
 
 SCALE_RATE, BIAS_RATE, WARM_UP = 0.02, 1e-4, 10
 
-WEIGHT_RATE = 0.03
-"""It is divided by the root of a filter's size, as Adam moves a filter's weights all one way."""
+SCALE_DECAY = 0.02
+"""It holds a scale with little to gain, which so keeps its room for photos that were not seen."""
 
-STEPS_A_PHOTO = 2
+STEPS_A_PHOTO = 6
 
 CPU_MACS, FEWEST_STEPS = 1e12, 60
 """A CPU learns from as many images as have these MACs in all, in no fewer than these steps."""
@@ -33,31 +31,33 @@ CPU_MACS, FEWEST_STEPS = 1e12, 60
 CROP = 128
 """The side of the crops that a graph learns from, if it takes images of any size."""
 
-ROUNDED_WEIGHTS = 1_000_000
-"""How many weights learn their rounding. Each costs time, and room in the plan."""
-
 TYPICAL = 0.005
 """An image's loss is sqrt(distance + TYPICAL), so that no single image steers a step."""
 
 
 def learned(
-    model: ir.Model, plan: Plan, views: Views, recipe: Recipe, macs: int, distance: Distance
+    model: ir.Model,
+    plan: Plan,
+    views: Views,
+    recipe: Recipe,
+    macs: int,
+    distance: Distance,
+    again: bool = False,
 ) -> Plan:
-    """The plan after some steps of Adam on the `distance` from FP32. It needs no labels."""
-    layers = quantizable(model.graph)
-    size = _crop_size(model, layers[0], views)
+    """The plan after some steps of Adam on the `distance` from FP32. It needs no labels.
+
+    A plan that learns `again` has its scales already, and takes half of the steps.
+    """
+    size = _crop_size(model, quantizable(model.graph)[0], views)
     steps = recipe.steps or _steps(views, macs * prod(size) / prod(views.frame.size))
-    focus = recipe.focused(views.conditions) or _hardest(plan, views)
+    steps = ceil(steps / 2) if again else steps
+    focus = recipe.focused(views.conditions)
     sample = torch.cat([*views.crops(2, size)])
-    student = Student(model, plan, _most_sensitive(layers, plan), sample)
+    student = Student(model, plan, sample)
     groups: list[dict[str, Any]] = [
-        {"params": [*student.scales.values()], "lr": SCALE_RATE},
+        {"params": [*student.scales.values()], "lr": SCALE_RATE, "weight_decay": SCALE_DECAY},
         {"params": [*student.biases.values()], "lr": BIAS_RATE},
     ]
-    for layer in layers:
-        if layer.name in student.weights:
-            rate = WEIGHT_RATE / sqrt(prod(layer.shape) / layer.outputs)
-            groups.append({"params": [student.weights[layer.name]], "lr": rate})
     optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, _cosine(steps))
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
@@ -72,12 +72,6 @@ def learned(
         optimizer.step()
         schedule.step()
     return student.plan()
-
-
-def _hardest(plan: Plan, views: Views) -> tuple[Condition, ...]:
-    """The conditions in which the plan is further from FP32 than it is on average."""
-    mean = fmean(plan.kl.values())
-    return tuple(condition for condition in views.conditions if plan.kl[str(condition)] > mean)
 
 
 def _steps(views: Views, macs: float) -> int:
@@ -110,18 +104,6 @@ def _crop_size(model: ir.Model, first: Layer, views: Views) -> Size:
     except (RuntimeError, IndexError):  # as where a ViT adds its positions
         return frame
     return crop if part[0] != whole[0] and part[1:] == whole[1:] else frame
-
-
-def _most_sensitive(layers: list[Layer], plan: Plan) -> list[str]:
-    """The INT8 layers with the most sensitivity for their weights, up to `ROUNDED_WEIGHTS`."""
-    entries = {la: plan.layers[la.name] for la in layers}
-    order = sorted(layers, key=lambda la: -(entries[la].sensitivity or 0) / prod(la.shape))
-    chosen, room = [], ROUNDED_WEIGHTS
-    for layer in order:
-        if entries[layer].precision == "int8" and prod(layer.shape) <= room:
-            chosen.append(layer.name)
-            room -= prod(layer.shape)
-    return chosen
 
 
 def _cosine(steps: int) -> Callable[[int], float]:

@@ -106,6 +106,8 @@ class ChannelStatistics:
         self.histogram = torch.zeros(channels, BINS, device=device)
         """The sum of g^2 over the elements whose magnitude falls in each bin."""
         self.largest = torch.zeros(channels, device=device)
+        self.depth = torch.zeros(channels, device=device)
+        """The largest magnitude below 0."""
         self._moments = torch.zeros(2, channels, dtype=torch.float64, device=device)
         self._count = 0
 
@@ -113,6 +115,7 @@ class ChannelStatistics:
         x, gradient = by_channel(x, axis), by_channel(gradient, axis)
         magnitude = x.abs()
         self.largest = torch.maximum(self.largest, magnitude.amax(0))
+        self.depth = torch.maximum(self.depth, -x.amin(0))
         self._moments += torch.stack([x.sum(0), x.square().sum(0)])
         self._count += len(x)
         # A float's exponent and first three mantissa bits are its bin on a logarithmic scale.

@@ -9,9 +9,11 @@ from ensdiv.errors import UserError, unknown
 from ensdiv.formats.plan import Learned, Plan
 from ensdiv.graph.half import constant, operation, to_half
 from ensdiv.graph.layers import attribute, operand, quantized_nodes
-from ensdiv.quantize.rounding import bias_correction, rounded_weight, storable, unpacked
+from ensdiv.quantize.constants import add_bias, replace_constant
+from ensdiv.quantize.offsets import AS_RELU, Use, lower
+from ensdiv.quantize.rounding import bias_correction, planned_weight, storable
 from ensdiv.quantize.sites import Layer, quantizable, side_connection, with_weights
-from ensdiv.quantize.smoothing import channels_of, replace_constant
+from ensdiv.quantize.smoothing import channels_of
 
 _TYPES = {"int8": ir.DataType.INT8, "fp8": ir.DataType.FLOAT8E4M3FN}
 
@@ -48,9 +50,10 @@ def quantized(model: ir.Model, plan: Plan, scales: str = "fp16") -> ir.Model:
 
     sides = {layer.name: side_connection(layer) for layer in chosen}
     weight_scales = _write_constants(model.graph, plan, {layer.name for layer in chosen})
+    as_relu = lower(model.graph, chosen, plan)
     if scales == "fp16":  # A Q/DQ pair takes the type of the tensor that it finds.
         to_half(model, plan.too_large)
-    insert = _Inserter(model.graph, _TYPES[plan.precision])
+    insert = _Inserter(model.graph, _TYPES[plan.precision], as_relu)
     for layer in chosen:
         entry = plan.layers[layer.name]
         # Weights get a Q too, as every release of TensorRT takes that form. It changes nothing.
@@ -98,8 +101,8 @@ def _write_constants(graph: ir.Graph, plan: Plan, chosen: set[str]) -> dict[str,
         raise unknown("layer in the plan", min(stray), layers, hint="Remove it.")
     for name, layer in layers.items():
         learned = plan.learned.get(name, Learned())
-        if name in chosen or learned.rounding:
-            scales[name] = _round_weight(layer, plan, learned.rounding)
+        if name in chosen:
+            scales[name] = _round_weight(layer, plan)
         if learned.bias:
             if len(learned.bias) != layer.outputs:
                 raise UserError(f"The plan's learned bias does not fit {name}. Remove that entry.")
@@ -107,47 +110,21 @@ def _write_constants(graph: ir.Graph, plan: Plan, chosen: set[str]) -> dict[str,
     return scales
 
 
-def _round_weight(layer: Layer, plan: Plan, learned: str | None) -> np.ndarray:
+def _round_weight(layer: Layer, plan: Plan) -> np.ndarray:
     """Round from FP32, once, and return the scales."""
-    weight, scales = rounded_weight(layer, plan.precision, plan.balanced)
+    weight, scales = planned_weight(layer, plan)
     means = plan.input_means.get(layer.name)
     if means:
         add_bias(layer, bias_correction(layer, weight, np.array(means, np.float32)))
-    if learned:
-        steps = layer.by_output(scales)
-        weight = (np.rint(weight / steps) + unpacked(learned, layer)).clip(-127, 127) * steps
     replace_constant(layer.node, 1, weight)
     return scales
-
-
-def add_bias(layer: Layer, bias: np.ndarray) -> tuple[ir.Node, int] | None:
-    """Add `bias` to the layer's own, and return the node and the input that hold the sum.
-
-    A MatMul without one is skipped, since it would add a node.
-    """
-    node, index = layer.node, 2
-    if node.op_type == "MatMul":
-        uses = list(node.outputs[0].uses())
-        if [use.node.op_type for use in uses] != ["Add"]:
-            return None
-        node, index = uses[0].node, 1 - uses[0].idx
-    elif len(node.inputs) == 2 or node.inputs[2] is None:
-        assert isinstance(node.graph, ir.Graph)
-        node.resize_inputs(3)
-        node.replace_input_with(2, constant(node.graph, f"{node.name}.2", bias))
-        return node, 2
-    old = operand(node, index).const_value
-    if old is None:
-        return None
-    replace_constant(node, index, old.numpy() + bias)
-    return node, index
 
 
 class _Inserter:
     """Puts Q/DQ before a node's input. Readers of one tensor at one scale share a pair."""
 
-    def __init__(self, graph: ir.Graph, dtype: ir.DataType) -> None:
-        self._graph, self._dtype = graph, dtype
+    def __init__(self, graph: ir.Graph, dtype: ir.DataType, as_relu: set[Use]) -> None:
+        self._graph, self._dtype, self._as_relu = graph, dtype, as_relu
         self._pairs: dict[tuple[ir.Value, bytes], ir.Value] = {}
 
     def __call__(
@@ -169,6 +146,8 @@ class _Inserter:
                 operation("QuantizeLinear", [value, *grid], steps, **options),
                 operation("DequantizeLinear", [steps, *grid], result, **options),
             ]
+            if (node, index) in self._as_relu:
+                pair[0].doc_string = AS_RELU
             self._graph.insert_before(node, pair)
             self._pairs[key] = result
         node.replace_input_with(index, self._pairs[key])

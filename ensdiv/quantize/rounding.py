@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ensdiv.errors import UserError
+from ensdiv.formats.plan import Learned, Plan
 from ensdiv.graph.operators import dequantize, quantize
 from ensdiv.quantize.sites import Layer
 
@@ -37,6 +38,16 @@ def rounded_weight(
         return (_balanced(layer.matrix / steps) * steps).reshape(layer.shape), scales
     weight = rounded(torch.tensor(layer.weight), torch.tensor(scales), precision, layer.output_axis)
     return weight.numpy(), scales
+
+
+def planned_weight(layer: Layer, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """The same, as the plan rounds it."""
+    weight, scales = rounded_weight(layer, plan.precision, plan.balanced)
+    learned = plan.learned.get(layer.name, Learned()).rounding
+    if learned:
+        steps = layer.by_output(scales)
+        weight = (np.rint(weight / steps) + unpacked(learned, layer)).clip(-127, 127) * steps
+    return weight, scales
 
 
 def _balanced(exact: np.ndarray) -> np.ndarray:

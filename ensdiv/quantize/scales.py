@@ -1,8 +1,8 @@
 """Choose the smoothing and clipping with the least predicted KL, from one pass of statistics."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from math import prod
+from dataclasses import dataclass, field
+from math import ceil, prod
 from operator import itemgetter
 
 import onnx_ir as ir
@@ -11,18 +11,31 @@ from torch import Tensor
 
 from ensdiv.quantize.distance import Distance, kl
 from ensdiv.quantize.observe import ChannelStatistics, bin_centres, by_channel, with_gradients
+from ensdiv.quantize.offsets import WHOLE, lowerable
 from ensdiv.quantize.rounding import LARGEST, short
 from ensdiv.quantize.sites import Layer, quantizable, side_input
 from ensdiv.quantize.smoothing import channels_of
 
-CLIPS = 2.0 ** (-torch.arange(33) / 8)
-"""Thresholds to try, as shares of the largest magnitude seen: from all of it to a sixteenth."""
+Bins = tuple[Tensor, Tensor, Tensor]
+"""The channel, the magnitude and the sum of g^2 of each bin that holds anything."""
+
+CLIPS = 2.0 ** (torch.arange(8, -33, -1) / 8)
+"""Thresholds to try, from twice the largest magnitude seen to a sixteenth of it."""
+
+SURPRISE, SURPRISE_CHANCE = 2.0, 1e-4
+"""A tensor is taken to be this many times larger on this share of new photos.
+
+So it gets room above all that was seen where its rounding costs little, as late in a network.
+"""
 
 CLIPPING_PENALTY = 4.0
 """Clipping errors all have one sign, so they add up faster than those of rounding."""
 
 FACTOR_RANGE = 64.0
 """The largest ratio between two channels' ranges that smoothing corrects."""
+
+WORTH_LOWERING = 0.6
+"""A tensor gets an offset if it reaches less than this share as far below 0 as above."""
 
 WORTH_REFINING = 0.005
 """The share of the predicted cost from which a group's factors are refined."""
@@ -35,8 +48,10 @@ DESCENTS, RESTRAINT = 80, 0.05
 class Scales:
     steps: dict[str, float]
     """The quantization step of each tensor, by name."""
-    smoothing: dict[str, list[float]]
-    input_means: dict[str, list[float]]
+    offsets: dict[str, int] = field(default_factory=dict)
+    """By how many steps each is lowered."""
+    smoothing: dict[str, list[float]] = field(default_factory=dict)
+    input_means: dict[str, list[float]] = field(default_factory=dict)
 
 
 def choose_scales(
@@ -50,6 +65,8 @@ def choose_scales(
     """`refine` fits each channel on its own, which a few photos are too little for."""
     layers = quantizable(model.graph, precision)
     statistics, importance = _observe(model, layers, batches, device, distance)
+    for value in statistics.keys() - lowerable(layers):
+        statistics[value].depth = CLIPS[0] * statistics[value].largest  # It stays symmetric.
     # FP8 rounds in proportion to each value, so it gains nothing from smoothing or clipping.
     groups = dict(_groups(layers, statistics, importance)) if precision == "int8" else {}
     total = sum(group.cost for group in groups.values())
@@ -62,14 +79,26 @@ def choose_scales(
             factors |= dict.fromkeys(group.tensors, group.factors)
             smoothing[name] = short(group.factors)
 
-    steps = {}
+    steps, offsets = {}, {}
     for value, seen in statistics.items():
-        clip = (
-            _best_clip(seen, factors[value])[0] if precision == "int8" else 2 * seen.largest.max()
-        )
-        steps[str(value.name)] = max(float(clip), 1e-5) / LARGEST[precision]
+        name = str(value.name)
+        steps[name], offsets[name] = _grid(seen, factors[value], precision)
     means = {la.name: short(statistics[la.input].mean / factors[la.input]) for la in layers}
-    return Scales(steps, smoothing, means)
+    return Scales(steps, offsets, smoothing, means)
+
+
+def _grid(seen: ChannelStatistics, factors: Tensor, precision: str) -> tuple[float, int]:
+    """A tensor's step and its offset."""
+    if precision != "int8":
+        return max(2 * float(seen.largest.max()), 1e-5) / LARGEST[precision], 0
+    clip, depth = (
+        max(float(_best_clip(seen, factors)[0]), 1e-5),
+        float((seen.depth / factors).max()),
+    )
+    if depth > WORTH_LOWERING * clip:
+        return clip / LARGEST[precision], 0
+    step = (clip + depth) / (2 * LARGEST[precision])
+    return step, WHOLE - ceil(depth / step)
 
 
 def _observe(
@@ -138,8 +167,8 @@ class _Group:
             with torch.enable_grad():
                 factors = self.factors * moves[0].exp()
                 cost = self._of_weights(factors)
-                for (channel, x, weight), clip in zip(filled, clips * moves[1].exp(), strict=True):
-                    cost = cost + _errors(x, (clip * factors).index_select(0, channel)) @ weight
+                for tensor, bins, clip in zip(seen, filled, clips * moves[1].exp(), strict=True):
+                    cost = cost + _error(tensor, bins, factors, clip)
                 loss = cost / self.cost + RESTRAINT * moves[0].square().mean()
             optimizer.zero_grad()
             loss.backward()
@@ -178,20 +207,22 @@ def _profile(magnitudes: list[Tensor]) -> Tensor:
 
 def _best_clip(seen: ChannelStatistics, factors: Tensor) -> tuple[Tensor, Tensor]:
     """The threshold with the least error after smoothing, and that error, weighted by g^2."""
-    channel, x, weight = _filled_bins(seen)
     clips = (seen.largest / factors).max() * CLIPS.to(factors.device)[:, None]
-    errors = _errors(x / factors[channel], clips) @ (weight * factors[channel] ** 2)
+    errors = _error(seen, _filled_bins(seen), factors, clips)
     return clips[errors.argmin(), 0], errors.min()
 
 
-def _filled_bins(seen: ChannelStatistics) -> tuple[Tensor, Tensor, Tensor]:
-    """The channel, the magnitude and the sum of g^2 of each bin that holds anything."""
+def _filled_bins(seen: ChannelStatistics) -> Bins:
     channel, bin_ = seen.histogram.nonzero(as_tuple=True)
     x = torch.minimum(bin_centres(channel.device)[bin_], seen.largest[channel])
     return channel, x, seen.histogram[channel, bin_]
 
 
-def _errors(x: Tensor, clip: Tensor) -> Tensor:
-    """The expected squared error of quantizing magnitudes `x`."""
-    rounding = torch.minimum(x**2, (clip / LARGEST["int8"]) ** 2 / 12)
-    return rounding + CLIPPING_PENALTY * (x - clip).clamp(min=0) ** 2
+def _error(seen: ChannelStatistics, bins: Bins, factors: Tensor, clip: Tensor) -> Tensor:
+    """The expected squared error of a grid that ends at `clip`, weighted by g^2."""
+    channel, x, weight = bins
+    factor, depth = factors.index_select(0, channel), (seen.depth / factors).max()
+    step = (clip + torch.minimum(clip, depth)) / (2 * LARGEST["int8"])
+    rounding = torch.minimum(x**2, (step * factor) ** 2 / 12)
+    clipping, on_others = ((y - clip * factor).clamp(min=0) ** 2 for y in (x, SURPRISE * x))
+    return (rounding + CLIPPING_PENALTY * (clipping + SURPRISE_CHANCE * on_others)) @ weight

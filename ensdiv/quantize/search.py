@@ -21,10 +21,11 @@ from ensdiv.quantize.learning import learned
 from ensdiv.quantize.observe import outputs_of
 from ensdiv.quantize.rewrite import quantized
 from ensdiv.quantize.rounding import LARGEST
-from ensdiv.quantize.scales import choose_scales
+from ensdiv.quantize.scales import Scales, choose_scales
 from ensdiv.quantize.sensitivity import sensitivities
 from ensdiv.quantize.sites import Layer, quantizable, side_input, with_side_scale
 from ensdiv.quantize.views import Views
+from ensdiv.quantize.weights import with_learned_rounding
 
 TRIED_ON, RANKED_ON, MEASURED_ON = 1, 8, 16
 """Photos in each condition, to try single layers, to rank them, and to measure a whole plan."""
@@ -32,7 +33,7 @@ TRIED_ON, RANKED_ON, MEASURED_ON = 1, 8, 16
 ENOUGH_PHOTOS, MOST_HELD_BACK = 32, 160
 """With enough photos, a quarter of them are held back, and the rest are learned from."""
 
-LEEWAY = 6.0
+LEEWAY = 4.0
 """How many times over the budget a plan may be when it starts to learn."""
 
 NEGLIGIBLE = 0.5
@@ -50,7 +51,7 @@ def plain_plan(
 ) -> Plan:
     """Ordinary min-max: every layer quantized, to the largest value on the clean photos."""
     steps = {name: max(peak, 1e-5) / LARGEST[blank.precision] for name, peak in largest.items()}
-    return _with_steps(quantizable(model.graph, blank.precision), blank, steps, macs)
+    return _with_scales(quantizable(model.graph, blank.precision), blank, Scales(steps), macs)
 
 
 def robust_plan(
@@ -76,9 +77,13 @@ def robust_plan(
             f"others. From {ENOUGH_PHOTOS} photos on, some are held back and INT8 is learned."
         )
     is_small = sum(macs.values()) < SMALL_MODEL
-    plan, costs = _calibrated(model, replace(blank, held_back=held_back), seen, macs, distance)
-    size = MEASURED_ON * (2 if is_small else 1)
-    meter = _KlMeter(model, unseen if held_back else views, size, distance)
+    effort = 2 if is_small else 1
+    plan = _calibrated(model, replace(blank, held_back=held_back), seen, macs, effort, distance)
+    rank = partial(_costs, model, views=seen, is_small=is_small, distance=distance)
+    costs = rank(plan)
+    entries = {name: replace(e, sensitivity=costs[name]) for name, e in plan.layers.items()}
+    plan = replace(plan, layers=entries)
+    meter = _KlMeter(model, unseen if held_back else views, MEASURED_ON * effort, distance)
     search = _Search(quantizable(model.graph, plan.precision), costs, macs, recipe, meter)
     if not has_enough or recipe.steps == 0 or plan.precision != "int8":
         return search.within(plan)
@@ -87,48 +92,72 @@ def robust_plan(
     if search.spent(start) < NEGLIGIBLE and _share(start) == _share(plan) and not recipe.steps:
         say("    That leaves little to learn.")
         return start
+    batches = seen.shown(RANKED_ON * effort, "Learning the weights' rounding")
+    rounded = with_learned_rounding(model, start, batches, views.device)
     teach = partial(
         learned, model, views=seen, recipe=recipe, macs=sum(macs.values()), distance=distance
     )
-    return _learned_within_budget(start, search, teach)
+    return _learned_within_budget(search, start, rounded, teach, rank)
 
 
-def _learned_within_budget(start: Plan, search: "_Search", teach: Callable[[Plan], Plan]) -> Plan:
-    """Learn, and if that is not enough, learn anew with more layers in FP16.
+def _learned_within_budget(
+    search: "_Search",
+    start: Plan,
+    rounded: Plan,
+    teach: Callable[..., Plan],
+    rank: Callable[[Plan], dict[str, float]],
+) -> Plan:
+    """Learn, and return to FP16 what is still over the budget.
 
-    No layer leaves a plan that has learned: the biases make up for its rounding, and do harm
-    without it.
+    Learned biases make up for the rounding of all layers, and do harm once one has left. So layers
+    leave a plan that has only the learned scales, and the biases are then learned anew.
     """
-    taught = search.measured(teach(start))
-    if search.spent(start) > search.spent(taught) > 1:
-        # The layers that leave are those where learning gains most, so less is expected of it.
-        start = search.within(start, leeway=sqrt(search.spent(start) / search.spent(taught)))
-        if search.spent(start) > 1:
-            taught = search.measured(teach(start))
-    if search.spent(taught) <= 1 and search.spent(taught) < search.spent(start):
+    taught = search.measured(teach(rounded))
+    if search.spent(taught) >= search.spent(start):
+        say("    The learned scales and biases gained nothing, so they are undone.")
+        return search.within(min(start, search.measured(rounded), key=search.spent))
+    if search.spent(taught) <= 1:
         return taught
-    say("    Learning did not help to keep the budget, so it is undone.")
-    return search.within(start)
+    unbiased = search.measured(replace(taught, learned=rounded.learned))
+    search = replace(search, costs=rank(unbiased))
+    # The layers that leave are those where the biases gain most, so less is expected of them.
+    gain = sqrt(max(search.spent(unbiased) / search.spent(taught), 1))
+    fewer = search.within(unbiased, leeway=gain)
+    if search.spent(fewer) > 1:
+        taught = search.measured(teach(fewer, again=True))
+        if search.spent(taught) <= 1:
+            return taught
+    return search.within(fewer)
 
 
 def _calibrated(
-    model: ir.Model, blank: Plan, views: Views, macs: dict[str, int], distance: Distance
-) -> tuple[Plan, dict[str, float]]:
-    """A plan that quantizes all it can, and the predicted cost of each layer and side input."""
-    layers, is_small = quantizable(model.graph, blank.precision), sum(macs.values()) < SMALL_MODEL
-    effort = 2 if is_small else 1
+    model: ir.Model,
+    blank: Plan,
+    views: Views,
+    macs: dict[str, int],
+    effort: int,
+    distance: Distance,
+) -> Plan:
+    """A plan that quantizes all it can."""
     batches = views.shown(views.enough_for_each_photo * effort, "Observing")
     refine = bool(blank.held_back)
     scales = choose_scales(model, blank.precision, batches, views.device, distance, refine)
     plan = replace(blank, smoothing=scales.smoothing, input_means=scales.input_means)
-    plan = _with_steps(layers, replace(plan, balanced=plan.precision == "int8"), scales.steps, macs)
-    batches = views.shown(RANKED_ON * effort, "Ranking the layers")
+    layers = quantizable(model.graph, blank.precision)
+    return _with_scales(layers, replace(plan, balanced=plan.precision == "int8"), scales, macs)
+
+
+def _costs(
+    model: ir.Model, plan: Plan, views: Views, is_small: bool, distance: Distance
+) -> dict[str, float]:
+    """The predicted cost of each layer and each side input."""
+    batches = views.shown(RANKED_ON * (2 if is_small else 1), "Ranking the layers")
     costs = sensitivities(model, plan, batches, views.device, distance)
     if is_small:
+        layers = quantizable(model.graph, plan.precision)
         alone = _each_alone(layers, plan, _KlMeter(model, views, TRIED_ON, distance))
         costs |= {name: max(costs[name], measured) for name, measured in alone}
-    entries = {name: replace(e, sensitivity=costs[name]) for name, e in plan.layers.items()}
-    return replace(plan, layers=entries), costs
+    return costs
 
 
 @dataclass
@@ -170,7 +199,7 @@ class _Search:
         worst = max(plan.kl, key=plan.kl.__getitem__)
         say(
             f"    With {_share(plan):.0%} of the MACs in {plan.precision}"
-            f"{' and after learning' if plan.learned else ''}, the outputs differ from fp32's by a "
+            f"{_what_is_learned(plan)}, the outputs differ from fp32's by a "
             f"{self.meter.unit} of {fmean(plan.kl.values()):.2g}, and {plan.kl[worst]:.2g} at "
             f"worst ({worst}). That is {'within' if self.spent(plan) <= 1 else 'over'} the budget."
         )
@@ -202,20 +231,27 @@ class _Search:
         ]
 
 
+def _what_is_learned(plan: Plan) -> str:
+    if any(entry.bias for entry in plan.learned.values()):
+        return " and after learning"
+    return " and without the learned biases" if plan.learned else ""
+
+
 def _share(plan: Plan) -> float:
     return sum(entry.mac_share or 0 for entry in plan.layers.values() if entry.precision != "fp16")
 
 
-def _with_steps(
-    layers: list[Layer], plan: Plan, steps: dict[str, float], macs: dict[str, int]
-) -> Plan:
+def _with_scales(layers: list[Layer], plan: Plan, scales: Scales, macs: dict[str, int]) -> Plan:
     entries = {}
     for layer in layers:
-        side = side_input(layer)
+        name, side = str(layer.input.name), side_input(layer)
         share = macs[layer.name] / sum(macs.values())
-        entry = LayerPlan(plan.precision, steps[str(layer.input.name)], mac_share=share)
-        side_scale = steps[str(side.name)] if side is not None else None
-        entries[layer.name] = with_side_scale(entry, layer, side_scale)
+        entry = LayerPlan(plan.precision, scales.steps[name], mac_share=share)
+        entry = replace(entry, offset=scales.offsets.get(name, 0))
+        if side is not None:
+            entry = with_side_scale(entry, layer, scales.steps[str(side.name)])
+            entry = replace(entry, skip_offset=scales.offsets.get(str(side.name), 0))
+        entries[layer.name] = entry
     return _leave_in_fp16(layers, replace(plan, layers=entries), ())
 
 

@@ -14,7 +14,7 @@ from ensdiv.graph.operators import OPERATORS
 from ensdiv.quantize.distance import Distance
 from ensdiv.quantize.observe import with_gradients
 from ensdiv.quantize.rewrite import smoothed
-from ensdiv.quantize.rounding import bias_correction, rounded, rounded_weight
+from ensdiv.quantize.rounding import bias_correction, planned_weight, rounded
 from ensdiv.quantize.sites import Layer, quantizable, side_input
 
 
@@ -29,8 +29,9 @@ def sensitivities(
     values = (v for layer in layers for v in (layer.input, layer.output, sides.get(layer)))
     names, costs = {str(v.name) for v in values if v is not None}, defaultdict(list)
 
-    def rounding_error(x: Tensor, step: float | None) -> Tensor:
-        return rounded(x, torch.tensor(step, device=device), plan.precision) - x
+    def rounding_error(x: Tensor, step: float, offset: int) -> Tensor:
+        lowered = x - offset * step
+        return rounded(lowered, torch.tensor(step, device=device), plan.precision) - lowered
 
     for tensors, gradients in with_gradients(model, names, batches, device, distance):
         images = min(len(tensor) for tensor in tensors.values())
@@ -39,11 +40,12 @@ def sensitivities(
             before, after = (gradients[str(v.name)] for v in (layer.input, layer.output))
             options = {name: a.value for name, a in layer.node.attributes.items()}
             of_weight = OPERATORS[layer.node.op_type](x, weight_error, **options) + shift
-            cost = _cost(rounding_error(x, entry.scale), before) + _cost(of_weight, after)
+            of_input = rounding_error(x, entry.scale, entry.offset)
+            cost = _cost(of_input, before) + _cost(of_weight, after)
             costs[layer.name].append(cost / images)
             side = sides.get(layer)
-            if side is not None:
-                error = rounding_error(tensors[str(side.name)], entry.side_scale)
+            if side is not None and entry.side_scale:
+                error = rounding_error(tensors[str(side.name)], entry.side_scale, entry.skip_offset)
                 costs[layer.side_name].append(_cost(error, after) / images)
     return {name: fmean(values) for name, values in costs.items()}
 
@@ -55,7 +57,7 @@ def _cost(error: Tensor, gradient: Tensor) -> float:
 
 def _weight_error(layer: Layer, plan: Plan, device: str) -> list[Tensor]:
     """What rounding adds to the weight, and what the bias gets to make up for it."""
-    weight = rounded_weight(layer, plan.precision, plan.balanced)[0]
+    weight = planned_weight(layer, plan)[0]
     bias = bias_correction(layer, weight, np.array(plan.input_means[layer.name], np.float32))
     bias = bias.reshape(-1, *[1] * (-1 - layer.channel_axis))
     return [torch.tensor(x, device=device) for x in (weight - layer.weight, bias)]

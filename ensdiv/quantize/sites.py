@@ -20,6 +20,9 @@ from ensdiv.graph.layers import (
 MIN_CHANNELS = 16
 """An INT8 tensor core multiplies 16 channels at once. A stem has fewer."""
 
+GATES = ("Gelu", "HardSwish", "Mul")
+"""Pointwise nodes, whose kernel takes in a further Mul or Add."""
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -145,12 +148,12 @@ def _exclusions(graph: ir.Graph, precision: str) -> dict[ir.Node, str | None]:
 
 def side_connection(layer: Layer) -> tuple[ir.Node, int] | None:
     """The input of a further node that needs Q/DQ for a convolution to get its fastest kernel."""
-    return _skip_connection(layer) or _norm_after(layer)
+    return skip_connection(layer) or _norm_after(layer)
 
 
 def side_input(layer: Layer) -> ir.Value | None:
     """The tensor that is rounded there: a residual, or the layer's own output."""
-    skip = _skip_connection(layer)
+    skip = skip_connection(layer)
     if skip:
         return operand(*skip)
     return layer.output if _norm_after(layer) else None
@@ -174,7 +177,7 @@ def _norm_after(layer: Layer) -> tuple[ir.Node, int] | None:
     return (readers[0], 0) if is_norm else None
 
 
-def _skip_connection(layer: Layer) -> tuple[ir.Node, int] | None:
+def skip_connection(layer: Layer) -> tuple[ir.Node, int] | None:
     """The Add that joins a convolution with a residual, and which of its inputs the residual is.
 
     TensorRT keeps convolution, sum and activation in one INT8 kernel if that input is INT8 too.

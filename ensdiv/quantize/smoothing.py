@@ -12,10 +12,10 @@ import onnx_ir as ir
 
 from ensdiv.graph.half import constant, operation
 from ensdiv.graph.layers import attribute, operand
-from ensdiv.quantize.sites import Layer, as_layer
+from ensdiv.quantize.constants import replace_constant
+from ensdiv.quantize.sites import GATES, Layer, as_layer
 
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool")
-_GATES = ("Gelu", "HardSwish", "Mul")
 
 Constant = tuple[ir.Node, int, int]
 """A node, which of its inputs is a constant, and that constant's channel axis."""
@@ -74,7 +74,7 @@ def _upstream(node: ir.Node, axis: int, channels: Channels) -> list[tuple[ir.Val
     present = [(i, v) for i, v in enumerate(node.inputs) if v is not None]
     constants = [i for i, v in present if v.const_value is not None]
     computed = [v for _, v in present if v.const_value is None]
-    if node.op_type in _GATES and not constants:
+    if node.op_type in GATES and not constants:
         channels.pointwise.append(node)
         return []
     if len(computed) != 1:
@@ -130,17 +130,6 @@ def _carried(node: ir.Node, axis: int) -> int | None:
         if before and after and list(before)[1:] == [after[-1], 1, 1] and len(after) == 2:
             return -1
     return None
-
-
-def replace_constant(node: ir.Node, index: int, array: np.ndarray) -> None:
-    """Give a node a constant of its own. The old one may have other users."""
-    graph, old = node.graph, operand(node, index)
-    assert isinstance(graph, ir.Graph)
-    name = f"{node.name}.{index}"
-    node.replace_input_with(index, None)
-    if not old.uses():
-        del graph.initializers[str(old.name)]
-    node.replace_input_with(index, constant(graph, name, array.astype(np.float32)))
 
 
 def _multiply_after(node: ir.Node, axis: int, factors: np.ndarray) -> None:

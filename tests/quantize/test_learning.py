@@ -23,12 +23,13 @@ from ensdiv.graph.macs import count_macs
 from ensdiv.options.recipe import Recipe
 from ensdiv.quantize import search
 from ensdiv.quantize.distance import kl
-from ensdiv.quantize.learning import _hardest, learned
+from ensdiv.quantize.learning import learned
 from ensdiv.quantize.rewrite import quantized
 from ensdiv.quantize.search import robust_plan
 from ensdiv.quantize.sites import quantizable
 from ensdiv.quantize.student import Student, _Rounded
 from ensdiv.quantize.views import Views
+from ensdiv.quantize.weights import with_learned_rounding
 from ensdiv.storage import read_json, write_json
 
 BLANK = Plan("", "int8", "", {}, {})
@@ -86,13 +87,14 @@ def outputs(model, plan, images):
     return Interpreter(graph).outputs(images)
 
 
-def test_the_rounding_has_the_gradients_of_pytorchs_learned_step_size():
+@pytest.mark.parametrize("offset", [0, 100])
+def test_the_rounding_has_the_gradients_of_pytorchs_learned_step_size(offset):
     random = torch.Generator().manual_seed(0)
     x, gradient = (30 * torch.randn(2, 1000, generator=random)).requires_grad_()
     scale = torch.tensor(-1.5, requires_grad=True)
-    step, zero = scale.exp()[None], torch.zeros(1)
-    theirs = torch._fake_quantize_learnable_per_tensor_affine(x, step, zero, -128, 127)
-    ours = _Rounded.apply(x, scale)
+    step, zero = scale.exp()[None], torch.tensor([128.0 - offset])
+    theirs = torch._fake_quantize_learnable_per_tensor_affine(x, step, zero, 0, 255)
+    ours = _Rounded.apply(x, scale, offset)
 
     torch.testing.assert_close(ours, theirs)
     for a, b in zip(
@@ -103,8 +105,10 @@ def test_the_rounding_has_the_gradients_of_pytorchs_learned_step_size():
 
 def test_the_stored_plan_gives_the_graph_that_was_learned(model, views, start, tmp_path):
     images = torch.cat([*views.crops(4, (32, 32))])
-    student, random = Student(model, start, ["inner", "dense"], images), torch.Generator()
-    for values, size in ((student.scales, 0.3), (student.biases, 0.1), (student.weights, 3)):
+    rounded = with_learned_rounding(model, start, images.split(4), "cpu")
+    assert rounded.learned.keys() == start.layers.keys() and start.layers["outer"].offset
+    student, random = Student(model, rounded, images), torch.Generator()
+    for values, size in ((student.scales, 0.3), (student.biases, 0.1)):
         for value in values.values():
             value.data += size * torch.randn(value.shape, generator=random)
     write_json(tmp_path / "plan.json", student.plan())
@@ -157,39 +161,51 @@ def test_the_budget_is_kept_on_photos_that_nothing_else_saw(model, views, start,
 def test_learning_that_does_harm_is_undone(model, views, start, monkeypatch):
     harmful = {"inner": Learned([1.0] * 16)}
     monkeypatch.setattr(search, "learned", lambda _, plan, **more: replace(plan, learned=harmful))
-    assert plan_of(model, views, steps=5) == start
+    plan = plan_of(model, views, steps=5)
+    assert plan.layers == start.layers and fmean(plan.kl.values()) <= fmean(start.kl.values())
+    assert not any(entry.bias for entry in plan.learned.values())
 
 
-@pytest.mark.parametrize(("gains", "rounds"), [((5,), 1), ((3, 3), 2), ((3, 1.1), 0), ((0.9,), 0)])
-def test_no_layer_leaves_a_plan_that_has_learned(start, model, gains, rounds):
-    """Each layer costs what `costs` says, and each round of learning divides that by a gain."""
+@pytest.mark.parametrize(
+    ("of_scales", "of_biases", "in_int8", "keeps_biases"),
+    [
+        (2, [2.5], 3, True),
+        (2, [1.2], 2, False),
+        (1.2, [2, 1.5], 2, True),
+        (1.2, [2, 1.1], 1, False),
+        (1, [0.9], 1, False),
+    ],
+)
+def test_no_layer_leaves_a_plan_that_has_learned_biases(
+    start, model, of_scales, of_biases, in_int8, keeps_biases
+):
+    """Each layer costs what `costs` says, divided by what the scales and the biases gain."""
     layers, taught = quantizable(model.graph), []
     costs = {"inner": 2.5, "outer": 0.8, "dense": 0.7}
 
     def meter(plan):
         cost = sum(costs[name] for name, e in plan.layers.items() if e.precision == "int8")
+        cost /= start.layers["dense"].scale / plan.layers["dense"].scale
         return {"clean": cost / (plan.learned["inner"].bias[0] if plan.learned else 1)}
 
-    def teach(plan):
-        taught.append(replace(plan, learned={"inner": Learned([gains[len(taught)]])}))
+    def teach(plan, again=False):
+        dense = replace(plan.layers["dense"], scale=start.layers["dense"].scale / of_scales)
+        biases = {"inner": Learned([of_biases[len(taught)]])}
+        taught.append(replace(plan, layers=plan.layers | {"dense": dense}, learned=biases))
         return taught[-1]
 
     meter.conditions, meter.unit = (), "KL"
     risks = costs | {layer.side_name: 0 for layer in layers}
     searcher = search._Search(layers, risks, count_macs(model), replace(LOOSE, max_kl=1), meter)
+    first = searcher.measured(start)
 
-    plan = search._learned_within_budget(searcher.measured(start), searcher, teach)
+    plan = search._learned_within_budget(searcher, first, first, teach, lambda _: risks)
 
-    assert plan.kl["clean"] <= 1 and len(taught) == len(gains)
-    assert bool(plan.learned) == bool(rounds)
-    if rounds:
+    assert plan.kl == meter(plan) and plan.kl["clean"] <= 1 and len(taught) == len(of_biases)
+    assert bool(plan.learned) == keeps_biases
+    if keeps_biases:
         assert plan.layers == taught[-1].layers
-    assert sum(e.precision == "int8" for e in plan.layers.values()) == {0: 1, 1: 3, 2: 2}[rounds]
-
-
-def test_the_hardest_conditions_are_those_above_the_mean(views, start):
-    plan = replace(start, kl={"clean": 0.01, "contrast:5": 0.05})
-    assert _hardest(plan, views) == (views.conditions[1],)
+    assert sum(e.precision == "int8" for e in plan.layers.values()) == in_int8
 
 
 def test_nothing_is_learned_from_few_photos_or_far_within_the_budget(model, views, monkeypatch):
@@ -229,6 +245,7 @@ def test_damaged_learned_values_are_named(model, start, tmp_path, entry, cause):
 def test_a_gpu_learns_as_a_cpu_does(model, views, start):
     recipe, on_gpu = replace(LOOSE, steps=20), replace(views, device="cuda")
     with exact_fp32():
+        start = with_learned_rounding(model, start, on_gpu.shown(8, "Rounding"), "cuda")
         cpu, gpu, again = (learned(model, start, v, recipe, 1, kl) for v in (views, on_gpu, on_gpu))
     assert gpu == again and gpu.learned["inner"].rounding
     for name, entry in cpu.layers.items():

@@ -15,6 +15,8 @@ from ensdiv.graph.half import widen
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.probe import synthetic_images
 from ensdiv.quantize import rewrite
+from ensdiv.quantize.offsets import lowerable
+from ensdiv.quantize.sites import quantizable, side_input
 from ensdiv.storage import read_json
 
 
@@ -75,3 +77,21 @@ def test_tensorrt_writes_int8_from_a_convolution_before_a_norm(families, tmp_pat
     log = compile_graph(compiler, graph, Profile(8), gpu)[1]
     written = [line.partition("Outputs: ")[2] for line in log if re.match(r"[^,]*conv_dw", line)]
     assert written and all(re.search(r"Datatype: [^,}]*Int8", outputs) for outputs in written)
+
+
+@pytest.mark.parametrize("name", ["vit", "convnext"])
+def test_offsets_cost_no_kernel(families, tmp_path, name):
+    model = ir.load(families / f"{name}.fp32.onnx")
+    plan = read_json(families / f"{name}.int8.plan.json", Plan)
+    layers = quantizable(model.graph)
+    inputs = lowerable(layers)
+
+    def with_offsets(offset):
+        entries = dict(plan.layers)
+        for layer in layers:
+            own, skip = (offset * (value in inputs) for value in (layer.input, side_input(layer)))
+            entries[layer.name] = replace(entries[layer.name], offset=own, skip_offset=skip)
+        return rewrite.quantized(model, replace(plan, layers=entries))
+
+    assert inputs
+    assert kernels(with_offsets(128), tmp_path) <= kernels(with_offsets(0), tmp_path)
