@@ -17,7 +17,7 @@ from ensdiv.graph.half import constant, operation
 from ensdiv.graph.layers import attribute, operand
 from ensdiv.quantize.constants import add_bias, has_bias
 from ensdiv.quantize.rounding import storable
-from ensdiv.quantize.sites import GATES, Layer, as_layer, skip_connection
+from ensdiv.quantize.sites import GATES, Layer, as_layer, side_input, skip_connection
 
 WHOLE = 128
 """The offset that puts 0 on the lowest level."""
@@ -30,13 +30,15 @@ Use = tuple[ir.Node, int]
 
 def lowerable(layers: Iterable[Layer]) -> set[ir.Value]:
     """The inputs that can take an offset without a further kernel."""
-    readers = defaultdict(list)
+    inputs, barred = set(), set()
     for layer in layers:
-        readers[layer.input].append(layer)
+        inputs.add(layer.input)
+        if not _can_add_back(layer):
+            barred.add(layer.input)
+        if not _has_free_bias(layer):
+            barred.add(side_input(layer))
     return {
-        value
-        for value, those in readers.items()
-        if _maker(value) in ("Relu", *GATES) and all(map(_can_add_back, those))
+        v for v in inputs - barred if _maker(_before_pooling(v)) == "Relu" or _maker(v) in GATES
     }
 
 
@@ -54,12 +56,14 @@ def lower(graph: ir.Graph, layers: Iterable[Layer], plan: Plan) -> set[Use]:
 
     for layer in layers:
         entry, skip = plan.layers[layer.name], skip_connection(layer)
+        has_skip_offset = bool(entry.skip_offset and entry.skip_scale)
+        is_possible = _can_add_back(layer) if entry.offset else _has_free_bias(layer)
+        if (entry.offset or has_skip_offset) and not (is_possible and plan.precision == "int8"):
+            raise UserError(
+                f"{layer.name} cannot take an offset: only an int8 layer with a bias and no "
+                "padding can. Set the offset to 0 in the plan, and double its scale."
+            )
         if entry.offset:
-            if not _can_add_back(layer):
-                raise UserError(
-                    f"{layer.name} pads its input or has no bias, so it cannot take an offset. "
-                    "Set that to 0 in the plan."
-                )
             amount = note((layer.node, 0), entry.offset, entry.scale)
             add_bias(layer, amount * layer.matrix.sum((1, 2), dtype=np.float64))
         if entry.skip_offset and entry.skip_scale and skip:
@@ -80,8 +84,13 @@ def _can_add_back(layer: Layer) -> bool:
     """Padding is 0 after the lowering too, so a bias would be wrong at the borders."""
     node = layer.node
     is_same = attribute(node, "auto_pad", "").startswith("SAME") and layer.matrix.shape[2] > 1
-    is_scaled = attribute(node, "alpha", 1) != 1 or attribute(node, "beta", 1) != 1
-    return has_bias(layer) and not (any(attribute(node, "pads", ())) or is_same or is_scaled)
+    return _has_free_bias(layer) and not (any(attribute(node, "pads", ())) or is_same)
+
+
+def _has_free_bias(layer: Layer) -> bool:
+    """Whether a change of its bias reaches the next node as it is, and nothing else."""
+    is_scaled = any(attribute(layer.node, factor, 1) != 1 for factor in ("alpha", "beta"))
+    return has_bias(layer) and not is_scaled and not layer.output.is_graph_output()
 
 
 def _before_pooling(value: ir.Value) -> ir.Value:
@@ -93,7 +102,7 @@ def _before_pooling(value: ir.Value) -> ir.Value:
 
 
 def _maker(value: ir.Value) -> str | None:
-    node = _before_pooling(value).producer()
+    node = value.producer()
     return node.op_type if node else None
 
 
@@ -117,7 +126,7 @@ def _writer(value: ir.Value) -> Layer | None:
         return None
     terms = [operand(node, i).producer() for i in (0, 1)] if node.op_type == "Add" else [node]
     for layer in (as_layer(term) for term in terms if term):
-        if not layer or not has_bias(layer) or attribute(layer.node, "beta", 1) != 1:
+        if not layer or not _has_free_bias(layer):
             continue
         if layer.node is node or layer.node.op_type == "MatMul" or skip_connection(layer):
             return layer

@@ -51,8 +51,9 @@ def quantized(model: ir.Model, plan: Plan, scales: str = "fp16") -> ir.Model:
     sides = {layer.name: side_connection(layer) for layer in chosen}
     weight_scales = _write_constants(model.graph, plan, {layer.name for layer in chosen})
     as_relu = lower(model.graph, chosen, plan)
+    too_large = _with_stand_ins(model.graph, plan.too_large)
     if scales == "fp16":  # A Q/DQ pair takes the type of the tensor that it finds.
-        to_half(model, plan.too_large)
+        to_half(model, too_large)
     insert = _Inserter(model.graph, _TYPES[plan.precision], as_relu)
     for layer in chosen:
         entry = plan.layers[layer.name]
@@ -65,8 +66,18 @@ def quantized(model: ir.Model, plan: Plan, scales: str = "fp16") -> ir.Model:
         _sum_before_transposing(model.graph, layer)
     model.graph.sort()
     if scales == "fp32":
-        to_half(model, plan.too_large, quantized_nodes(model.graph))
+        to_half(model, too_large, quantized_nodes(model.graph))
     return model
+
+
+def _with_stand_ins(graph: ir.Graph, too_large: Sequence[str]) -> set[str]:
+    """Those tensors, and what smoothing and offsets made of them."""
+    names = set(too_large)
+    for node in graph:
+        name = str(node.outputs[0].name)
+        if name.endswith((".smoothed", ".lowered")) and operand(node, 0).name in names:
+            names.add(name)
+    return names
 
 
 def _sum_before_transposing(graph: ir.Graph, layer: Layer) -> None:

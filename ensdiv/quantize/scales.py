@@ -65,8 +65,9 @@ def choose_scales(
     """`refine` fits each channel on its own, which a few photos are too little for."""
     layers = quantizable(model.graph, precision)
     statistics, importance = _observe(model, layers, batches, device, distance)
-    for value in statistics.keys() - lowerable(layers):
-        statistics[value].depth = CLIPS[0] * statistics[value].largest  # It stays symmetric.
+    symmetric = statistics.keys() - lowerable(layers)
+    for value in symmetric:
+        statistics[value].depth = CLIPS[0] * statistics[value].largest  # past any threshold
     # FP8 rounds in proportion to each value, so it gains nothing from smoothing or clipping.
     groups = dict(_groups(layers, statistics, importance)) if precision == "int8" else {}
     total = sum(group.cost for group in groups.values())
@@ -82,20 +83,20 @@ def choose_scales(
     steps, offsets = {}, {}
     for value, seen in statistics.items():
         name = str(value.name)
-        steps[name], offsets[name] = _grid(seen, factors[value], precision)
+        steps[name], offsets[name] = _grid(seen, factors[value], precision, value in symmetric)
     means = {la.name: short(statistics[la.input].mean / factors[la.input]) for la in layers}
     return Scales(steps, offsets, smoothing, means)
 
 
-def _grid(seen: ChannelStatistics, factors: Tensor, precision: str) -> tuple[float, int]:
+def _grid(
+    seen: ChannelStatistics, factors: Tensor, precision: str, is_symmetric: bool
+) -> tuple[float, int]:
     """A tensor's step and its offset."""
     if precision != "int8":
         return max(2 * float(seen.largest.max()), 1e-5) / LARGEST[precision], 0
-    clip, depth = (
-        max(float(_best_clip(seen, factors)[0]), 1e-5),
-        float((seen.depth / factors).max()),
-    )
-    if depth > WORTH_LOWERING * clip:
+    clip = max(float(_best_clip(seen, factors)[0]), 1e-5)
+    depth = float((seen.depth / factors).max())
+    if is_symmetric or depth > WORTH_LOWERING * clip:
         return clip / LARGEST[precision], 0
     step = (clip + depth) / (2 * LARGEST[precision])
     return step, WHOLE - ceil(depth / step)

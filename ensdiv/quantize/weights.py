@@ -17,6 +17,7 @@ from torch import Tensor
 from ensdiv.formats.plan import Learned, Plan
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.layers import attribute
+from ensdiv.quantize.constants import has_bias
 from ensdiv.quantize.observe import by_channel
 from ensdiv.quantize.rewrite import smoothed
 from ensdiv.quantize.rounding import packed, rounded_weight
@@ -24,6 +25,9 @@ from ensdiv.quantize.sites import Layer, quantizable
 
 MOST_WEIGHTS = 8_000_000
 """How many weights learn their rounding. Each costs time, and room in the plan."""
+
+WIDEST = 8192
+"""The most weights in a filter that does, as its covariance has the square of that."""
 
 PATCHES = 256
 """How many of a layer's positions in an image are sampled."""
@@ -74,7 +78,8 @@ def _most_sensitive(layers: list[Layer], plan: Plan) -> list[Layer]:
     order = sorted(layers, key=lambda la: -(entries[la].sensitivity or 0) / prod(la.shape))
     chosen, room = [], MOST_WEIGHTS
     for layer in order:
-        if entries[layer].precision == "int8" and prod(layer.shape) <= room:
+        fits = prod(layer.shape) <= min(room, WIDEST * layer.outputs)
+        if entries[layer].precision == "int8" and fits:
             chosen.append(layer)
             room -= prod(layer.shape)
     return chosen
@@ -89,8 +94,9 @@ def _covariances(
     counts = dict.fromkeys(layers, 0)
 
     def note(layer: Layer, images: int, x: Tensor) -> Tensor:
-        means = torch.tensor(plan.input_means[layer.name], device=device)
-        patches = _patches(layer, x, PATCHES * images, random) - means[:, None]
+        patches = _patches(layer, x, PATCHES * images, random)
+        if has_bias(layer):  # which makes up for the error along the mean
+            patches -= torch.tensor(plan.input_means[layer.name], device=device)[:, None]
         patches = patches.unflatten(1, (layer.groups, -1)).flatten(2).transpose(0, 1)
         sums[layer] = sums.get(layer, 0) + patches.mT @ patches
         counts[layer] += patches.shape[1]

@@ -16,6 +16,7 @@ from ensdiv.graph.half import widen
 from ensdiv.graph.interpreter import Interpreter
 from ensdiv.graph.macs import count_macs
 from ensdiv.quantize import rewrite, search
+from ensdiv.quantize.constants import add_bias
 from ensdiv.quantize.distance import kl
 from ensdiv.quantize.harm import GatedGraph
 from ensdiv.quantize.offsets import lowerable
@@ -135,9 +136,39 @@ def test_only_layers_that_can_add_it_back_get_an_offset_and_half_the_step(model,
     assert not any(entry.offset or entry.skip_offset for entry in symmetric.values())
 
 
-def test_an_offset_before_padding_is_refused(model, plan):
-    with pytest.raises(UserError, match="padded pads its input"):
+def test_an_offset_before_padding_or_in_fp8_is_refused(model, plan):
+    with pytest.raises(UserError, match="padded cannot take an offset"):
         rewrite.quantized(model, changed(plan, "padded", offset=128))
+    fp8 = replace(plan, precision="fp8", layers={"next": LayerPlan("fp8", 1, offset=128)})
+    with pytest.raises(UserError, match="next cannot take an offset"):
+        rewrite.quantized(model, fp8)
+
+
+def test_a_dead_tensor_before_padding_gets_no_offset(model):
+    dead = model.clone()
+    layers = {layer.name: layer for layer in quantizable(dead.graph)}
+    add_bias(layers["reduce"], np.full(16, -1e3))
+    assert choose_scales(dead, "int8", [IMAGES], "cpu").offsets["e"] == 0
+
+
+def test_an_output_of_the_graph_is_never_shifted(model):
+    shown = model.clone()
+    layers = {layer.name: layer for layer in quantizable(shown.graph)}
+    shown.graph.outputs.append(layers["expand"].output)
+    assert lowerable(layers.values()) == {layers["next"].input, layers["gated"].input}
+
+    plan = Plan("", "int8", "", {}, {"next": LayerPlan("int8", 0.25, offset=128)})
+    graph = rewrite.quantized(shown, plan)
+
+    ours, exact = (Interpreter(m).outputs(IMAGES)[1].float() for m in (graph, shown))
+    torch.testing.assert_close(ours, exact, atol=0.1, rtol=0)
+
+
+def test_what_is_made_of_a_tensor_too_large_for_fp16_stays_fp32(model, plan):
+    plan = replace(plan, too_large=("m",), smoothing={"gated": [2.0] * 16})
+    values = ir.convenience.create_value_mapping(rewrite.quantized(model, plan).graph)
+    rounded = values["gated.0.q"].producer().inputs[0]
+    assert rounded.name == "gated.0.lowered" and rounded.dtype == ir.DataType.FLOAT
 
 
 @pytest.mark.parametrize("scales", ["fp16", "fp32"])

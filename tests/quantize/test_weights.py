@@ -1,5 +1,7 @@
 """The weights' learned rounding, against each layer's own outputs."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -69,3 +71,24 @@ def test_a_layer_learns_nothing_from_fewer_patches_than_a_filter_has_weights():
         network("dilated"), PLAN, [smooth_images(1, 0)[..., :6]], "cpu"
     )
     assert not plan.learned
+
+
+def test_a_layer_without_a_bias_keeps_its_error_off_the_mean():
+    model = network("dense")
+    (layer,) = quantizable(model.graph)
+    row = torch.linspace(-20, 20, 16)
+    model.graph.initializers["stem"].const_value = ir.tensor(np.full((16, 3, 1, 1), 1 / 3, "f4"))
+    plan = replace(PLAN, input_means={"layer": row.tolist()})
+
+    learned = weights.with_learned_rounding(model, plan, [smooth_images(32, 0) + row], "cpu")
+
+    before, after = (
+        row.numpy() @ (planned_weight(layer, p)[0] - layer.weight) for p in (plan, learned)
+    )
+    assert np.square(after).mean() < np.square(before).mean() / 2
+
+
+def test_a_filter_too_wide_for_its_covariance_is_left_out(monkeypatch):
+    monkeypatch.setattr(weights, "WIDEST", 15)
+    images = [smooth_images(4, 0)]
+    assert not weights.with_learned_rounding(network("pointwise"), PLAN, images, "cpu").learned
