@@ -30,7 +30,7 @@ Use = tuple[ir.Node, int]
 
 def lowerable(layers: Iterable[Layer]) -> set[ir.Value]:
     """The inputs that can take an offset without a further kernel."""
-    inputs, barred = set(), set()
+    inputs, barred = set(), set[ir.Value | None]()
     for layer in layers:
         inputs.add(layer.input)
         if not _can_add_back(layer):
