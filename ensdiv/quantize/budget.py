@@ -8,6 +8,8 @@ import numpy as np
 Left = frozenset[str]
 """The names of what is left in FP16."""
 
+SEARCHES = 3
+
 SURPRISE = 3
 """How many times its expected risk a choice must prove to have, for it to be ranked again."""
 
@@ -29,18 +31,19 @@ def cheapest_to_leave(choices: Sequence[Choice], spent: Callable[[Left], float])
     their gain are left in FP16 first.
     """
     order = sorted(choices, key=lambda choice: -choice.risk / choice.gain)
-    too_few, enough, shares = _fewest(order, spent)
-    if enough not in shares:
-        return None
-    found, last = [order[:enough]], order[too_few:enough]
-    saved = shares.get(too_few, 0) - shares[enough]
-    if too_few > 0 and saved > max(SURPRISE * sum(choice.risk for choice in last), 1 / 2):
+    found = []
+    for _ in range(SEARCHES):
+        too_few, enough, shares = _fewest(order, spent)
+        if enough in shares:
+            found.append(order[:enough])
+        last, saved = order[too_few:enough], shares.get(too_few, 0) - shares.get(enough, 0)
+        if too_few <= 0 or saved <= max(SURPRISE * sum(choice.risk for choice in last), 1 / 2):
+            break
         # These were ranked far too low, as where one clips a photo that no other is like.
         first = [replace(choice, risk=saved / len(last)) for choice in last]
         order = first + order[:too_few] + order[enough:]
-        _, enough, shares = _fewest(order, spent)
-        if enough in shares:
-            found.append(order[:enough])
+    if not found:
+        return None
     return _names(min(found, key=lambda left: sum(choice.gain for choice in left)))
 
 
