@@ -9,6 +9,7 @@ Left = frozenset[str]
 """The names of what is left in FP16."""
 
 SEARCHES = 3
+"""At most. Each after the first starts with the choices that the one before ranked too low."""
 
 SURPRISE = 3
 """How many times its expected risk a choice must prove to have, for it to be ranked again."""
